@@ -1,0 +1,174 @@
+"""Python values to kernel parameters: converted to the parameter's type, or refused."""
+
+import numbers
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from labkit.buffers import ArrayInfo, PointerTable, gather, is_array
+from labkit.compiler.signatures import Signature
+from labkit.job import Buffer, Pointer
+from labkit.ptx.syntax import Variable
+
+_CPP_DTYPES: dict[str, Any] = {
+    "bool": np.bool_,
+    "char": np.int8,
+    "signed char": np.int8,
+    "unsigned char": np.uint8,
+    "short": np.int16,
+    "unsigned short": np.uint16,
+    "int": np.int32,
+    "unsigned int": np.uint32,
+    "long": np.int64,
+    "unsigned long": np.uint64,
+    "long long": np.int64,
+    "unsigned long long": np.uint64,
+    "float": np.float32,
+    "double": np.float64,
+    "__half": np.float16,
+    "__nv_bfloat16": ml_dtypes.bfloat16,
+    "__nv_fp8_e4m3": ml_dtypes.float8_e4m3fn,
+    "__nv_fp8_e5m2": ml_dtypes.float8_e5m2,
+}
+# Pointers to these take an array of their elements.
+_VECTOR_DTYPES: dict[str, Any] = {
+    "__half2": np.float16,
+    "__nv_bfloat162": ml_dtypes.bfloat16,
+    **{f"float{n}": np.float32 for n in (2, 3, 4)},
+    **{f"double{n}": np.float64 for n in (2, 3, 4)},
+}
+_CALLER = 4  # stack frames between a warning and the user's launch
+
+
+@dataclass(frozen=True)
+class Parameter:
+    ptx: Variable
+    cpp: str | None
+
+    def __str__(self) -> str:
+        return self.cpp or (f"{self.ptx.size} bytes" if self.ptx.type == "b8" else self.ptx.type)
+
+    @property
+    def plain_type(self) -> str:
+        return re.sub(r" ?\b(const|volatile|restrict)\b", "", self.cpp or "")
+
+    @property
+    def takes_pointer(self) -> bool:
+        if self.plain_type in _CPP_DTYPES or self.ptx.type not in ("u64", "b64", "s64"):
+            return False
+        return self.ptx.size == 8
+
+
+def parameters_of(signature: Signature, variables: Sequence[Variable]) -> list[Parameter]:
+    types = signature.types
+    known = types if types is not None and len(types) == len(variables) else [None] * len(variables)
+    return [Parameter(variable, cpp) for variable, cpp in zip(variables, known, strict=True)]
+
+
+def bind(
+    name: str, parameters: Sequence[Parameter], args: Sequence[Any]
+) -> tuple[list[Buffer], list[bytes | Pointer]]:
+    signature = f"{name}({', '.join(map(str, parameters))})"
+    if len(args) != len(parameters):
+        raise TypeError(f"{signature} takes {len(parameters)} arguments, but got {len(args)}")
+    values: list[tuple[str, bytes | ArrayInfo | PointerTable]] = []
+    for position, (parameter, value) in enumerate(zip(parameters, args, strict=True)):
+        label = f"args[{position}]"
+        try:
+            values.append((label, _convert(parameter, value)))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{label} of {signature}: {error}") from None
+        if isinstance(array := values[-1][1], ArrayInfo) and _differs(array.dtype, parameter):
+            message = f"{label} of {signature} is an array of {array.dtype}, read as {parameter}"
+            warnings.warn(message, stacklevel=_CALLER)
+    return place(values)
+
+
+def place(
+    values: Sequence[tuple[str, bytes | ArrayInfo | PointerTable]],
+) -> tuple[list[Buffer], list[bytes | Pointer]]:
+    """Replace each named array by a pointer into a buffer."""
+    buffers, places = gather({name: each for name, each in values if not isinstance(each, bytes)})
+    return buffers, [each if isinstance(each, bytes) else places[name] for name, each in values]
+
+
+def _convert(parameter: Parameter, value: Any) -> bytes | ArrayInfo | PointerTable:
+    if isinstance(value, np.ndarray) and value.ndim == 0 and not parameter.takes_pointer:
+        value = value[()]
+    if value is None or isinstance(value, PointerTable) or is_array(value):
+        if not parameter.takes_pointer:
+            given = "None" if value is None else "an array"
+            raise TypeError(f"{given} is a pointer, but the parameter is {parameter}")
+        if value is None:
+            return bytes(8)
+        return value if isinstance(value, PointerTable) else _plain_array(value)
+    if parameter.plain_type.endswith("*"):
+        raise TypeError(f"{parameter} needs an array or None, not a {type(value).__name__}")
+    if isinstance(value, np.void):
+        if value.nbytes != parameter.ptx.size:
+            raise TypeError(
+                f"{parameter} has {parameter.ptx.size} bytes, but this struct has {value.nbytes}; "
+                "np.dtype(..., align=True) pads as C does"
+            )
+        return value.tobytes()
+    return _scalar(parameter, value)
+
+
+def _plain_array(value: Any) -> ArrayInfo:
+    array = ArrayInfo.of(value)
+    if array.dtype.hasobject or not array.dtype.isnative:
+        raise TypeError(f"a kernel cannot read an array of dtype {array.dtype.str}")
+    if array.order == "A":
+        raise ValueError(
+            "the array is not contiguous, and a pointer carries no strides; "
+            "pass a contiguous copy, or the whole array and its strides"
+        )
+    return array
+
+
+def _scalar(parameter: Parameter, value: Any) -> bytes:
+    is_integer = isinstance(value, numbers.Integral | np.bool_)
+    if not (is_integer or isinstance(value, numbers.Real | ml_dtypes.bfloat16)):
+        raise TypeError(f"a {type(value).__name__} cannot be passed as {parameter}")
+    dtype = _scalar_dtype(parameter, value, is_integer)
+    if dtype.kind in "biu":
+        if not is_integer:
+            raise TypeError(f"{value!r} is not an integer, but the parameter is {parameter}")
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if not low <= int(value) <= high:
+            raise ValueError(f"{value} does not fit in {parameter}")
+        return np.array(int(value), dtype).tobytes()
+    with np.errstate(over="ignore"):
+        converted = np.array(float(value)).astype(dtype)
+    if np.isfinite(float(value)) and not np.isfinite(converted):
+        raise ValueError(f"{value} does not fit in {parameter}")
+    return converted.tobytes()
+
+
+def _scalar_dtype(parameter: Parameter, value: Any, is_integer: bool) -> np.dtype:
+    if parameter.plain_type in _CPP_DTYPES:
+        return np.dtype(_CPP_DTYPES[parameter.plain_type])
+    # PTX alone does not say whether an integer is signed, nor what a `.b32` holds.
+    kind, size = parameter.ptx.type[0], parameter.ptx.size
+    if parameter.ptx.type == "b8" and (parameter.cpp or size > 1):
+        if parameter.cpp or not isinstance(value, np.generic) or value.nbytes != size:
+            raise TypeError(f"{parameter} is a struct: pass a NumPy structured scalar")
+        return value.dtype
+    if kind == "f" or (kind == "b" and not is_integer and size > 1):
+        return np.dtype(value.dtype if isinstance(value, ml_dtypes.bfloat16) else f"f{size}")
+    return np.dtype(f"i{size}" if is_integer and value < 0 else f"u{size}")
+
+
+def _differs(dtype: np.dtype, parameter: Parameter) -> bool:
+    pointee = parameter.plain_type.removesuffix("*")
+    expected = (_CPP_DTYPES | _VECTOR_DTYPES).get(pointee)
+    if expected is None or "char" in pointee:  # char* is C's way to say "any bytes"
+        return False
+    # NumPy itself has no bf16 or fp8, so their raw bits are a fair way to pass them.
+    as_bits = pointee.startswith("__nv_") and dtype.kind in "uV"
+    return dtype.itemsize != np.dtype(expected).itemsize if as_bits else dtype != expected

@@ -1,0 +1,1 @@
+"""CUDA C++ to PTX and machine code, with NVIDIA's compiler libraries and no driver."""

@@ -1,0 +1,125 @@
+"""PTX to machine code and on to readable SASS, and what ptxas says along the way."""
+
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+
+from labkit.compiler.cache import cached
+from labkit.job import PTX_FILE, Binary
+from labkit.results import CompileError
+
+NEWEST_PTX = (9, 0)  # the ISA version of CUDA 13.0
+_TARGETS_TO_SUGGEST = ("sm_80", "sm_89", "sm_90", "sm_90a", "sm_100a", "sm_103a", "sm_120a")
+_PTXAS_ERROR = re.compile(r"^ptxas .*?line (\d+); (?:error|fatal)\s*: (.*)", re.MULTILINE)
+_ERRORS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What ptxas gave a kernel. Registers, spills and stack are for each thread."""
+
+    registers: int
+    spill_stores: int  # bytes, like all that follow
+    spill_loads: int
+    stack_bytes: int
+    shared_bytes: int  # static: `shared_mem` comes on top
+
+    @classmethod
+    def from_log(cls, log: str, entry: str) -> "Resources":
+        report = log.partition(f"Compiling entry function '{entry}'")[2].partition("Compil")[0]
+
+        def figure(unit: str) -> int:
+            match = re.search(rf"(\d+) {unit}", report)
+            return int(match[1]) if match else 0
+
+        return cls(
+            registers=figure("registers"),
+            spill_stores=figure("bytes spill stores"),
+            spill_loads=figure("bytes spill loads"),
+            stack_bytes=figure("bytes stack frame"),
+            shared_bytes=figure("bytes smem"),
+        )
+
+
+def assemble(ptx: str, arch: str, sources: dict[str, str] | None = None) -> Binary:
+    from cuda.bindings import nvjitlink
+
+    def build() -> Binary:
+        cubin, log = _run_ptxas(ptx, arch)
+        binary = Binary(arch, ptx, cubin, log, sources or {})
+        if not cubin:
+            raise explain_refusal(binary)
+        return binary
+
+    return cached([ptx, arch, sources, nvjitlink.version()], build)
+
+
+def _run_ptxas(ptx: str, arch: str) -> tuple[bytes, str]:
+    """The cubin, empty on failure, and the log."""
+    from cuda.bindings import nvjitlink
+
+    # Triton stamps its PTX with a newer version than its instructions need.
+    version = re.search(r"^\s*\.version\s+((\d+)\.(\d+))", ptx, re.MULTILINE)
+    if version and (int(version[2]), int(version[3])) > NEWEST_PTX:
+        ptx = ptx[: version.start(1)] + "{}.{}".format(*NEWEST_PTX) + ptx[version.end(1) :]
+    options = [f"-arch={arch}", "-lineinfo", "-Xptxas=-v", "-no-cache"]
+    try:
+        linker = nvjitlink.create(len(options), options)
+    except nvjitlink.nvJitLinkError:
+        raise CompileError(f"CUDA 13 cannot compile for {arch}; sm_75 is its oldest") from None
+    try:
+        data = ptx.encode() + b"\0"
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, data, len(data), PTX_FILE)
+        nvjitlink.complete(linker)
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
+        nvjitlink.get_linked_cubin(linker, cubin)
+        log = bytearray(nvjitlink.get_info_log_size(linker))
+        nvjitlink.get_info_log(linker, log)
+    except nvjitlink.nvJitLinkError as error:
+        cubin, log = bytearray(), bytearray(nvjitlink.get_error_log_size(linker))
+        nvjitlink.get_error_log(linker, log)
+        log = log or bytearray(str(error).encode())
+    finally:
+        nvjitlink.destroy(linker)
+    return bytes(cubin), log.decode(errors="replace").rstrip("\0")
+
+
+def explain_refusal(binary: Binary) -> CompileError:
+    """ptxas's errors, moved from lines of PTX to lines of source."""
+    errors = _PTXAS_ERROR.findall(binary.log)
+    if not errors:
+        return CompileError(binary.log.strip())
+    functions = binary.syntax.functions.values() if binary.sources else ()
+    instructions = {each.ptx_line: each for f in functions for each in f.instructions}
+    messages: dict[tuple[str, int], str] = {}
+    for ptx_line, message in errors:
+        instruction = instructions.get(int(ptx_line))
+        file, line = binary.locate(instruction)[0] if instruction else (PTX_FILE, int(ptx_line))
+        text = f"{file}({line}): error: {message}\n  {binary.source_line(file, line)}"
+        messages.setdefault((file, line), text)
+    shown = list(messages.values())[:_ERRORS_SHOWN]
+    if any(".target" in message for _, message in errors):
+        shown.append(_suggest_target(binary.ptx))
+    return CompileError("\n".join(shown))
+
+
+def _suggest_target(ptx: str) -> str:
+    for arch in _TARGETS_TO_SUGGEST:
+        retargeted = re.sub(r"\.target\s+sm_\w+", f".target {arch}", ptx, count=1)
+        retargeted = re.sub(r"\.version\s+\S+", ".version {}.{}".format(*NEWEST_PTX), retargeted)
+        if _run_ptxas(retargeted, arch)[0]:
+            return f'This code assembles for {arch}: compile it with arch="{arch}".'
+    return f"None of {', '.join(_TARGETS_TO_SUGGEST)} accepts all of this code."
+
+
+def disassemble(cubin: bytes) -> str:
+    from cuda import pathfinder
+
+    nvdisasm = pathfinder.find_nvidia_binary_utility("nvdisasm")
+    if not nvdisasm:
+        raise RuntimeError("SASS needs nvdisasm: install the nvidia-cuda-nvdisasm package")
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        return subprocess.check_output([nvdisasm, "-c", "-g", file.name], text=True)

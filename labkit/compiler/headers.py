@@ -1,0 +1,76 @@
+"""The headers that a source can include, and the ones that it does."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+# NVRTC has no host standard library. libcu++ offers these headers for device code.
+_FROM_LIBCUDACXX = """algorithm array bit cassert cfloat climits cmath complex cstddef cstdint
+    cstdlib cstring functional initializer_list limits numeric optional tuple type_traits
+    utility""".split()
+# Only host code can use these, and host code is left out; or NVRTC has their contents built in.
+_EMPTY = """chrono ctime fstream iomanip iostream map memory random set sstream stdexcept string
+    thread unordered_map vector inttypes.h stdarg.h stdbool.h stdio.h stdlib.h string.h
+    sys/time.h time.h unistd.h cuda_runtime.h cuda_runtime_api.h
+    device_launch_parameters.h""".split()
+_MATH_CONSTANTS = {
+    "INFINITY": "__builtin_huge_valf()",
+    "NAN": '__builtin_nanf("")',
+    "M_E": "2.718281828459045",
+    "M_LN2": "0.6931471805599453",
+    "M_LOG2E": "1.4426950408889634",
+    "M_PI": "3.141592653589793",
+    "M_SQRT2": "1.4142135623730951",
+    "M_SQRT1_2": "0.7071067811865476",
+}
+
+STAND_INS = {
+    **dict.fromkeys(_EMPTY, ""),
+    **{
+        name: f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
+        for name in _FROM_LIBCUDACXX
+    },
+    **{f"{name}.h": f"#include <c{name}>\n" for name in "assert float limits stddef".split()},
+    "stdint.h": "#include <cstdint>\n",
+    "cinttypes": "#include <cstdint>\n",
+    "cstdio": "namespace std { using ::printf; }\n",
+    "math.h": "".join(
+        f"#ifndef {name}\n#define {name} {value}\n#endif\n"
+        for name, value in _MATH_CONSTANTS.items()
+    ),
+}
+STAND_INS["cmath"] += "#include <math.h>\n"
+
+_INCLUDE = re.compile(r'(?:#\s*include|__has_include\s*\()\s*(?:["<]([^">\n]+)[">]|\w)')
+
+
+@cache
+def system_directories() -> list[str]:
+    from cuda import pathfinder
+
+    found = (pathfinder.find_nvidia_header_directory(name) for name in ("cccl", "cudart"))
+    return [directory for directory in found if directory]
+
+
+def read(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig", errors="replace")
+
+
+def user_headers(text: str, directories: Sequence[Path]) -> dict[str, str]:
+    """The text, by path, of every file in `directories` that `text` could be including."""
+    found: dict[str, str] = {}
+    pending = [(text, list(directories))]
+    while pending:
+        including, search = pending.pop()
+        for name in filter(None, _INCLUDE.findall(including)):
+            for path in ((directory / name).resolve() for directory in search):
+                if str(path) not in found and path.is_file():
+                    found[str(path)] = read(path)
+                    pending.append((found[str(path)], [path.parent, *directories]))
+    return found
+
+
+def includes_by_macro(text: str) -> bool:
+    """Whether `#include SOME_MACRO` hides a header from `user_headers`."""
+    return "" in _INCLUDE.findall(text)

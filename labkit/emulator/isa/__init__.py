@@ -1,0 +1,20 @@
+"""The instruction set, one file a family. Names and operand letters are the PTX ISA's."""
+
+from labkit.emulator.isa import (  # noqa: F401
+    atomic,
+    barrier,
+    bits,
+    compare,
+    control,
+    convert,
+    floating,
+    integer,
+    load_store,
+    matrix,
+    mbarrier,
+    move,
+    tcgen05_mma,
+    tcgen05_tmem,
+    warp,
+    wgmma,
+)

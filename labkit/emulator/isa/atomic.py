@@ -1,0 +1,117 @@
+"""atom and red. Threads that share an address take turns, and all addresses advance together."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from labkit.emulator.decode import Decoder, Execute, instruction
+from labkit.emulator.isa.bits import LOGIC
+from labkit.emulator.isa.floating import FLOATS, format_of
+from labkit.emulator.isa.load_store import ORDERINGS, SCOPES, before_writing
+from labkit.emulator.isa.move import space_of
+from labkit.emulator.literals import DTYPES, bits_dtype
+from labkit.emulator.memory import Access
+from labkit.emulator.ordering import order_through_memory
+from labkit.emulator.threads import Threads
+from labkit.hardware.numbers import F32
+
+Update = Callable[..., np.ndarray]  # (value in memory, operands...) -> new value
+
+_UPDATES: dict[str, Update] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    **LOGIC,
+    "exch": lambda old, b: b,
+    "cas": lambda old, b, c: np.where(old == b, c, old),
+    "inc": lambda old, b: np.where(old >= b, 0, old + 1),
+    "dec": lambda old, b: np.where((old == 0) | (old > b), b, old - 1),
+}
+
+
+@instruction("atom", "red")
+def atomic(d: Decoder) -> Execute:
+    d.ignore("noftz", "L2::cache_hint", *SCOPES, *ORDERINGS)
+    space, t = space_of(d), d.type()
+    name = d.one_of("add") if t in FLOATS else d.one_of(*_UPDATES)
+    first = 1 if d.name == "atom" else 0
+    destination = d.text(0) if d.name == "atom" else "_"
+    read_address, write = d.address(first, space), d.target(destination, t)
+    readers = [d.source(first + 1 + n, t) for n in range(2 if name == "cas" else 1)]
+
+    def execute(threads: Threads) -> None:
+        machine, size = threads.machine, DTYPES[t].itemsize
+        operands = [read(threads).copy() for read in readers]
+        for access in machine.memory.locate(threads, space, read_address(threads), size, "atomic"):
+            before_writing(access)
+            old = _apply(access, t, _UPDATES[name], [values[access.rows] for values in operands])
+            machine.recorder.count(access, size)
+            machine.recorder.memory(access, "atomic", [destination], old[:, None])
+            write(access.threads, old)
+        order_through_memory(threads, releases=True, acquires=d.name == "atom")
+
+    return execute
+
+
+def _apply(access: Access, t: str, update: Update, operands: list[np.ndarray]) -> np.ndarray:
+    """Update memory, and return the value that each thread found there."""
+    machine, dtype = access.threads.machine, DTYPES[t]
+    indices, cells = access.indices(dtype), access.region.view(dtype)
+    order = (
+        machine.shuffle.permutation(len(indices)) if machine.shuffle else np.arange(len(indices))
+    )
+    order = order[np.argsort(indices[order], kind="stable")]
+    targets, starts, counts = np.unique(indices[order], return_index=True, return_counts=True)
+    row = np.repeat(np.arange(len(targets)), counts)
+    turn = np.arange(len(order)) - starts[row]
+
+    tables = [np.zeros((len(targets), counts.max()), dtype) for _ in operands]
+    for table, values in zip(tables, operands, strict=True):
+        table[row, turn] = values[order]
+    if t in FLOATS:
+        flushes = t == "f32" and access.region.space == "global"
+        history = _float_sums(cells[targets], tables[0], t, flushes)
+    elif isinstance(update, np.ufunc):
+        history = update.accumulate(np.column_stack([cells[targets], *tables]), 1, dtype)
+    else:
+        history = _in_turn(update, cells[targets], tables)
+    cells[targets] = history[np.arange(len(targets)), counts]
+
+    old, unchanged = np.empty(len(order), dtype), np.empty(len(order), bool)
+    bits = history.view(bits_dtype(dtype))
+    old[order], unchanged[order] = history[row, turn], bits[row, turn] == bits[row, turn + 1]
+    machine.progress.poll(access.threads, access.addresses + access.region.base, unchanged)
+    if not unchanged.all():
+        machine.progress.changed()
+    return old
+
+
+def _in_turn(update: Update, initial: np.ndarray, tables: list[np.ndarray]) -> np.ndarray:
+    """The values at each address [address, turn]. Turns that change nothing pass in one go."""
+    rows, turns = np.arange(len(initial)), np.arange(tables[0].shape[1])
+    history = np.repeat(initial[:, None], len(turns) + 1, axis=1)
+    pending = np.ones(tables[0].shape, bool)
+    while pending.any():
+        current = history[:, -1:]
+        proposed = np.broadcast_to(update(current, *tables), pending.shape)
+        changes = pending & (proposed != current)
+        first = np.where(changes.any(axis=1), changes.argmax(axis=1), len(turns))[:, None]
+        value = proposed[rows[:, None], np.minimum(first, len(turns) - 1)]
+        history[:, 1:] = np.where(turns >= first, value, history[:, 1:])
+        pending = turns > first
+    return history
+
+
+def _float_sums(initial: np.ndarray, addends: np.ndarray, t: str, flushes: bool) -> np.ndarray:
+    """Running sums, rounded at each turn. A pair's halves are summed side by side."""
+    number_format, terms = format_of(t), np.column_stack([initial, addends])
+    numbers = terms.view(number_format.dtype).reshape(*terms.shape, -1)
+    if flushes:
+        numbers = F32.flush(numbers)
+    sums = np.add.accumulate(numbers, axis=1)
+    if flushes and (F32.flush(sums) != sums)[np.isfinite(sums)].any():
+        for turn in range(1, sums.shape[1]):
+            sums[:, turn] = F32.flush(sums[:, turn - 1] + numbers[:, turn])
+    history = number_format.canonical(sums).reshape(len(terms), -1).view(terms.dtype)
+    history[:, 0] = initial
+    return history

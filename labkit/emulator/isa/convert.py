@@ -1,0 +1,80 @@
+"""cvt: between integers and floats of every size."""
+
+import numpy as np
+
+from labkit.emulator import exact
+from labkit.emulator.decode import Decoder, Execute, instruction
+from labkit.emulator.isa.floating import ROUNDINGS, Operation, clamp, format_of, unpack
+from labkit.emulator.isa.integer import saturate
+from labkit.emulator.literals import DTYPES
+from labkit.hardware.numbers import F32, F64, round_to_integer
+
+_TO_INTEGER = ("rni", "rzi", "rmi", "rpi")
+
+
+def _is_integer(ptx_type: str) -> bool:
+    return ptx_type[0] in "su"
+
+
+@instruction("cvt")
+def convert(d: Decoder) -> Execute:
+    result, source = d.type(), d.type()
+    if _is_integer(source) and _is_integer(result):
+        clips = d.flag("sat")
+        return d.elementwise(lambda a: saturate(a, DTYPES[result]) if clips else a, result, source)
+    if _is_integer(source):
+        return d.elementwise(_integer_to_float(d, result), result, source)
+    if _is_integer(result):
+        return d.elementwise(_float_to_integer(d, result, source), result, source)
+    operation = _float_to_float(d, result, source)
+    if len(d.operands) == 3:  # two numbers into a pair, the first in the high half
+        return d.elementwise(
+            lambda a, b: operation(np.stack([b, a], axis=1).ravel()), result, source, source
+        )
+    return d.elementwise(operation, result, source)
+
+
+def _integer_to_float(d: Decoder, result: str) -> Operation:
+    to, mode, clips = format_of(result), d.one_of(*ROUNDINGS), d.flag("sat")
+    d.ignore("ftz")  # no integer is subnormal
+
+    def compute(a: np.ndarray) -> np.ndarray:
+        if a.itemsize < 8:
+            return clamp(to.round(a.astype(np.float64), "rn" if to is F64 else mode), clips, False)
+        high, low = (a >> 32).astype(np.float64), (a & 0xFFFF_FFFF).astype(np.float64)
+        return clamp(exact.round_once(*exact.two_sum(high * 2**32, low), to, mode), clips, False)
+
+    return compute
+
+
+def _float_to_integer(d: Decoder, result: str, source: str) -> Operation:
+    mode, flush, dtype = d.one_of(*_TO_INTEGER)[:2], d.flag("ftz"), DTYPES[result]
+    d.ignore("sat")  # this conversion always saturates
+    limits = np.iinfo(dtype)
+    top_bit = np.array(1 << limits.bits - 1, np.uint64).astype(dtype)
+    nan_becomes = top_bit if source == "f64" or limits.bits == 64 else np.zeros_like(top_bit)
+
+    def compute(a: np.ndarray) -> np.ndarray:
+        whole = round_to_integer(unpack(a, format_of(source), flush).astype(np.float64), mode)
+        inside = np.maximum(whole, limits.min).astype(dtype)
+        clipped = np.where(whole >= float(limits.max), dtype.type(limits.max), inside)
+        return np.where(np.isnan(whole), nan_becomes, clipped)
+
+    return compute
+
+
+def _float_to_float(d: Decoder, result: str, source: str) -> Operation:
+    to, origin = format_of(result), format_of(source)
+    mode, whole = d.choice(*ROUNDINGS, "rna", default="rn"), d.choice(*_TO_INTEGER)[:2]
+    flush, clips, relu, finite = d.flag("ftz"), d.flag("sat"), d.flag("relu"), d.flag("satfinite")
+
+    def compute(a: np.ndarray) -> np.ndarray:
+        values = unpack(a, origin, flush and origin is F32).astype(np.float64)
+        if whole:
+            values = round_to_integer(values, whole)
+        if finite:
+            values = np.clip(values, -to.largest, to.largest)
+        rounded = to.round(clamp(values, clips, relu), mode)
+        return (F32.flush(rounded) if flush and to is F32 else rounded).view(DTYPES[result])
+
+    return compute

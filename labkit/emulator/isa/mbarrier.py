@@ -1,0 +1,197 @@
+"""mbarrier: a counter of arrivals and bytes in shared memory, whose phases threads wait for."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from labkit.emulator import memory
+from labkit.emulator.decode import Decoder, Execute, instruction
+from labkit.emulator.isa.load_store import ORDERINGS, SCOPES
+from labkit.emulator.isa.move import space_of
+from labkit.emulator.machine import Block
+from labkit.emulator.threads import Threads
+from labkit.hardware.targets import WARP
+
+MAX_COUNT = 2**20 - 1
+
+
+@dataclass
+class MBarrier:
+    expected: int
+    pending: int
+    phase: int = 0
+    bytes_owed: int = 0
+    # What the warps that have arrived know, and what a wait for a finished phase passes on.
+    arriving: np.ndarray | int = 0
+    published: np.ndarray | int = 0
+
+    def __str__(self) -> str:
+        owed = f"{self.pending} of {self.expected} arrivals"
+        owed += f" and {self.bytes_owed} bytes" if self.bytes_owed else ""
+        return f"whose phase {self.phase} (parity {self.phase % 2}) is still owed {owed}"
+
+    def arrive(self, count: int, knowledge: np.ndarray | int = 0) -> None:
+        self.arriving = np.maximum(self.arriving, knowledge)
+        self.pending -= count
+        if self.pending == 0 and self.bytes_owed == 0:
+            self.phase, self.pending = self.phase + 1, self.expected
+            self.published = self.arriving
+
+
+@dataclass(frozen=True)
+class Commit:
+    """The arrival of a tcgen05.commit. It is made as late as possible: when a wait needs it."""
+
+    thread: int
+    barrier: MBarrier
+    knowledge: np.ndarray
+
+
+def _deliver_commits(block: Block, barrier: MBarrier) -> bool:
+    """Make the next arrival that `barrier` is due, after those that its thread committed first."""
+    for position, commit in enumerate(block.commits):
+        if commit.barrier is barrier:
+            due = [each for each in block.commits[: position + 1] if each.thread == commit.thread]
+            block.commits = [each for each in block.commits if not any(each is d for d in due)]
+            for each in due:
+                each.barrier.arrive(1, each.knowledge)
+            return True
+    return False
+
+
+Group = tuple[np.ndarray, Threads, int]
+
+
+def addressed(d: Decoder, operand: int) -> Callable[[Threads], Iterator[Group]]:
+    """For each mbarrier that some threads name: their rows, those threads, and its address."""
+    d.ignore("b64", *SCOPES, *ORDERINGS)
+    space = space_of(d)
+    read_address = d.address(operand, space)
+
+    def groups(threads: Threads) -> Iterator[Group]:
+        machine = threads.machine
+        accesses = machine.memory.locate(threads, space, read_address(threads), 8, "mbarrier use")
+        for access in accesses:
+            if access.region.space != "shared":
+                message = f"an mbarrier must be in shared memory, not in {access.region.name}"
+                machine.report.fail("out-of-bounds", message, access.threads)
+        (access,) = accesses
+        order = np.argsort(access.offsets, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(access.offsets[order])) + 1):
+            yield rows, Threads(machine, threads.ids[rows]), int(access.addresses[rows[0]])
+
+    return groups
+
+
+def barrier_at(threads: Threads, address: int) -> MBarrier:
+    barrier: MBarrier | None = threads.block.mbarriers.get(address)
+    if barrier is None:
+        message = f"the mbarrier at shared address {address:#x} has not been initialised"
+        threads.machine.report.fail("uninitialized", message, threads)
+    return barrier
+
+
+@instruction("mbarrier.init")
+def initialize(d: Decoder) -> Execute:
+    groups, read_count = addressed(d, 0), d.source(1, "u32")
+
+    def execute(threads: Threads) -> None:
+        for _, group, address in groups(threads):
+            count = int(read_count(group)[0])
+            if not 1 <= count <= MAX_COUNT:
+                message = f"an mbarrier expects 1 to {MAX_COUNT} arrivals, not {count}"
+                threads.machine.report.fail("limit", message, group)
+            group.block.mbarriers[address] = MBarrier(count, count)
+        threads.machine.progress.changed()
+
+    return execute
+
+
+@instruction("mbarrier.inval")
+def invalidate(d: Decoder) -> Execute:
+    groups = addressed(d, 0)
+
+    def execute(threads: Threads) -> None:
+        for _, group, address in groups(threads):
+            group.block.mbarriers.pop(address, None)
+
+    return execute
+
+
+@instruction("mbarrier.expect_tx", "mbarrier.complete_tx")
+def count_bytes(d: Decoder) -> Execute:
+    groups, read_bytes = addressed(d, 0), d.source(1, "u32")
+    sign = 1 if d.name.endswith("expect_tx") else -1
+
+    def execute(threads: Threads) -> None:
+        for _, group, address in groups(threads):
+            barrier = barrier_at(group, address)
+            barrier.bytes_owed += sign * int(read_bytes(group).sum())
+            barrier.arrive(0)
+        threads.machine.progress.changed()
+
+    return execute
+
+
+@instruction("mbarrier.arrive", "mbarrier.arrive_drop")
+def arrive(d: Decoder) -> Execute:
+    """The state that it returns is opaque. Here it holds the pending count and the phase."""
+    d.ignore("noComplete")
+    expects_bytes, drops = d.flag("expect_tx"), d.name.endswith("drop")
+    groups, write = addressed(d, 1), d.target(0, "b64")
+    extra = d.text(2) if len(d.operands) > 2 else "1"
+    read_count = d.source("1" if expects_bytes else extra, "u32")
+    read_bytes = d.source(extra if expects_bytes else "0", "u32")
+
+    def execute(threads: Threads) -> None:
+        states = np.zeros(threads.count, np.int64)
+        for rows, group, address in groups(threads):
+            barrier, clocks = barrier_at(group, address), group.block.clocks
+            knowledge = clocks.release(np.unique(group.in_block // WARP)) if clocks else 0
+            counts, owed = read_count(group).astype(np.int64), read_bytes(group)
+            while len(rows):  # once for each phase that these arrivals fall in
+                totals = counts.cumsum()
+                taken = int(np.searchsorted(totals, barrier.pending, side="right"))
+                if not taken:
+                    message = f"an arrival of {counts[0]} is too many for the mbarrier, {barrier}"
+                    threads.machine.report.fail("limit", message, threads, int(rows[0]))
+                pending_before = barrier.pending - totals[:taken] + counts[:taken]
+                states[rows[:taken]] = pending_before << 32 | barrier.phase
+                barrier.bytes_owed += int(owed[:taken].sum())
+                barrier.expected -= drops * int(totals[taken - 1])
+                barrier.arrive(int(totals[taken - 1]), knowledge)
+                rows, counts, owed = rows[taken:], counts[taken:], owed[taken:]
+        write(threads, states)
+        threads.machine.progress.changed()
+
+    return execute
+
+
+@instruction("mbarrier.pending_count")
+def pending_count(d: Decoder) -> Execute:
+    return d.elementwise(lambda state: state >> 32, "u32", d.type())
+
+
+@instruction("mbarrier.test_wait", "mbarrier.try_wait")
+def wait(d: Decoder) -> Execute:
+    """Neither blocks: each says whether the phase is over, and the kernel's own loop spins."""
+    read_phase = d.source(2, "u32" if d.flag("parity") else "u64")
+    groups, write = addressed(d, 1), d.target(0, "pred")
+
+    def execute(threads: Threads) -> None:
+        progress = threads.machine.progress
+        over, addresses = np.zeros(threads.count, bool), np.zeros(threads.count, np.int64)
+        for rows, group, address in groups(threads):
+            barrier, block, parity = barrier_at(group, address), group.block, read_phase(group) & 1
+            # If some of these threads can pass, the phase must not move on under them.
+            while (parity == barrier.phase % 2).all() and _deliver_commits(block, barrier):
+                progress.changed()
+            over[rows], addresses[rows] = parity != barrier.phase % 2, address
+            if block.clocks and over[rows].any():
+                warps = np.unique(group.in_block[over[rows]] // WARP)
+                block.clocks.acquire(warps, np.asarray(barrier.published))
+        progress.poll(threads, addresses + memory.base(memory.SHARED), ~over)
+        write(threads, over)
+
+    return execute

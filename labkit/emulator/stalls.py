@@ -1,0 +1,78 @@
+"""Who waits for what, when a launch cannot go on or runs out of time."""
+
+from labkit.emulator import memory
+from labkit.emulator.decode import Stall
+from labkit.emulator.machine import Machine
+from labkit.emulator.progress import NO_ADDRESS
+from labkit.emulator.report import spans
+from labkit.emulator.threads import Threads
+from labkit.results import Finding, Site
+from labkit.results.findings import Kind
+
+_SITES_SHOWN = 8
+
+
+def stuck(machine: Machine) -> Finding:
+    stalls = [_stall(machine, pc, threads) for pc, threads in sorted(machine.waiting.items())]
+    kind: Kind = "deadlock"
+    message = "every thread is waiting, so none can go on"
+    if not all(stall for _, stall in stalls):
+        kind, message = "limit", "a runaway loop: it repeats without change, so it can never end"
+    if any(stall and stall.missing for _, stall in stalls):
+        kind, message = "divergence", "a collective is missing threads that will never come"
+    if kind == "deadlock" and machine.admitted < machine.grid_blocks:
+        message += (
+            f". Blocks from {machine.admitted} on have not started, "
+            f"because only {machine.slots} are resident at a time"
+        )
+    return Finding(kind, "error", message, tuple(site for site, _ in stalls)[:_SITES_SHOWN])
+
+
+def timed_out(machine: Machine) -> Finding:
+    message = (
+        f"still running after the time-out of {machine.job.timeout:g} s, with {machine.admitted} "
+        f"of {machine.grid_blocks} blocks started: a runaway loop, or work that needs more time"
+    )
+    return Finding("limit", "error", message, stuck(machine).sites)
+
+
+def _stall(machine: Machine, pc: int, threads: Threads) -> tuple[Site, Stall | None]:
+    """The first block's threads at `pc`, and what they wait for, if anything."""
+    threads = threads.where(threads.slots == threads.slots[0])
+    step, progress = machine.program.step(pc), machine.progress
+    spinning = threads.where(
+        progress.polling[threads.index] & (progress.polled_address[threads.index] != NO_ADDRESS)
+    )
+    stall = None
+    if spinning and not step.explain:
+        threads, pc = spinning, int(progress.polled_at[spinning.first])
+        stall = _spin(machine, threads)
+    elif step.explain:
+        stall = step.explain(threads)
+    note = f"threads {spans(threads.in_block)} " + (stall.reason if stall else "are running here")
+    if stall and stall.missing:
+        note += _whereabouts(threads, stall)
+    return machine.report.site(threads.first, pc, note), stall
+
+
+def _spin(machine: Machine, threads: Threads) -> Stall:
+    address = int(machine.progress.polled_address[threads.first])
+    mbarrier = threads.block.mbarriers.get(address - memory.base(memory.SHARED))
+    place = machine.memory.describe(address)
+    if mbarrier:
+        return Stall(f"wait on the mbarrier at {place}, {mbarrier}")
+    return Stall(f"spin on {place}, which no running thread changes")
+
+
+def _whereabouts(threads: Threads, stall: Stall) -> str:
+    machine = threads.machine
+    fates: dict[str, list[int]] = {}
+    for thread in stall.missing:
+        if thread >= machine.block_threads:
+            fate = "do not exist"
+        elif machine.is_live(threads.block.slot * machine.stride + thread):
+            fate = "are elsewhere"
+        else:
+            fate = "have exited"
+        fates.setdefault(fate, []).append(thread)
+    return "".join(f"; threads {spans(group)} {fate}" for fate, group in fates.items())

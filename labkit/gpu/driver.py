@@ -1,0 +1,222 @@
+"""Finding a GPU, and launching on it from the current process."""
+
+import ctypes
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import IO, Any
+
+import numpy as np
+
+from labkit.job import Buffer, Job
+from labkit.results import Device, Finding
+from labkit.results.findings import Kind
+
+_KIND_OF_ERROR: dict[int, Kind] = {
+    700: "out-of-bounds",
+    701: "limit",
+    702: "limit",
+    710: "trap",
+    716: "misaligned",
+    721: "lifetime",
+}
+_modules: dict[str, Any] = {}
+
+
+@dataclass
+class Outcome:
+    stdout: str = ""
+    findings: list[Finding] = field(default_factory=list)
+
+
+@cache
+def _probe() -> Device | str:
+    try:
+        from cupy.cuda import runtime
+
+        runtime.getDeviceCount()
+        chip = runtime.getDeviceProperties(runtime.getDevice())
+    except (ImportError, RuntimeError) as error:
+        return f"no usable GPU was found ({error})"
+    suffix = "a" if chip["major"] >= 9 else ""
+    return Device(chip["name"].decode(), f"sm_{chip['major']}{chip['minor']}{suffix}", False)
+
+
+def device() -> Device | None:
+    found = _probe()
+    return found if isinstance(found, Device) else None
+
+
+def why_absent() -> str:
+    return str(_probe())
+
+
+def needs_copies(job: Job) -> bool:
+    return any(buffer.host is not None and not buffer.table for buffer in job.buffers)
+
+
+def _device_bytes(buffer: Buffer) -> Any:
+    import cupy
+
+    memory = cupy.cuda.UnownedMemory(buffer.device_address, buffer.size, None)
+    return cupy.ndarray(buffer.size, np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+
+
+@contextmanager
+def on_host(buffers: Sequence[Buffer]) -> Iterator[None]:
+    """Give each device buffer a copy on the host for a while, and write it back afterwards."""
+    on_device = [buffer for buffer in buffers if buffer.host is None]
+    if on_device:
+        import cupy
+
+        cupy.cuda.runtime.deviceSynchronize()
+    for buffer in on_device:
+        buffer.host = _device_bytes(buffer).get() if buffer.size else np.empty(0, np.uint8)
+    try:
+        yield
+    finally:
+        for buffer in on_device:
+            if buffer.writable and buffer.size:
+                _device_bytes(buffer).set(buffer.host)
+
+
+def _launch(identity: str, cubin: bytes, job: Job, parameters: list[bytes], stream: Any) -> None:
+    import cupy
+
+    # RawKernel would recompile for plain sm_90, which has no wgmma, so the cubin is loaded as is.
+    if identity not in _modules:
+        module = cupy.cuda.Module()
+        module.load(cubin)
+        _modules[identity] = module
+    function = _modules[identity].get_function(job.entry)
+    if job.shared_mem:
+        limit = cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        if cupy.cuda.driver.funcGetAttribute(limit, function.ptr) < job.shared_mem:
+            cupy.cuda.driver.funcSetAttribute(function.ptr, limit, job.shared_mem)
+    by_value = tuple(np.frombuffer(data, f"V{len(data)}").copy() for data in parameters)
+    function(job.grid, job.block, by_value, job.shared_mem, stream)
+
+
+def enqueue(identity: str, cubin: bytes, job: Job, stream: Any) -> None:
+    import cupy
+
+    addresses = [buffer.device_address for buffer in job.buffers]
+    job.link(addresses)
+    for position, buffer in enumerate(job.buffers):
+        if buffer.host is not None:  # a table of pointers, which must outlive this call
+            contents = buffer.host.tobytes()
+            if contents not in buffer.uploads:
+                buffer.uploads[contents] = cupy.asarray(buffer.host, blocking=True)
+            addresses[position] = buffer.uploads[contents].data.ptr
+    _launch(identity, cubin, job, job.link(addresses), _as_stream(stream))
+
+
+def _as_stream(stream: Any) -> Any:
+    import cupy
+
+    if isinstance(stream, cupy.cuda.stream._BaseStream):
+        return stream
+    if not hasattr(stream, "__cuda_stream__"):
+        raise TypeError(f"stream must be a CUDA stream, not a {type(stream).__name__}")
+    return cupy.cuda.Stream.from_external(stream)
+
+
+def run(
+    identity: str, cubin: bytes, job: Job, keep_waiting: Callable[[], bool] = lambda: True
+) -> Outcome:
+    """Copy the host buffers in, launch and wait. They are copied back only if all went well."""
+    import cupy
+
+    stream = cupy.cuda.get_current_stream()
+    outcome = Outcome()
+    with tempfile.TemporaryFile() as printed:
+        try:
+            # One spare byte gives an empty array an address too.
+            copies = {
+                position: cupy.empty(buffer.skew + buffer.size + 1, np.uint8)
+                for position, buffer in enumerate(job.buffers)
+                if buffer.host is not None
+            }
+            parameters = job.link(
+                [
+                    copies[position].data.ptr + buffer.skew
+                    if position in copies
+                    else buffer.device_address
+                    for position, buffer in enumerate(job.buffers)
+                ]
+            )
+            staged = [
+                (job.buffers[i], copy[job.buffers[i].skew : -1]) for i, copy in copies.items()
+            ]
+            for buffer, copy in staged:
+                copy.set(buffer.host)
+            with _c_stdout_to(printed):
+                _launch(identity, cubin, job, parameters, stream)
+                finished = _wait(stream, job.timeout, keep_waiting)
+            if finished:
+                outcome.findings = _copy_back(staged)
+            else:
+                message = f"the kernel was still running after the time-out of {job.timeout:g} s"
+                outcome.findings = [Finding("limit", "error", message)]
+        except (cupy.cuda.driver.CUDADriverError, cupy.cuda.runtime.CUDARuntimeError) as error:
+            message = f"{error}. Launch with check=True to find the line and the thread"
+            outcome.findings = [
+                Finding(_KIND_OF_ERROR.get(error.status, "fault"), "error", message)
+            ]
+        printed.seek(0)
+        outcome.stdout = printed.read().decode(errors="replace")
+    return outcome
+
+
+def run_in_place(identity: str, cubin: bytes, job: Job) -> Outcome:
+    import cupy
+
+    cupy.cuda.runtime.deviceSynchronize()  # the arrays may have been filled on any stream
+    outcome = run(identity, cubin, job)
+    advice = ". It used device arrays, so this process may have lost the GPU until it restarts"
+    outcome.findings = [replace(each, message=each.message + advice) for each in outcome.findings]
+    return outcome
+
+
+def _wait(stream: Any, timeout: float, keep_waiting: Callable[[], bool]) -> bool:
+    """Poll, because a blocking wait could be neither timed out nor interrupted."""
+    started = time.monotonic()
+    while not stream.done:
+        waited = time.monotonic() - started
+        if waited > timeout or not keep_waiting():
+            return False
+        time.sleep(min(waited / 10, 0.01))
+    stream.synchronize()  # this is what writes out device printf
+    return True
+
+
+def _copy_back(staged: list[tuple[Buffer, Any]]) -> list[Finding]:
+    for buffer, copy in staged:
+        if not buffer.writable and not np.array_equal(copy.get(), np.asarray(buffer.host)):
+            message = f"the kernel wrote to {buffer.name}, which is read-only"
+            return [Finding("out-of-bounds", "error", message)]
+    for buffer, copy in staged:
+        if buffer.writable and buffer.size:
+            copy.get(out=buffer.host)
+    return []
+
+
+@contextmanager
+def _c_stdout_to(file: IO[bytes]) -> Iterator[None]:
+    """Device printf goes to the C library's stdout, which `sys.stdout` never sees."""
+    flush = ctypes.CDLL(None).fflush
+    sys.stdout.flush()
+    flush(None)
+    original = os.dup(1)
+    os.dup2(file.fileno(), 1)
+    try:
+        yield
+    finally:
+        flush(None)
+        os.dup2(original, 1)
+        os.close(original)

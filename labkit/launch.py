@@ -1,0 +1,140 @@
+"""A kernel, and the choice of back end for each launch of it."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+from labkit import emulator, gpu
+from labkit.arguments import bind, parameters_of
+from labkit.compiler.assembler import Resources, assemble
+from labkit.compiler.signatures import signature_of
+from labkit.hardware.targets import Target
+from labkit.job import Binary, Buffer, Job, Pointer
+from labkit.options import Dimensions, Options
+from labkit.results import Device, KernelError, Run
+
+# Set while `benchmark` times a function, so that the launches inside it are enqueued.
+timed_stream: ContextVar[Any] = ContextVar("timed_stream", default=None)
+
+
+def default_arch() -> str:
+    device = gpu.device()
+    return device.arch if device else "sm_100a"
+
+
+def gpu_for(arch: str, backend: str) -> Device | None:
+    """The GPU that will run code compiled for `arch`, or None if the emulator will."""
+    if backend == "emulator":
+        return None
+    device = gpu.device()
+    if device and Target.parse(arch).runs_on(Target.parse(device.arch)):
+        return device
+    if backend == "gpu":
+        reason = f"{device} cannot run code compiled for {arch}" if device else gpu.why_absent()
+        raise RuntimeError(f"this launch needs a GPU, but {reason}")
+    return None
+
+
+@dataclass(eq=False)
+class Entry:
+    """One kernel in one compiled program."""
+
+    binary: Binary
+    symbol: str
+
+    @cached_property
+    def resources(self) -> Resources:
+        return Resources.from_log(self.binary.log, self.symbol)
+
+
+class Kernel:
+    """Call it to launch: `kernel(grid, block, args)`."""
+
+    name: str
+
+    def _bind(self, args: Sequence[Any]) -> tuple[Entry, list[Buffer], list[bytes | Pointer]]:
+        raise NotImplementedError
+
+    def __call__(
+        self,
+        grid: Dimensions,
+        block: Dimensions,
+        args: Sequence[Any] = (),
+        shared_mem: int = 0,
+        *,
+        backend: str | None = None,
+        check: bool = False,
+        trace: bool | int | Iterable[Dimensions] | None = False,
+        seed: int | None = 0,
+        timeout: float | None = None,
+        stream: Any = None,
+    ) -> Run:
+        """Run the kernel and update its arrays in place. docs/api.md describes the options."""
+        if not isinstance(args, tuple | list):
+            raise TypeError(f"args must be a tuple such as (array,), not a {type(args).__name__}")
+        stream = timed_stream.get() if stream is None else stream
+        options = Options.checked(
+            grid, block, shared_mem, backend, check, trace, seed, timeout, stream
+        )
+        entry, buffers, parameters = self._bind(args)
+        job = Job(
+            self.name,
+            entry.symbol,
+            options.grid,
+            options.block,
+            options.shared_mem,
+            options.timeout,
+            buffers,
+            parameters,
+        )
+        run = _run(entry, job, options)
+        sys.stdout.write(run.stdout)
+        if any(finding.severity == "error" for finding in run.findings):
+            raise KernelError(run)
+        return run
+
+
+class CompiledKernel(Kernel):
+    def __init__(self, name: str, entry: Entry) -> None:
+        self.name, self._entry = name, entry
+        variables = entry.binary.syntax.kernels[entry.symbol].parameters
+        self._parameters = parameters_of(signature_of(entry.binary, entry.symbol), variables)
+
+    def __repr__(self) -> str:
+        types = ", ".join(map(str, self._parameters))
+        return f"<kernel {self.name}({types}) for {self._entry.binary.arch}>"
+
+    @property
+    def resources(self) -> Resources:
+        return self._entry.resources
+
+    def _bind(self, args: Sequence[Any]) -> tuple[Entry, list[Buffer], list[bytes | Pointer]]:
+        return self._entry, *bind(self.name, self._parameters, args)
+
+
+def _run(entry: Entry, job: Job, options: Options) -> Run:
+    binary, backend = entry.binary, options.backend
+    if options.stream is not None:
+        if backend == "emulator" or gpu.needs_copies(job):
+            raise ValueError(
+                "a launch on a stream, or in a benchmark, needs device arrays and a GPU"
+            )
+        backend = "gpu"
+    device = gpu_for(binary.arch, backend)
+    target = Target.parse(device.arch if device else binary.arch)
+    options.check_fit(binary.syntax.kernels[entry.symbol], entry.resources, target)
+    if not device:
+        with gpu.on_host(job.buffers):
+            return emulator.run(binary, job, options.traced_blocks, options.seed)
+    native = Target.parse(binary.arch).capability == target.capability
+    cubin = binary.cubin if native else _reassembled(binary.ptx, device.arch)
+    return gpu.run(device, binary.identity, cubin, job, options.stream)
+
+
+@cache
+def _reassembled(ptx: str, arch: str) -> bytes:
+    """PTX for an older chip, as machine code for this one."""
+    return assemble(ptx, arch).cubin

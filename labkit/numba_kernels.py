@@ -1,0 +1,170 @@
+"""`from_numba`: a `@cuda.jit` function as a labkit kernel, compiled with no driver."""
+
+import enum
+import inspect
+import linecache
+import re
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+from labkit.arguments import place
+from labkit.buffers import ArrayInfo, is_array
+from labkit.compiler import nvrtc
+from labkit.compiler.assembler import Resources, assemble
+from labkit.hardware.targets import Target
+from labkit.job import Buffer, Pointer
+from labkit.launch import Entry, Kernel, default_arch
+from labkit.module import Module
+from labkit.ptx.parser import parse
+from labkit.results import CompileError
+
+
+def from_numba(function: Any, arch: str | None = None) -> "NumbaKernel":
+    """A kernel that compiles `function` for the types of each launch's arguments."""
+    if not (hasattr(function, "py_func") and "device" in getattr(function, "targetoptions", {})):
+        raise TypeError(
+            f"from_numba takes a @cuda.jit function, with numba's simulator off, not {function!r}"
+        )
+    if function.targetoptions["device"]:
+        raise TypeError(f"{function.py_func.__name__} is a device function, not a kernel")
+    return NumbaKernel(function, Target.parse(default_arch() if arch is None else arch))
+
+
+class NumbaKernel(Kernel):
+    def __init__(self, function: Any, target: Target) -> None:
+        self.name = function.py_func.__name__
+        self._function, self._target = function, target
+        self._entries: dict[tuple[Any, ...], Entry] = {}
+        self._latest: Entry | None = None
+
+    def __repr__(self) -> str:
+        return f"<numba kernel {self.name} for {self._target}>"
+
+    @property
+    def module(self) -> Module:
+        """What the latest launch compiled, for its PTX and SASS."""
+        return Module(self._launched().binary)
+
+    @property
+    def resources(self) -> Resources:
+        return self._launched().resources
+
+    def _launched(self) -> Entry:
+        if not self._latest:
+            raise RuntimeError(f"{self.name} is compiled for its arguments: launch it first")
+        return self._latest
+
+    def _bind(self, args: Sequence[Any]) -> tuple[Entry, list[Buffer], list[bytes | Pointer]]:
+        signature = inspect.signature(self._function.py_func)
+        if len(args) != len(signature.parameters):
+            count = len(signature.parameters)
+            raise TypeError(f"{self.name}{signature} takes {count} arguments, but got {len(args)}")
+        named = list(zip(signature.parameters, args, strict=True))
+        values = [piece for name, value in named for piece in _flatten(name, value)]
+        types = tuple(map(_numba_type, args))
+        if types not in self._entries:
+            self._entries[types] = self._compile(types)
+        self._latest = self._entries[types]
+        return self._latest, *place(values)
+
+    def _compile(self, types: tuple[Any, ...]) -> Entry:
+        kernel_ptx, *libraries = _numba_ptx(self._function, types, self._target)
+        ptx = _join(kernel_ptx, libraries)
+        files = [self._function.py_func.__code__.co_filename]
+        files += [name for name in re.findall(r'\.file\s+\d+\s+"([^"]*)"', ptx) if name != files[0]]
+        # A helper in another of the user's files is as likely a place for the mistake.
+        own_files = [name for name in files if name == files[0] or "numba" not in name]
+        sources = {name: "".join(linecache.getlines(name)) for name in own_files}
+        binary = assemble(ptx, str(self._target), sources)
+        return Entry(binary, next(iter(binary.syntax.kernels)))
+
+
+def _numba_type(value: Any) -> Any:
+    from numba.cuda import types
+    from numba.cuda.np.numpy_support import from_dtype
+    from numba.cuda.typing.typeof import typeof
+
+    if isinstance(value, tuple):
+        return types.BaseTuple.from_types(list(map(_numba_type, value)), type(value))
+    if is_array(value):
+        array = ArrayInfo.of(value)
+        element = from_dtype(array.dtype)
+        return types.Array(element, len(array.shape), array.order, not array.writable)
+    return typeof(value)
+
+
+def _flatten(name: str, value: Any) -> Iterator[tuple[str, bytes | ArrayInfo]]:
+    """numba's calling convention: each field of an array or tuple is a parameter of its own."""
+    if is_array(value):
+        array = ArrayInfo.of(value)
+        count = int(np.prod(array.shape))
+        unused_owner_pointers = (0, 0)
+        yield from _flatten(name, (*unused_owner_pointers, count, array.dtype.itemsize))
+        yield name, array
+        yield from _flatten(name, (*array.shape, *array.strides))
+    elif isinstance(value, tuple):
+        for position, item in enumerate(value):
+            yield from _flatten(f"{name}[{position}]", item)
+    elif isinstance(value, np.void):
+        yield name, ArrayInfo.of(np.asarray(value))
+    elif isinstance(value, enum.Enum):
+        yield from _flatten(name, value.value)
+    elif isinstance(value, complex | np.complexfloating):
+        yield from _flatten(name, (value.real, value.imag))
+    elif isinstance(value, int | float | np.number | np.bool_):
+        yield name, np.asarray(value).tobytes()
+    else:
+        raise TypeError(f"{name} is a {type(value).__name__}, which a numba kernel cannot take")
+
+
+def _numba_ptx(function: Any, types: tuple[Any, ...], target: Target) -> list[str]:
+    """The kernel's PTX, then that of each CUDA C++ library it calls (float16 needs one)."""
+    if not hasattr(np, "row_stack"):
+        np.row_stack = np.vstack  # type: ignore[attr-defined]  # numba-cuda 0.30 on NumPy 2.5
+    from numba import cuda
+    from numba.cuda.core.errors import NumbaError
+
+    def compile_library(text: str | bytes, name: str, *_: Any, **__: Any) -> tuple[str, str]:
+        text = text.decode() if isinstance(text, bytes) else text
+        return nvrtc.to_ptx(nvrtc.Source(name, text, str(target), ("-rdc=true",))), ""
+
+    capability = divmod(target.capability, 10)
+    options = function.targetoptions
+    # numba asks the driver in these two places, even when it has been told the target.
+    chip = SimpleNamespace(compute_capability=capability)
+    with (
+        mock.patch("numba.cuda.dispatcher.get_current_device", return_value=chip),
+        mock.patch("numba.cuda.cudadrv.nvrtc.compile", compile_library),
+    ):
+        try:
+            codes, _ = cuda.compile_all(
+                function.py_func,
+                types,
+                cc=(*capability, target.suffix) if target.suffix else capability,
+                device=False,
+                abi="numba",
+                output="ptx",
+                lineinfo=True,
+                fastmath=options["fastmath"],
+                launch_bounds=options["launch_bounds"],
+            )
+        except NumbaError as error:
+            raise CompileError(str(error)) from None
+    if not all(isinstance(code, str) for code in codes):
+        raise CompileError(f"{function.py_func.__name__} links to machine code, which has no PTX")
+    return list(codes)
+
+
+def _join(kernel_ptx: str, libraries: Sequence[str]) -> str:
+    """One PTX module, in which the libraries' definitions replace the kernel's declarations."""
+    header, body = re.split(r"(?<=\.address_size 64\n)", kernel_ptx, maxsplit=1)
+    for library in libraries:
+        for name in parse(library).functions:
+            body = re.sub(rf"\.extern \.func[^;]*\b{re.escape(name)}\b[^;]*;", "", body)
+        code = library.partition(".address_size 64\n")[2]
+        header += re.sub(r"\.section[^}]*\}|\.(loc|file)\s[^\n]*", "", code)
+    return header + body

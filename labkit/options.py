@@ -1,0 +1,129 @@
+"""The geometry and options of a launch, checked before anything runs."""
+
+import math
+import numbers
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from labkit.compiler.assembler import Resources
+from labkit.hardware.targets import MAX_BLOCK, MAX_GRID, MAX_THREADS, WARP, Target
+from labkit.ptx.syntax import Function
+from labkit.results.findings import Dim3
+
+BACKENDS = ("auto", "gpu", "emulator")
+DEFAULT_TIMEOUT = 120.0
+REGISTERS_PER_BLOCK = 65536
+
+Dimensions = int | tuple[int, ...]
+
+
+def whole_number(name: str, value: Any, least: int = 0) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return int(value)
+
+
+def default_backend() -> str:
+    return _backend(os.environ.get("LABKIT_BACKEND") or "auto", "LABKIT_BACKEND")
+
+
+def _backend(name: str, origin: str) -> str:
+    if name not in BACKENDS:
+        raise ValueError(f"{origin} must be 'auto', 'gpu' or 'emulator', not {name!r}")
+    return name
+
+
+@dataclass(frozen=True)
+class Options:
+    grid: Dim3
+    block: Dim3
+    shared_mem: int
+    backend: str
+    traced_blocks: frozenset[int] | range | None
+    seed: int
+    timeout: float
+    stream: Any
+
+    @classmethod
+    def checked(
+        cls,
+        grid: Dimensions,
+        block: Dimensions,
+        shared_mem: int,
+        backend: str | None,
+        check: bool,
+        trace: bool | int | Iterable[Dimensions] | None,
+        seed: int | None,
+        timeout: float | None,
+        stream: Any,
+    ) -> "Options":
+        blocks = _dim3("grid", grid, MAX_GRID)
+        traced_blocks = _traced_blocks(trace, blocks)
+        if check or traced_blocks is not None:
+            if backend is not None and _backend(backend, "backend") == "gpu":
+                raise ValueError("check and trace need the emulator, but backend is 'gpu'")
+            backend = "emulator"
+        timeout = DEFAULT_TIMEOUT if timeout is None else timeout
+        if not (isinstance(timeout, int | float) and timeout > 0):
+            raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
+        return cls(
+            blocks,
+            _dim3("block", block, MAX_BLOCK),
+            whole_number("shared_mem", shared_mem),
+            default_backend() if backend is None else _backend(backend, "backend"),
+            traced_blocks,
+            whole_number("seed", seed or 0),
+            timeout,
+            stream,
+        )
+
+    def check_fit(self, function: Function, resources: Resources, target: Target) -> None:
+        """Refuse what the driver would, on both back ends and with the numbers."""
+        threads = math.prod(self.block)
+        most = math.prod(function.dimensions("maxntid") or (MAX_THREADS,))
+        if threads > most:
+            raise ValueError(f"a block of {threads} threads is past this kernel's limit of {most}")
+        required = function.dimensions("reqntid")
+        if required and required != self.block:
+            raise ValueError(f"this kernel requires a block of {required}, not {self.block}")
+        registers = math.ceil(threads / WARP) * WARP * math.ceil(resources.registers / 8) * 8
+        if registers > REGISTERS_PER_BLOCK:
+            raise ValueError(
+                f"{threads} threads of {resources.registers} registers need {registers}, "
+                f"but a block has {REGISTERS_PER_BLOCK}"
+            )
+        if resources.shared_bytes + self.shared_mem > target.max_shared_bytes:
+            raise ValueError(
+                f"{resources.shared_bytes} static and {self.shared_mem} dynamic bytes of shared "
+                f"memory are past the {target.max_shared_bytes} that {target} gives a block"
+            )
+
+
+def _dim3(name: str, value: Any, limits: Dim3) -> Dim3:
+    sizes = tuple(value) if isinstance(value, tuple | list) else (value,)
+    if not 1 <= len(sizes) <= 3:
+        raise ValueError(f"{name} has one to three dimensions, not {len(sizes)}")
+    x, y, z = (whole_number(f"a {name} size", size, least=1) for size in (*sizes, 1, 1)[:3])
+    if x > limits[0] or y > limits[1] or z > limits[2]:
+        raise ValueError(f"{name} {(x, y, z)} is past the limit of {limits}")
+    return x, y, z
+
+
+def _traced_blocks(trace: Any, grid: Dim3) -> frozenset[int] | range | None:
+    if trace is None or isinstance(trace, bool):
+        return range(math.prod(grid)) if trace else None
+    blocks = trace if isinstance(trace, Iterable) else [trace]
+    return frozenset(_linear_block(block, grid) for block in blocks)
+
+
+def _linear_block(block: Any, grid: Dim3) -> int:
+    sizes = grid if isinstance(block, tuple) else (math.prod(grid), 1, 1)
+    index = (*block, 0, 0) if isinstance(block, tuple) else (block, 0, 0)
+    x, y, z = (whole_number("a traced block", each) for each in index[:3])
+    if x >= sizes[0] or y >= sizes[1] or z >= sizes[2]:
+        raise ValueError(f"trace names block {block}, which is outside the grid {grid}")
+    return x + sizes[0] * (y + sizes[1] * z)

@@ -1,0 +1,1 @@
+"""PTX text as data. ptxas has accepted the text before it gets here."""

@@ -1,0 +1,175 @@
+"""Split PTX text into functions, declarations and instructions. Operands stay text."""
+
+import math
+import re
+
+from labkit.ptx.syntax import (
+    Function,
+    Instruction,
+    Label,
+    Location,
+    PtxModule,
+    Register,
+    Scope,
+    Variable,
+    type_bytes,
+)
+
+_STRING_OR_COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_PIECE = re.compile(
+    r"""\s*(?:
+      (?P<brace>[{}])
+    | (?P<loc>\.loc\s[^\n]*)
+    | (?P<ignored>\.(?:version|target|address_size|file)\s[^\n]* | \.section\s[^}]*\} | ;)
+    | (?P<label>[\w$%]+)\s*:(?!:)
+    | (?P<function>(?:\.(?:visible|weak|extern)\s+)*\.(?:entry|func)\b[^{;]*)
+    | (?P<statement>[^;]+);
+    )""",
+    re.VERBOSE,
+)
+_FUNCTION = re.compile(
+    r"\.(entry|func)\s*(?:\(([^)]*)\))?\s*([\w$%]+)\s*(?:\(([^)]*)\))?(.*)", re.DOTALL
+)
+_INSTRUCTION = re.compile(r"(?:@\s*(!?\s*[\w$%]+)\s+)?([\w.:]+)\s*(.*)", re.DOTALL)
+_OPERAND = re.compile(r"(?:\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,])+")
+_TYPE = re.compile(r"\.(pred|(?:bf|[bfsu])\d+(?:x2)?)\b")
+_SPACE = re.compile(r"\.(reg|param|local|shared|global|const)\b")
+
+
+def parse(text: str) -> PtxModule:
+    return _Parser(text).parse()
+
+
+def split_operands(text: str) -> list[str]:
+    """Split at the commas that are outside brackets, and drop the white space."""
+    return _OPERAND.findall("".join(text.split()))
+
+
+def target_of(text: str) -> str | None:
+    match = re.search(r"^\s*\.target\s+(sm_\w+)", text, re.MULTILINE)
+    return match[1] if match else None
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.text = _STRING_OR_COMMENT.sub(lambda m: m[1] or "\n" * m[0].count("\n"), text)
+        self.files = dict(re.findall(r'\.file\s+(\d+)\s+"([^"]*)"', self.text))
+        self.module = PtxModule(Scope(), [], {})
+        self.scope = self.module.scope
+        self.function: Function | None = None
+        self.label = Label(0)
+        self.locations: tuple[Location, ...] = ()
+        self.inline_chains: dict[tuple[str, ...], tuple[Location, ...]] = {}
+
+    def parse(self) -> PtxModule:
+        line, counted, position = 1, 0, 0
+        while match := _PIECE.match(self.text, position):
+            kind = str(match.lastgroup)
+            line += self.text.count("\n", counted, match.start(kind))
+            counted, position = match.start(kind), match.end()
+            self._take(kind, match[kind], line)
+        return self.module
+
+    def _take(self, kind: str, piece: str, line: int) -> None:
+        if piece == "{":
+            self._open_scope()
+        elif piece == "}":
+            self.scope = self.scope.parent or self.scope
+        elif kind == "loc":
+            self._locate(piece)
+        elif kind == "function":
+            self._begin_function(piece)
+        elif kind == "label" and self.function:
+            self.label = self.scope.symbols[piece] = Label(len(self.function.instructions))
+        elif kind == "statement" and piece.startswith("."):
+            self._directive(piece)
+        elif kind == "statement" and self.function and (match := _INSTRUCTION.match(piece)):
+            guard, name, operands = match.groups("")
+            self.function.instructions.append(
+                Instruction(
+                    name,
+                    split_operands(operands),
+                    guard.replace(" ", ""),
+                    self.scope,
+                    line,
+                    self.locations,
+                )
+            )
+
+    def _open_scope(self) -> None:
+        self.scope = Scope(self.scope)
+        if self.function and self.scope.parent is self.module.scope:
+            for variable in self.function.parameters + self.function.results:
+                self.scope.symbols[variable.name] = variable
+
+    def _begin_function(self, header: str) -> None:
+        match = _FUNCTION.search(header)
+        if not match:
+            return
+        kind, results, name, parameters, attributes = match.groups("")
+        self.function = Function(
+            name,
+            kind == "entry",
+            [_variable(text) for text in parameters.split(",") if text.strip()],
+            [_variable(text) for text in results.split(",") if text.strip()],
+            attributes,
+        )
+        self.locations = ()
+        known = self.module.functions.get(name)
+        if not (known and known.instructions):
+            self.module.functions[name] = self.module.scope.symbols[name] = self.function
+
+    def _locate(self, directive: str) -> None:
+        """`.loc 1 7 3, function_name f, inlined_at 1 20 5`: the call has had its own `.loc`."""
+        here, *caller = re.findall(r"(?:\.loc|inlined_at)\s+(\d+)\s+(\d+)\s+(\d+)", directive)
+        chain: tuple[Location, ...] = (self._location(here),)
+        if caller:
+            chain += self.inline_chains.get(caller[0], (self._location(caller[0]),))
+        self.inline_chains[here] = chain
+        if chain[0][1]:  # line 0 marks code that belongs to no line: keep the last real one
+            self.locations = chain
+
+    def _location(self, fields: tuple[str, ...]) -> Location:
+        return self.files.get(fields[0], "?"), int(fields[1])
+
+    def _directive(self, text: str) -> None:
+        if text.startswith(".branchtargets"):
+            self.label.targets = split_operands(text.removeprefix(".branchtargets"))
+        elif text.startswith(".reg"):
+            self._declare_registers(text)
+        elif not text.startswith(".callprototype") and _SPACE.search(text) and _TYPE.search(text):
+            variable = _variable(text)
+            self.scope.symbols[variable.name] = variable
+            owner = self.function if self.function and self.scope.parent else self.module
+            owner.variables.append(variable)
+
+    def _declare_registers(self, text: str) -> None:
+        _, ptx_type, names = _TYPE.split(text, maxsplit=1)
+        for name in split_operands(names):
+            prefix, _, count = name.rstrip(">").partition("<")
+            if count:
+                self.scope.ranges[prefix] = ptx_type, int(count)
+            else:
+                self.scope.symbols[name] = Register(name, ptx_type)
+
+
+def _variable(text: str) -> Variable:
+    """`.global .align 4 .b8 table[8] = {1, 2}`"""
+    declaration, _, initializer = text.partition("=")
+    head, _, shape = declaration.partition("[")
+    ptx_type = _TYPE.findall(head)[0]
+    vector = re.search(r"\.v(\d)\b", head)
+    element = type_bytes(ptx_type) * (int(vector[1]) if vector else 1)
+    initial = split_operands(re.sub(r"[{}]", "", initializer))
+    lengths = [int(length, 0) for length in re.findall(r"\w+", shape)]
+    count = math.prod(lengths) if lengths or not shape else len(initial)
+    # After `.ptr`, the alignment is that of the memory pointed to.
+    align = re.search(r"\.align\s+(\d+)", head.partition(".ptr")[0])
+    return Variable(
+        name=head.split()[-1],
+        space=_SPACE.findall(head)[0],
+        type=ptx_type,
+        size=element * count,
+        align=max(int(align[1]) if align else 1, element),
+        initial=initial,
+    )

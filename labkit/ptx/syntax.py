@@ -1,0 +1,92 @@
+"""The parts of a PTX module."""
+
+import re
+from dataclasses import dataclass, field
+
+Location = tuple[str, int]  # file, line
+
+
+def type_bytes(ptx_type: str) -> int:
+    """The size of a fundamental type such as `u32` or `f16x2`."""
+    bits, _, count = ptx_type.lstrip("bfsu").partition("x")
+    return 1 if ptx_type == "pred" else int(bits) // 8 * int(count or 1)
+
+
+@dataclass(eq=False)
+class Register:
+    name: str
+    type: str
+
+
+@dataclass(eq=False)
+class Variable:
+    name: str
+    space: str
+    type: str
+    size: int  # bytes; 0 for dynamic shared memory
+    align: int
+    initial: list[str]
+
+
+@dataclass(eq=False)
+class Label:
+    position: int  # of the next instruction in its function
+    targets: list[str] = field(default_factory=list)  # of a `.branchtargets` table
+
+
+@dataclass(eq=False)
+class Scope:
+    """The names declared between a pair of braces."""
+
+    parent: "Scope | None" = None
+    symbols: "dict[str, Symbol]" = field(default_factory=dict)
+    ranges: dict[str, tuple[str, int]] = field(default_factory=dict)  # `%r<9>`: type and count
+
+    def find(self, name: str) -> "Symbol | None":
+        if name not in self.symbols:
+            prefix = name.rstrip("0123456789")
+            ptx_type, count = self.ranges.get(prefix, ("", 0))
+            if prefix == name or int(name[len(prefix) :]) >= count:
+                return self.parent.find(name) if self.parent else None
+            self.symbols[name] = Register(name, ptx_type)
+        return self.symbols[name]
+
+
+@dataclass(eq=False)
+class Instruction:
+    name: str  # with its modifiers: "ld.shared.u32"
+    operands: list[str]
+    guard: str  # "%p1", "!%p1" or ""
+    scope: Scope
+    ptx_line: int
+    locations: tuple[Location, ...]  # its source line, then each call that it was inlined at
+
+
+@dataclass(eq=False)
+class Function:
+    name: str
+    is_kernel: bool
+    parameters: list[Variable]
+    results: list[Variable]
+    attributes: str  # directives such as `.maxntid 128, 1, 1`
+    variables: list[Variable] = field(default_factory=list)
+    instructions: list[Instruction] = field(default_factory=list)  # none if only declared
+
+    def dimensions(self, directive: str) -> tuple[int, ...] | None:
+        """The x, y and z of `.maxntid` or `.reqntid`."""
+        match = re.search(rf"\.{directive}\s+([\d,\s]+)", self.attributes)
+        return (*map(int, match[1].split(",")), 1, 1)[:3] if match else None
+
+
+Symbol = Register | Variable | Label | Function
+
+
+@dataclass(eq=False)
+class PtxModule:
+    scope: Scope
+    variables: list[Variable]
+    functions: dict[str, Function]
+
+    @property
+    def kernels(self) -> dict[str, Function]:
+        return {name: function for name, function in self.functions.items() if function.is_kernel}

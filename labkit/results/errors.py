@@ -1,0 +1,24 @@
+"""The two exceptions of labkit's own."""
+
+from labkit.results.findings import Finding
+from labkit.results.run import Run
+
+
+class CompileError(Exception):
+    """The source did not compile. The message is the compiler's, at the source line."""
+
+
+class KernelError(Exception):
+    """The kernel faulted, hung or did something undefined. `run` holds what it did until then."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.run = run
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.run.findings
+
+    def __str__(self) -> str:
+        heading = f"{self.run.kernel} failed on {self.run.device}"
+        return "\n".join([heading, *map(str, self.findings)])

@@ -1,0 +1,58 @@
+"""The record of one launch."""
+
+from dataclasses import dataclass, field
+
+from labkit.results.findings import Finding
+from labkit.results.trace import Trace
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    arch: str
+    emulated: bool
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.arch})"
+
+
+@dataclass
+class LineCounters:
+    """A model of one source line's memory traffic. A request is one warp's instruction."""
+
+    shared_requests: int = 0
+    bank_conflicts: int = 0
+    global_requests: int = 0
+    sectors: int = 0
+
+
+class Counters(dict[tuple[str, int], LineCounters]):
+    """Counters by (file, line). The line alone will do where only one file has it."""
+
+    def __missing__(self, line: object) -> LineCounters:
+        matches = [counters for (_, number), counters in self.items() if number == line]
+        if len(matches) != 1:
+            raise KeyError(f"{line!r} does not name one of the counted lines: {list(self)}")
+        return matches[0]
+
+
+@dataclass(repr=False)
+class Run:
+    kernel: str
+    device: Device
+    stdout: str = ""
+    findings: list[Finding] = field(default_factory=list)
+    counters: Counters | None = None
+    trace: Trace | None = None
+
+    @property
+    def checked(self) -> bool:
+        """Whether anything looked for mistakes. On a GPU, an empty `findings` proves nothing."""
+        return self.device.emulated
+
+    def __repr__(self) -> str:
+        if self.findings:
+            verdict = "\n".join(["with findings", *map(str, self.findings)])
+        else:
+            verdict = "checked, no findings" if self.checked else "not checked"
+        return f"{self.kernel} ran on {self.device}: {verdict}"
