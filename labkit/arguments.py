@@ -143,11 +143,11 @@ def _scalar(parameter: Parameter, value: Any) -> bytes:
         if not low <= int(value) <= high:
             raise ValueError(f"{value} does not fit in {parameter}")
         return np.array(int(value), dtype).tobytes()
-    with np.errstate(over="ignore"):
-        converted = np.array(float(value)).astype(dtype)
-    if np.isfinite(float(value)) and not np.isfinite(converted):
-        raise ValueError(f"{value} does not fit in {parameter}")
-    return converted.tobytes()
+    try:
+        with np.errstate(over="raise"):
+            return np.array(float(value)).astype(dtype).tobytes()
+    except (OverflowError, FloatingPointError):
+        raise ValueError(f"{value} does not fit in {parameter}") from None
 
 
 def _scalar_dtype(parameter: Parameter, value: Any, is_integer: bool) -> np.dtype:

@@ -126,7 +126,8 @@ def _numba_ptx(function: Any, types: tuple[Any, ...], target: Target) -> list[st
     if not hasattr(np, "row_stack"):
         np.row_stack = np.vstack  # type: ignore[attr-defined]  # numba-cuda 0.30 on NumPy 2.5
     from numba import cuda
-    from numba.cuda.core.errors import NumbaError
+    from numba.core.errors import NumbaError
+    from numba.cuda.core.errors import NumbaError as NumbaCudaError
 
     def compile_library(text: str | bytes, name: str, *_: Any, **__: Any) -> tuple[str, str]:
         text = text.decode() if isinstance(text, bytes) else text
@@ -152,7 +153,7 @@ def _numba_ptx(function: Any, types: tuple[Any, ...], target: Target) -> list[st
                 fastmath=options["fastmath"],
                 launch_bounds=options["launch_bounds"],
             )
-        except NumbaError as error:
+        except (NumbaError, NumbaCudaError) as error:
             raise CompileError(str(error)) from None
     if not all(isinstance(code, str) for code in codes):
         raise CompileError(f"{function.py_func.__name__} links to machine code, which has no PTX")

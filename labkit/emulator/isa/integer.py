@@ -132,17 +132,36 @@ def sum_of_absolute_difference(d: Decoder) -> Execute:
     return d.elementwise(lambda a, b, c: c + np.where(a < b, b - a, a - b), t, t, t, t)
 
 
+def _parts(words: np.ndarray, count: int) -> np.ndarray:
+    narrow = words.copy().view(f"{words.dtype.kind}{4 // count}")
+    return narrow.reshape(-1, count).astype(np.int64)
+
+
 @instruction("dp4a", "dp2a")
 def dot_product(d: Decoder) -> Execute:
     a_type, b_type = d.type(), d.type()
     terms = int(d.name[2])
     first_byte = 2 if d.choice("lo", "hi") == "hi" else 0
 
-    def parts(words: np.ndarray, count: int) -> np.ndarray:
-        narrow = words.copy().view(f"{words.dtype.kind}{4 // count}")
-        return narrow.reshape(-1, count).astype(np.int64)
-
     def compute(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-        return (parts(a, terms) * parts(b, 4)[:, first_byte : first_byte + terms]).sum(1) + c
+        return (_parts(a, terms) * _parts(b, 4)[:, first_byte : first_byte + terms]).sum(1) + c
 
     return d.elementwise(compute, "u32", a_type, b_type, "u32")
+
+
+@instruction("vabsdiff2", "vabsdiff4")
+def differences_by_part(d: Decoder) -> Execute:
+    """The one video instruction that the SIMD intrinsics compile to, in its unsigned form."""
+    for _ in range(3):
+        d.one_of("u32")
+    if any("." in operand for operand in d.operands):
+        raise NotImplementedError("selectors on the operands")
+    count, sums = int(d.name[-1]), d.flag("add")
+
+    def compute(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+        differences = np.abs(_parts(a, count) - _parts(b, count))
+        if sums:
+            return differences.sum(axis=1) + c
+        return differences.astype(f"u{4 // count}").view(np.uint32)[:, 0]
+
+    return d.elementwise(compute, "u32", "u32", "u32", "u32")

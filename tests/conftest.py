@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from labkit import gpu
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a Hopper GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and getattr(gpu.device(), "arch", None) != "sm_90a":
+        pytest.skip("needs a Hopper GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def empty_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LABKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("LABKIT_BACKEND", raising=False)
+        yield
+
+
+@pytest.fixture(params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def originals():
+    if not (SHARED / "originals").is_dir():
+        pytest.skip("the third-party programs in ../shared/originals are not part of this project")
+    return SHARED / "originals"
