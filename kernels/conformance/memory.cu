@@ -44,6 +44,8 @@ __device__ void alone(Results& r, T* cell, T first, T second, Atomic atomic) {
 }
 
 template <class T> __device__ T bits_as(unsigned long long bits) {
+  // Given half of a 64-bit register, ptxas 13.0 adds the wrong bits in a shared f16x2 atomic.
+  if (sizeof(T) <= 4) bits = __shfl_sync(0xFFFFFFFF, unsigned(bits), threadIdx.x % 32);
   T value;
   memcpy(&value, &bits, sizeof value);
   return value;

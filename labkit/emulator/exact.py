@@ -63,7 +63,7 @@ def fused_multiply_add(
     extreme = np.any([np.abs(np.frexp(x)[1]) > _SAFE_EXPONENT for x in (a, b, c)], axis=0)
     finite_product = np.isfinite(a) & np.isfinite(b)
     plain = np.where(finite_product & np.isinf(c), c, plain)
-    result = np.where(finite_product & np.isfinite(c) & (result != 0), result, plain)
+    result = np.where(finite_product & np.isfinite(c) & (result != 0) & ~extreme, result, plain)
     rare = extreme | (mode != "rn")
     return by_fractions(lambda x, y, z: x * y + z, (a, b, c), result, mode, rare)
 

@@ -25,6 +25,7 @@ _KIND_OF_ERROR: dict[int, Kind] = {
     716: "misaligned",
     721: "lifetime",
 }
+_NOT_READY = 600
 _modules: dict[str, Any] = {}
 
 
@@ -185,13 +186,15 @@ def run_in_place(identity: str, cubin: bytes, job: Job) -> Outcome:
 
 def _wait(stream: Any, timeout: float, keep_waiting: Callable[[], bool]) -> bool:
     """Poll, because a blocking wait could be neither timed out nor interrupted."""
+    from cupy.cuda import runtime
+
     started = time.monotonic()
-    while not stream.done:
+    while runtime.streamQuery(stream.ptr) == _NOT_READY:  # `stream.done` is false after a fault too
         waited = time.monotonic() - started
         if waited > timeout or not keep_waiting():
             return False
         time.sleep(min(waited / 10, 0.01))
-    stream.synchronize()  # this is what writes out device printf
+    stream.synchronize()  # this raises a fault, and writes out device printf
     return True
 
 

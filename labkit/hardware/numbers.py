@@ -1,7 +1,7 @@
 """Floating-point formats, and rounding to them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
@@ -22,10 +22,14 @@ class FloatFormat:
     min_exponent: int  # of the smallest normal number
     largest: float
     nan_bits: int  # the one NaN that arithmetic produces
+    flushes: bool = False  # a result that rounds to less than the smallest normal number is zero
 
     @property
     def bits_dtype(self) -> np.dtype:
         return np.dtype(f"u{self.dtype.itemsize}")
+
+    def flushing(self, flushes: bool) -> "FloatFormat":
+        return replace(self, flushes=True) if flushes else self
 
     def exponent(self, values: np.ndarray) -> np.ndarray:
         """The power of two that each value is stored with: subnormals share the lowest."""
@@ -35,14 +39,15 @@ class FloatFormat:
         """Round float64 values to this format, once, in one of PTX's rounding modes."""
         if mode == "rn" and self in (F16, F32, F64):
             return self.canonical(values.astype(self.dtype))
-        last_place = self.exponent(values) - self.fraction_bits
+        exponent = np.frexp(values)[1] - 1 if self.flushes else self.exponent(values)
+        last_place = exponent - self.fraction_bits
         rounded = np.ldexp(round_to_integer(np.ldexp(values, -last_place), mode), last_place)
         overflowed = np.isfinite(values) & (np.abs(rounded) > self.largest)
         if overflowed.any():
             highest = self.largest if mode in ("rz", "rm") else np.inf
             lowest = -self.largest if mode in ("rz", "rp") else -np.inf
             rounded = np.where(overflowed, np.where(values > 0, highest, lowest), rounded)
-        return self.canonical(rounded.astype(self.dtype))
+        return self.canonical((self.flush(rounded) if self.flushes else rounded).astype(self.dtype))
 
     def canonical(self, values: np.ndarray) -> np.ndarray:
         """Replace each NaN by the GPU's own. Double precision keeps a NaN's payload."""

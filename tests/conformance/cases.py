@@ -11,7 +11,7 @@ import labkit
 from labkit.paths import KERNELS
 from tests.conformance import inputs, scalar
 
-THREADS = 640  # for each scalar form: 18 x 18 pairs of edge values, and the rest random
+THREADS = 768  # for each scalar form: up to 20 x 20 pairs of edge values, and the rest random
 UNWRITTEN = 0xDEAD_DEAD_DEAD_DEAD
 
 
@@ -55,7 +55,7 @@ def _matrix_words(name, count):
         reach = np.linspace(0, 90 if dtype is ml_dtypes.bfloat16 else 14, len(values))
         values = np.ldexp(values, (rng.uniform(-1, 0.7, len(values)) * reach).astype(int))
         values[rng.uniform(size=len(values)) < 0.1] = 0
-    words = values.astype(dtype).view(np.uint32)
+    words = inputs.narrowed(values, dtype).view(np.uint32)
     if name.startswith("mma"):
         words[-768:] = _random_words(name)[:768]
     return words

@@ -33,6 +33,11 @@ def random_bits(rng, shape, size=8):
     return rng.randint(0, 2**64, shape, dtype=np.uint64) >> np.uint64(64 - 8 * size)
 
 
+def narrowed(values, dtype):
+    """By way of float32: versions of ml_dtypes round float64 to bfloat16 differently."""
+    return values if dtype is np.float64 else values.astype(np.float32).astype(dtype)
+
+
 def operands(kind, count):
     """[operand, thread] as uint64."""
     rng = generator(kind)
@@ -68,13 +73,14 @@ def _floats(rng, dtype, count):
     edges = [0.0, 1.0, np.inf, tiny, normal, largest]
     edges += [-x for x in edges]
     edges += [np.nan, 0.5, -2.5, 1 - float(info.epsneg), 1 + float(info.eps), normal - tiny]
+    edges += [1 - float(info.eps), normal + tiny]  # their product rounds up to a normal number
     shape = (OPERANDS, count)
     # Exponents that straddle the limits of every narrower float and integer type.
     exponents = rng.choice(
         [-149, -133, -127, -25, -15, -9, -1, 0, 0, 0, 1, 3, 8, 15, 31, 63], shape
     )
     with np.errstate(all="ignore"):
-        numbers = np.ldexp(rng.uniform(-2, 2, shape), exponents).astype(dtype)
+        numbers = narrowed(np.ldexp(rng.uniform(-2, 2, shape), exponents), dtype)
         numbers[2, 1::4] = -numbers[0, 1::4] * numbers[1, 1::4]  # an fma that cancels
         values = numbers.view(unsigned).astype(np.uint64)
         edge_bits = np.array(edges).astype(dtype).view(unsigned).astype(np.uint64)
@@ -82,3 +88,7 @@ def _floats(rng, dtype, count):
     dropped = rng.randint(0, info.nmant, values[:, 2::4].shape).astype(np.uint64)
     values[:, 2::4] = values[:, 2::4] >> dropped << dropped  # short fractions make ties
     return _with_edges(rng, values, edge_bits)
+
+
+def smallest_normal(dtype):
+    return float(ml_dtypes.finfo(dtype).tiny)

@@ -7,7 +7,7 @@ from labkit.emulator.decode import Decoder, Execute, instruction
 from labkit.emulator.isa.floating import ROUNDINGS, Operation, clamp, format_of, unpack
 from labkit.emulator.isa.integer import saturate
 from labkit.emulator.literals import DTYPES
-from labkit.hardware.numbers import F32, F64, round_to_integer
+from labkit.hardware.numbers import BF16, F32, F64, TF32, FloatFormat, round_to_integer
 
 _TO_INTEGER = ("rni", "rzi", "rmi", "rpi")
 
@@ -74,7 +74,21 @@ def _float_to_float(d: Decoder, result: str, source: str) -> Operation:
             values = round_to_integer(values, whole)
         if finite:
             values = np.clip(values, -to.largest, to.largest)
-        rounded = to.round(clamp(values, clips, relu), mode)
-        return (F32.flush(rounded) if flush and to is F32 else rounded).view(DTYPES[result])
+        rounded = to.flushing(flush and to is F32).round(clamp(values, clips, relu), mode)
+        if keeps_payload and (is_nan := np.isnan(values)).any():
+            rounded = np.where(is_nan, _nan_with_payload(a, origin, to), rounded)
+        return rounded.view(DTYPES[result])
 
+    keeps_payload = not clips and (origin is F64 or (origin, to) == (BF16, F32) or mode == "rna")
     return compute
+
+
+def _nan_with_payload(nans: np.ndarray, origin: FloatFormat, to: FloatFormat) -> np.ndarray:
+    """The conversions that keep a NaN's sign and leading bits. From f64, it also becomes quiet."""
+    bits = nans.view(origin.bits_dtype).astype(np.uint64)
+    sign = bits >> 8 * nans.itemsize - 1 << 8 * to.dtype.itemsize - 1
+    payload = bits << 64 - origin.fraction_bits >> 64 - to.fraction_bits
+    payload |= (origin is F64) << to.fraction_bits - 1
+    infinity = np.array(np.inf, to.dtype).view(to.bits_dtype)
+    padding = 13 if to is TF32 else 0
+    return (sign | infinity | payload << padding).astype(to.bits_dtype).view(to.dtype)

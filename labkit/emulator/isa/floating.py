@@ -51,6 +51,10 @@ def _floating(d: Decoder, t: str, operation: Operation) -> Execute:
     return d.elementwise(compute, *[t] * len(d.operands))
 
 
+def _result_format(d: Decoder, t: str) -> FloatFormat:
+    return format_of(t).flushing("ftz" in d.modifiers and t != "f64")
+
+
 def _wide(values: np.ndarray) -> np.ndarray:
     return values.astype(np.float64)
 
@@ -58,14 +62,14 @@ def _wide(values: np.ndarray) -> np.ndarray:
 @instruction("fma", "mad", types=FLOATS)
 def fused_multiply_add(d: Decoder) -> Execute:
     t, mode = d.type(), d.choice(*ROUNDINGS, default="rn")
-    to = format_of(t)
+    to = _result_format(d, t)
     return _floating(d, t, lambda a, b, c: exact.fused_multiply_add(a, b, c, to, mode))
 
 
 @instruction("add", "sub", types=FLOATS)
 def add(d: Decoder) -> Execute:
     t, mode = d.type(), d.choice(*ROUNDINGS, default="rn")
-    to, sign = format_of(t), -1 if d.name == "sub" else 1
+    to, sign = _result_format(d, t), -1 if d.name == "sub" else 1
     if mode == "rn" and to in (F32, F64):
         return _floating(d, t, np.subtract if d.name == "sub" else np.add)
     return _floating(
@@ -85,7 +89,7 @@ _ROUNDED: dict[str, tuple[Operation, Callable]] = {
 @instruction(*_ROUNDED, types=FLOATS)
 def rounded(d: Decoder) -> Execute:
     t, mode = d.type(), d.choice(*ROUNDINGS, default="rn")
-    to, (native, on_fractions) = format_of(t), _ROUNDED[d.name]
+    to, (native, on_fractions) = _result_format(d, t), _ROUNDED[d.name]
     if d.choice("approx", "full") == "approx" and d.name == "div":
         # a * (1 / b), in which the reciprocal of a huge b is flushed to zero.
         return _floating(d, t, lambda a, b: np.where(np.abs(b) > 2.0**126, a * (0 / b), a / b))

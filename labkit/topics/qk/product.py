@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from labkit.hardware.descriptors import MAJORS, MatrixDescriptor
+from labkit.hardware.numbers import BF16
 from labkit.module import Module, compile
 from labkit.paths import KERNELS
 from labkit.results import Run
@@ -63,7 +63,7 @@ def scores(
 
     `swizzle` and `major` say how the tiles are stored. `scale` is 1/√head by default.
     """
-    q, k = (np.ascontiguousarray(matrix).astype(ml_dtypes.bfloat16) for matrix in (q, k))
+    q, k = (BF16.round(np.ascontiguousarray(matrix, np.float64)) for matrix in (q, k))
     if q.ndim != 2 or k.ndim != 2 or q.shape[1] != k.shape[1] or not (q.size and k.size):
         raise ValueError(
             f"q must be [queries, head] and k [keys, head], neither empty, not {q.shape} and {k.shape}"
