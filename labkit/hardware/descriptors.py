@@ -159,6 +159,12 @@ OPERAND_TYPES = {
 }
 
 
+def _operand_types(kind: str) -> dict[int, str]:
+    if kind not in OPERAND_TYPES:
+        raise ValueError(f"kind must be one of {', '.join(OPERAND_TYPES)}, not {kind!r}")
+    return OPERAND_TYPES[kind]
+
+
 def _code(codes: dict[int, str], name: str) -> int:
     for code, candidate in codes.items():
         if candidate == name:
@@ -191,8 +197,8 @@ class InstructionDescriptor:
             INSTRUCTION_FIELDS,
             m=self.m // 16,
             n=self.n // 8,
-            a=_code(OPERAND_TYPES[self.kind], self.a),
-            b=_code(OPERAND_TYPES[self.kind], self.b),
+            a=_code(_operand_types(self.kind), self.a),
+            b=_code(_operand_types(self.kind), self.b),
             d=_code(RESULT_TYPES, self.d),
             a_major=_code(majors, self.a_major),
             b_major=_code(majors, self.b_major),
@@ -205,7 +211,7 @@ class InstructionDescriptor:
     @classmethod
     def decode(cls, word: int, kind: str = "f16") -> "InstructionDescriptor":
         raw = _unpack(INSTRUCTION_FIELDS, word)
-        types = {"a": OPERAND_TYPES[kind], "b": OPERAND_TYPES[kind], "d": RESULT_TYPES}
+        types = {"a": _operand_types(kind), "b": _operand_types(kind), "d": RESULT_TYPES}
         for name, codes in types.items():
             if raw[name] not in codes:
                 raise ValueError(f"kind::{kind} has no type code {raw[name]} for {name.upper()}")

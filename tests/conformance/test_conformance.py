@@ -23,26 +23,35 @@ ISA_BOUNDS = {
     r"ex2\..*bf16": (2**-7, 0),
 }
 # The CUDA Programming Guide's largest errors in units in the last place, in the kernel's order.
-LIBRARY_ULPS = [*(ulps * 2.0**-23 for ulps in (2, 2, 4, 2, 3, 2, 1)), *(n * 2.0**-52 for n in (1, 2, 2, 1))]
+LIBRARY_ULPS = [
+    *(ulps * 2.0**-23 for ulps in (2, 2, 4, 2, 3, 2, 1)),
+    *(n * 2.0**-52 for n in (1, 2, 2, 1)),
+]
 
 
 def assert_within_isa_bound(form, emulated, hardware):
     """The emulator rounds the true value, so it adds half a unit in the last place to the bound."""
-    ((relative, absolute),) = [b for pattern, b in ISA_BOUNDS.items() if re.fullmatch(pattern, form)]
+    ((relative, absolute),) = [
+        b for pattern, b in ISA_BOUNDS.items() if re.fullmatch(pattern, form)
+    ]
     dtype = inputs.FLOAT_DTYPES[form.rpartition(".")[2]]
     with np.errstate(all="ignore"):
         ours, theirs = (bits.view(dtype).astype(np.float64) for bits in (emulated, hardware))
         spacing = np.abs(np.spacing(emulated.view(dtype)).astype(np.float64))
         # A subnormal has less precision than a relative bound assumes.
         is_subnormal = np.abs(ours) < inputs.smallest_normal(dtype)
-        allowed = np.maximum(relative * np.abs(ours), absolute) + spacing * np.where(is_subnormal, 1, 0.5)
+        allowed = np.maximum(relative * np.abs(ours), absolute) + spacing * np.where(
+            is_subnormal, 1, 0.5
+        )
         agrees = (emulated == hardware) | (np.abs(ours - theirs) <= allowed)
     assert agrees.all(), (form, ours[~agrees][:4], theirs[~agrees][:4])
 
 
 def assert_agree(case, emulated, hardware):
     assert emulated.keys() == hardware.keys()
-    result_kinds = {t: kinds[0] for t, kinds in scalar.forms(case)} if case in scalar.FAMILIES else {}
+    result_kinds = (
+        {t: kinds[0] for t, kinds in scalar.forms(case)} if case in scalar.FAMILIES else {}
+    )
     for name, ours in emulated.items():
         theirs = hardware[name]
         assert ours.shape == theirs.shape
@@ -56,7 +65,9 @@ def assert_agree(case, emulated, hardware):
             if result_kinds.get(name) == "f64":  # which operand's NaN survives is up to ptxas
                 differs &= ~(np.isnan(ours.view("f8")) & np.isnan(theirs.view("f8")))
             where = np.argwhere(differs)[:4].tolist()
-            assert not where, f"{name} at {where}: {ours[differs][:4]} on the H100 is {theirs[differs][:4]}"
+            assert not where, (
+                f"{name} at {where}: {ours[differs][:4]} on the H100 is {theirs[differs][:4]}"
+            )
 
 
 @pytest.mark.parametrize("seed", [0, 1])

@@ -1,11 +1,35 @@
-"""The QK GEMM and its descriptors: what `02_umma_qk_gemm` runs."""
+"""The QK GEMM and its descriptors: what `02_umma_qk_gemm` runs and draws."""
 
+from labkit.topics.qk.charts import plot_scores
+from labkit.topics.qk.descriptor_pictures import (
+    descriptor_explorer,
+    explain_instruction,
+    explain_matrix,
+)
 from labkit.topics.qk.gates import (
     cosine,
     cosine_gate,
     element_gate,
     one_query_case,
-    reference,
     truncate_to_bf16,
 )
 from labkit.topics.qk.product import SOURCE, Claim, scores
+from labkit.topics.qk.tile_pictures import draw_fetch, draw_tile, fetch_explorer
+
+__all__ = [
+    "SOURCE",
+    "Claim",
+    "cosine",
+    "cosine_gate",
+    "descriptor_explorer",
+    "draw_fetch",
+    "draw_tile",
+    "element_gate",
+    "explain_instruction",
+    "explain_matrix",
+    "fetch_explorer",
+    "one_query_case",
+    "plot_scores",
+    "scores",
+    "truncate_to_bf16",
+]

@@ -1,0 +1,81 @@
+"""`labkit doctor`: what this machine has, tried out, and where each notebook will run."""
+
+import json
+import platform
+from collections.abc import Callable
+from functools import partial
+from importlib.metadata import version
+
+import numpy as np
+
+import labkit
+from labkit import gpu
+from labkit.cli.runner import lessons
+from labkit.compiler import cache
+from labkit.launch import gpu_for
+from labkit.options import default_backend
+
+_SOURCE = """#include <cstdint>
+#include <cuda_fp16.h>
+__global__ void answer(int32_t* out) { out[threadIdx.x] = __half2int_rn(__half(7) * __half(6)); }"""
+
+
+def _compiler() -> str:
+    from cuda.bindings import nvrtc
+
+    arch = labkit.compile(_SOURCE).arch
+    return "NVRTC {}.{}".format(*nvrtc.nvrtcVersion()[1:]) + f", compiling for {arch} by default"
+
+
+def _disassembler() -> str:
+    return f"nvdisasm gave {len(labkit.compile(_SOURCE).sass.splitlines())} lines for a test kernel"
+
+
+def _launch(backend: str) -> str:
+    if backend == "gpu" and not gpu.device():
+        return f"none: {gpu.why_absent()}"
+    out = np.zeros(1, np.int32)
+    run = labkit.compile(_SOURCE)["answer"](1, 1, (out,), backend=backend)
+    if out[0] != 42:
+        raise RuntimeError(f"a test kernel gave {out[0]} on {run.device}, not 42")
+    return f"{run.device} ran a test kernel"
+
+
+def _place(arch: str, traced: bool) -> str:
+    return str((None if traced else gpu_for(arch, default_backend())) or "CPU emulator")
+
+
+def _line(name: str, check: Callable[[], str]) -> bool:
+    try:
+        print(f"{name:<28}{check()}")
+    except Exception as error:  # whatever is broken, the rest of the report is still wanted
+        print(f"{name:<28}PROBLEM: {type(error).__name__}: {error}")
+        return False
+    return True
+
+
+def report() -> int:
+    checks = {
+        "Python": lambda: (
+            f"{platform.python_version()} on {platform.system()} {platform.machine()}"
+        ),
+        **{
+            name: partial(version, name)
+            for name in ("numpy", "numba-cuda", "papermill", "jupyterlab")
+        },
+        "compiler": _compiler,
+        "SASS": _disassembler,
+        "cache": lambda: str(cache.directory()),
+        "default back end": default_backend,
+        "emulator": partial(_launch, "emulator"),
+        "GPU": partial(_launch, "gpu"),
+    }
+    healthy = [_line(name, check) for name, check in checks.items()]
+    for path in lessons():
+        print(f"\n{path.stem}")
+        about = json.loads(path.read_text(encoding="utf-8"))["metadata"].get("labkit", {})
+        for part in about.get("launches", ()):
+            healthy.append(
+                _line(f"  {part['name']}", partial(_place, part["arch"], part["traced"]))
+            )
+    return 0 if all(healthy) else 1

@@ -1,0 +1,145 @@
+"""`labkit run`: notebooks through papermill."""
+
+import ast
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+from nbformat.sign import NotebookNotary
+
+from labkit.paths import NOTEBOOKS
+
+# `interact` and `Output` show a callback's exception and carry on, so papermill never hears of it.
+# They show it through the shell, where these two cells listen.
+_LISTEN = """\
+def _listen(shell, heard):
+    show = shell.showtraceback
+
+    def showtraceback(error=None, *args, **kwargs):
+        heard.append((error or __import__("sys").exc_info())[1])
+        show(error, *args, **kwargs)
+
+    shell.showtraceback = showtraceback
+
+
+_listen(get_ipython(), _hidden_errors := [])"""
+_REPORT = """\
+if _hidden_errors:
+    raise RuntimeError(f"a widget's callback raised {_hidden_errors[0]!r}") from _hidden_errors[0]"""
+_OURS = "labkit-listener"
+
+
+@dataclass(frozen=True)
+class NotebookJob:
+    source: Path
+    output: Path
+    parameters: dict[str, Any]
+
+
+def lessons() -> list[Path]:
+    return sorted(NOTEBOOKS.glob("*.ipynb"))
+
+
+def _find(name: str) -> Path:
+    if Path(name).is_file():
+        return Path(name)
+    matches = [path for path in lessons() if name in path.name]
+    if len(matches) != 1:
+        known = ", ".join(path.stem for path in lessons())
+        raise ValueError(f"{name!r} is not a file, and does not name exactly one of {known}")
+    return matches[0]
+
+
+def _read(path: Path) -> Any:
+    try:
+        return nbformat.reads(path.read_text(encoding="utf-8-sig"), as_version=4)
+    except (ValueError, AttributeError, TypeError, nbformat.ValidationError) as error:
+        raise ValueError(f"{path} is not a notebook: {str(error)[:200]}") from None
+
+
+def _declared(path: Path) -> set[str]:
+    cells = [cell for cell in _read(path).cells if "parameters" in cell.metadata.get("tags", ())]
+    try:
+        nodes = [node for cell in cells for node in ast.walk(ast.parse(cell.source))]
+    except SyntaxError as error:
+        raise ValueError(f"the parameters cell of {path} is not plain Python: {error}") from None
+    return {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+
+
+def _value(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def plan(names: Sequence[str], parameters: dict[str, str], output_dir: Path) -> list[NotebookJob]:
+    """Each notebook gets the parameters that it declares. All is checked before anything runs."""
+    declared = {path.resolve(): _declared(path) for path in list(map(_find, names)) or lessons()}
+    known = set().union(*declared.values())
+    if unknown := parameters.keys() - known:
+        there_are = ", ".join(sorted(known)) or "none"
+        raise ValueError(f"no parameter {', '.join(sorted(unknown))}; there are: {there_are}")
+    jobs = [
+        NotebookJob(
+            path,
+            output_dir.resolve() / path.with_suffix(".ipynb").name,
+            {name: _value(text) for name, text in parameters.items() if name in own},
+        )
+        for path, own in declared.items()
+    ]
+    outputs = [job.output for job in jobs]
+    for output in outputs:
+        if output.resolve() in declared or outputs.count(output) > 1:
+            raise ValueError(f"{output} would be overwritten; choose another --output-dir or name")
+    output_dir.mkdir(parents=True, exist_ok=True)
+    return jobs
+
+
+def execute(job: NotebookJob, cell_timeout: int = 600, progress: bool = False) -> None:
+    """Raises if a cell or a widget's callback fails. The executed copy is written either way."""
+    notebook = _read(job.source)
+    first, last = (
+        nbformat.v4.new_code_cell(code, metadata={"tags": [_OURS]}) for code in (_LISTEN, _REPORT)
+    )
+    notebook.cells = [first, *notebook.cells, last]
+    nbformat.write(notebook, job.output)
+    try:
+        papermill.execute_notebook(
+            job.output,
+            job.output,
+            job.parameters,
+            kernel_name="python3",
+            language="python",
+            cwd=job.source.parent,
+            execution_timeout=cell_timeout,
+            progress_bar={"desc": job.source.stem} if progress else False,
+        )
+    finally:
+        executed = _read(job.output)
+        executed.cells = [
+            cell
+            for cell in executed.cells
+            if _OURS not in cell.metadata.get("tags", ()) or cell.outputs
+        ]
+        # JupyterLab strips the pictures from outputs that it does not know were made here.
+        NotebookNotary().sign(executed)
+        nbformat.write(executed, job.output)
+
+
+def run_all(jobs: Sequence[NotebookJob], cell_timeout: int) -> int:
+    failures = 0
+    for job in jobs:
+        started, verdict = time.monotonic(), "passed"
+        try:
+            execute(job, cell_timeout, progress=True)
+        except (papermill.PapermillExecutionError, TimeoutError, RuntimeError) as error:
+            print(error, file=sys.stderr)
+            failures, verdict = failures + 1, "FAILED"
+        print(f"{job.source.stem}: {verdict} in {time.monotonic() - started:.0f} s -> {job.output}")
+    return 1 if failures else 0

@@ -1,0 +1,15 @@
+"""TMEM lane mapping: what `01_tmem_lane_mapping` runs and draws."""
+
+from labkit.topics.tmem.maps import EXPERIMENTS, REPEATS, SHAPES, LaneMap, probe
+from labkit.topics.tmem.pictures import draw_map, draw_values, explorer
+
+__all__ = [
+    "EXPERIMENTS",
+    "REPEATS",
+    "SHAPES",
+    "LaneMap",
+    "draw_map",
+    "draw_values",
+    "explorer",
+    "probe",
+]

@@ -1,0 +1,63 @@
+"""A widget: a row of controls over the picture that a plain function draws from their values."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ipywidgets
+from IPython.display import DisplayHandle, display
+
+from labkit.views.picture import BadInput, Picture
+
+
+class Explorer(ipywidgets.Box):
+    """`Explorer(draw, shape=["a", "b"], packed=False, text="")`: a menu, a check box, a text box.
+
+    A menu starts at the function's default. Any exception but `BadInput` is a bug, and is raised.
+    """
+
+    def __init__(
+        self,
+        draw: Callable[..., Picture],
+        **controls: Sequence[Any] | bool | str,
+    ) -> None:
+        defaults = inspect.signature(draw).parameters
+        self.controls = {
+            name: _control(name, spec, defaults[name].default) for name, spec in controls.items()
+        }
+        super().__init__(list(self.controls.values()), layout={"flex_flow": "row wrap"})
+        self._draw = draw
+        self._output = DisplayHandle()
+        self.picture = self._redraw()
+        for control in self.controls.values():
+            control.observe(self._update, "value")
+
+    def _redraw(self) -> Picture:
+        try:
+            return self._draw(**{name: control.value for name, control in self.controls.items()})
+        except BadInput as refusal:
+            return Picture("That cannot be drawn", note=str(refusal))
+
+    def _update(self, _: object) -> None:
+        self.picture = self._redraw()
+        self._output.update(self.picture)
+
+    def _ipython_display_(self) -> None:
+        display(self._repr_mimebundle_() | {"text/plain": "(controls)"}, raw=True)
+        # An ordinary output, not part of the widget, so that a saved notebook keeps it.
+        self._output.display(self.picture)
+
+
+def _control(name: str, spec: Sequence[Any] | bool | str, default: Any) -> Any:
+    common = {
+        "description": name.replace("_", " "),
+        "style": {"description_width": "initial"},
+        "layout": {"width": "auto", "margin": "2px 14px 2px 0"},
+    }
+    if isinstance(spec, bool):
+        return ipywidgets.Checkbox(spec, **common)
+    if isinstance(spec, str):
+        return ipywidgets.Text(spec, continuous_update=False, **common)
+    options = list(spec)
+    value = default if default in options else options[0]
+    return ipywidgets.Dropdown(options=options, value=value, **common)

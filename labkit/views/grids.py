@@ -1,0 +1,88 @@
+"""Grids of labelled cells in one SVG. To hover over a cell lights up its partners in the others."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from html import escape
+
+from labkit.views.picture import PALETTE
+
+CELL_HEIGHT = 15
+_LEFT, _TOP, _GAP = 62, 50, 12
+_WRONG = "#f4a6a0"
+_PAGE_WIDTH = 1100
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    tip: str
+    link: Hashable  # cells with equal links are partners
+    colour: int | None = 0  # None is grey
+    marked: bool = False
+    wrong: bool = False
+
+
+@dataclass
+class Grid:
+    title: str
+    row_name: str
+    rows: Sequence[object]
+    column_name: str
+    columns: Sequence[object]
+    cell_width: int = 44
+    cells: dict[tuple[int, int], Cell] = field(default_factory=dict)  # by position
+
+    @property
+    def size(self) -> tuple[int, int]:
+        width = max(len(self.columns) * self.cell_width, 7 * len(self.title))
+        return _LEFT + width + _GAP, _TOP + len(self.rows) * CELL_HEIGHT + _GAP
+
+
+def draw(*grids: Grid) -> str:
+    """The grids side by side, or one below another where that would be too wide."""
+    widths, heights = zip(*(grid.size for grid in grids), strict=True)
+    stacked = sum(widths) > _PAGE_WIDTH
+    frames: list[str] = []
+    partners: dict[Hashable, list[str]] = defaultdict(list)
+    for number, grid in enumerate(grids):
+        left = _LEFT + (0 if stacked else sum(widths[:number]))
+        top = _TOP + (sum(heights[:number]) if stacked else 0)
+        frames.append(_frame(grid, left, top))
+        for (row, column), cell in grid.cells.items():
+            x, y = left + column * grid.cell_width, top + row * CELL_HEIGHT
+            partners[cell.link].append(_cell(cell, x, y, grid.cell_width))
+    width, height = (max(widths), sum(heights)) if stacked else (sum(widths), max(heights))
+    groups = "".join(f'<g class="cell">{"".join(cells)}</g>' for cells in partners.values())
+    return f'<svg width="{width}" height="{height}" role="img">{"".join(frames)}{groups}</svg>'
+
+
+def label(x: float, y: float, text: object, anchor: str = "start", style: str = "") -> str:
+    return (
+        f'<text x="{x}" y="{y}" text-anchor="{anchor}" class="{style}">{escape(str(text))}</text>'
+    )
+
+
+def _frame(grid: Grid, left: int, top: int) -> str:
+    width, height = len(grid.columns) * grid.cell_width, len(grid.rows) * CELL_HEIGHT
+    parts = [
+        label(left, top - 36, grid.title, style="heading"),
+        label(left, top - 19, grid.column_name),
+        label(left - 6, top - 5, grid.row_name, "end"),
+        f'<rect class="blank" x="{left}" y="{top}" width="{width}" height="{height}"/>',
+    ]
+    for n, name in enumerate(grid.columns):
+        parts.append(label(left + (n + 0.5) * grid.cell_width, top - 5, name, "middle"))
+    for n, name in enumerate(grid.rows):
+        parts.append(label(left - 6, top + n * CELL_HEIGHT + 11, name, "end"))
+    return "".join(parts)
+
+
+def _cell(cell: Cell, x: int, y: int, width: int) -> str:
+    fill = "#ddd" if cell.colour is None else PALETTE[cell.colour % len(PALETTE)]
+    style = ' class="marked"' if cell.marked else ""
+    return (
+        f'<rect x="{x + 0.5}" y="{y + 0.5}" width="{width - 1}" height="{CELL_HEIGHT - 1}" '
+        f'fill="{_WRONG if cell.wrong else fill}"{style}><title>{escape(cell.tip)}</title></rect>'
+        f'<text x="{x + width / 2}" y="{y + 11}">{"✗ " * cell.wrong}{escape(cell.text)}</text>'
+    )

@@ -1,0 +1,55 @@
+"""A figure as HTML: a heading, a body, and where its data came from."""
+
+from dataclasses import dataclass
+from html import escape
+
+# Cells are always light with dark text, and all else takes the theme's own colour.
+PALETTE = ("#a6cee3", "#fdd49e", "#b2df8a", "#dcc6ee", "#fff3a0", "#9fe0d6", "#f9c5dc", "#d9c9a8")
+INK = "#111"
+
+_STYLE = f"""<style>
+.labkit {{ color: var(--jp-content-font-color1, inherit); font: 13px/1.4 sans-serif; margin: 4px 0 }}
+.labkit .body {{ overflow: auto; max-height: 640px; margin: 6px 0 }}
+.labkit .body svg {{ max-width: none; height: auto; font: 10px sans-serif; fill: currentColor }}
+.labkit .origin {{ opacity: .75; font-size: 12px }}
+.labkit .heading {{ font-weight: bold; font-size: 12px }}
+.labkit .note {{ white-space: pre-wrap }}
+.labkit .cell text {{ fill: {INK}; text-anchor: middle; pointer-events: none }}
+.labkit .blank {{ fill: #888; fill-opacity: .15 }}
+.labkit .marked {{ stroke: currentColor; stroke-width: 2.5 }}
+.labkit .cell:hover rect {{ fill: #1f3fbf; stroke: currentColor; stroke-width: 2 }}
+.labkit .cell:hover text {{ fill: #fff; font-weight: bold }}
+.labkit table td, .labkit table th {{ text-align: left; padding: 2px 10px }}
+</style>"""
+
+
+class BadInput(ValueError):
+    """What a reader typed cannot be drawn. A widget shows the message in the picture's place."""
+
+
+@dataclass(frozen=True, repr=False)
+class Picture:
+    """`body` is markup. The other fields are plain text."""
+
+    title: str
+    body: str = ""
+    note: str = ""
+    origin: str = ""
+
+    def __repr__(self) -> str:
+        return "\n".join(filter(None, (self.title, self.note, self.origin)))
+
+    def _repr_html_(self) -> str:
+        # The two `ignore` classes keep MathJax away from text with dollar signs in it.
+        return (
+            f'{_STYLE}<div class="labkit tex2jax_ignore mathjax_ignore"><b>{escape(self.title)}</b>'
+            f'<div class="note">{escape(self.note)}</div><div class="body">{self.body}</div>'
+            f'<div class="origin">{escape(self.origin)}</div></div>'
+        )
+
+
+def table(header: list[str], rows: list[list[object]]) -> str:
+    def line(tag: str, cells: list[str] | list[object]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
+
+    return f"<table>{line('th', header)}{''.join(line('td', row) for row in rows)}</table>"

@@ -1,0 +1,26 @@
+"""The one form in which notebooks are committed. To apply it: `python -m tests.canonical`."""
+
+import nbformat
+
+from labkit.paths import NOTEBOOKS
+
+METADATA = {
+    "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+    "language_info": {"name": "python"},
+}
+
+
+def canonical(text):
+    """No outputs, counts or editor state. Cells are numbered, and keep their tags."""
+    old = nbformat.reads(text, as_version=4)
+    new = nbformat.v4.new_notebook(metadata=METADATA | {"labkit": old.metadata.labkit})
+    for number, cell in enumerate(old.cells):
+        make = getattr(nbformat.v4, f"new_{cell.cell_type}_cell")
+        tags = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
+        new.cells.append(make(cell.source.strip(), id=f"cell-{number}", metadata=tags))
+    return nbformat.writes(new) + "\n"
+
+
+if __name__ == "__main__":
+    for path in NOTEBOOKS.glob("*.ipynb"):
+        path.write_text(canonical(path.read_text(encoding="utf-8")), encoding="utf-8")
