@@ -6,6 +6,7 @@ import platform
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,15 @@ import numpy as np
 
 from labkit import gpu
 from labkit.buffers import is_array
-from labkit.launch import timed_stream
+from labkit.launch import Kernel, timed_stream
+from labkit.module import compile
 from labkit.options import whole_number
+from labkit.paths import KERNELS
 
 METHODS = ("graph", "events", "host")
 L2_MULTIPLE = 3  # the rotated inputs cover the L2 cache this many times
 MAX_COPIES = 512
+MAX_HEAD_START = 0.2  # seconds
 MIN_CALLS = 10  # in one sample, so that the events' own cost is spread thin
 
 
@@ -130,16 +134,23 @@ def _gpu_seconds(
         try:
             enqueue_calls()  # compiling, loading and allocating cannot happen inside a capture
             one_sample = _captured(enqueue_calls, stream) if method == "graph" else enqueue_calls
-            events = [cupy.cuda.Event() for _ in range(samples + 1)]
-            events[0].record(stream)
-            for event in events[1:]:
+            # The GPU is held while a sample is enqueued, so that it never waits for Python.
+            head_start = min(2 * _host_seconds(one_sample, ()), MAX_HEAD_START)
+            events = [(cupy.cuda.Event(), cupy.cuda.Event()) for _ in range(samples)]
+            for start, end in events:
+                _delay_kernel()(1, 1, (int(head_start * 1e9),), backend="gpu")
+                start.record(stream)
                 one_sample()
-                event.record(stream)
+                end.record(stream)
             stream.synchronize()
         finally:
             timed_stream.reset(token)
-    pairs = itertools.pairwise(events)
-    return [cupy.cuda.get_elapsed_time(start, end) / 1000 / calls for start, end in pairs]
+    return [cupy.cuda.get_elapsed_time(start, end) / 1000 / calls for start, end in events]
+
+
+@cache
+def _delay_kernel() -> Kernel:
+    return compile(KERNELS / "benchmarks" / "delay.cu")["delay"]
 
 
 def _captured(enqueue: Callable[[], None], stream: Any) -> Callable[[], None]:
