@@ -44,7 +44,7 @@ class Binary:
         return instruction.locations or ((PTX_FILE, instruction.ptx_line),)
 
     def source_line(self, file: str, line: int) -> str:
-        """The compiler places an `asm` statement at its last line, so its earlier ones are added."""
+        """The compiler places an `asm` statement at its last line, so the rest is added."""
         text = self.ptx if file == PTX_FILE else self.sources.get(file, "")
         lines = [each.strip() for each in text.split("\n", line)[:line]]
         first = line - 1

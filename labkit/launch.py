@@ -9,7 +9,7 @@ from typing import Any
 
 from labkit import emulator, gpu
 from labkit.arguments import bind, parameters_of
-from labkit.compiler.assembler import Resources, assemble
+from labkit.compiler.assembler import Resources, assemble, disassemble
 from labkit.compiler.signatures import signature_of
 from labkit.hardware.targets import Target
 from labkit.job import Binary, Buffer, Job, Pointer
@@ -110,6 +110,16 @@ class CompiledKernel(Kernel):
     @property
     def resources(self) -> Resources:
         return self._entry.resources
+
+    @property
+    def ptx(self) -> str:
+        """Of the program that holds this kernel, which for a template can be one of its own."""
+        return self._entry.binary.ptx
+
+    @cached_property
+    def sass(self) -> str:
+        sections = disassemble(self._entry.binary.cubin).split("//--------------------- ")
+        return next(text for text in sections if text.startswith(f".text.{self._entry.symbol} "))
 
     def _bind(self, args: Sequence[Any]) -> tuple[Entry, list[Buffer], list[bytes | Pointer]]:
         return self._entry, *bind(self.name, self._parameters, args)

@@ -94,12 +94,13 @@ def compile(
         raise ValueError(f"a string is taken as source text; for the file, pass Path({source!r})")
     if "\0" in source:
         raise CompileError(f"{name} has NUL bytes: it is not text, or not saved as UTF-8")
+    folders = (folder, *map(Path, _several(include_dirs)), KERNELS)
+    directories = tuple(each.resolve() for each in folders)
     program = nvrtc.Source(
-        file=name,
-        text=source.replace("\r\n", "\n"),
+        files=headers.gather(name, source.replace("\r\n", "\n"), directories),
         arch=str(Target.parse(default_arch() if arch is None else arch)),
         options=(*(_define(*pair) for pair in (defines or {}).items()), *_several(options)),
-        include_dirs=tuple(Path(d).resolve() for d in (folder, *_several(include_dirs), KERNELS)),
+        include_dirs=directories,
         expressions=tuple(_several(instantiate)),
     )
     if any(re.match(r"-I|-include|--include-path|--pre-include", o) for o in program.options):

@@ -124,14 +124,14 @@ def _flatten(name: str, value: Any) -> Iterator[tuple[str, bytes | ArrayInfo]]:
 def _numba_ptx(function: Any, types: tuple[Any, ...], target: Target) -> list[str]:
     """The kernel's PTX, then that of each CUDA C++ library it calls (float16 needs one)."""
     if not hasattr(np, "row_stack"):
-        np.row_stack = np.vstack  # type: ignore[attr-defined]  # numba-cuda 0.30 on NumPy 2.5
+        np.row_stack = np.vstack  # numba-cuda 0.30 on NumPy 2.5
     from numba import cuda
     from numba.core.errors import NumbaError
     from numba.cuda.core.errors import NumbaError as NumbaCudaError
 
     def compile_library(text: str | bytes, name: str, *_: Any, **__: Any) -> tuple[str, str]:
         text = text.decode() if isinstance(text, bytes) else text
-        return nvrtc.to_ptx(nvrtc.Source(name, text, str(target), ("-rdc=true",))), ""
+        return nvrtc.to_ptx(nvrtc.Source({name: text}, str(target), ("-rdc=true",))), ""
 
     capability = divmod(target.capability, 10)
     options = function.targetoptions

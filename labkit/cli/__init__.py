@@ -41,21 +41,31 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def jupyter_command(options: Sequence[str]) -> list[str]:
+    # GPU containers usually have no user but root. The token and loopback stay as they are.
+    command = [sys.executable, "-m", "jupyterlab", "--allow-root", *options]
+    if any("root_dir" in text or "notebook-dir" in text or Path(text).exists() for text in options):
+        return command
+    # Served from the project's root, so that the kernels can be opened beside the notebooks.
+    return [
+        *command,
+        f"--ServerApp.root_dir={ROOT}",
+        f"--LabApp.default_url=/lab/tree/{NOTEBOOKS.name}",
+    ]
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     options, for_jupyter = parser.parse_known_args(argv)
     if options.command == "lab":
-        # Served from the root, so that the kernels can be opened beside the notebooks.
-        settings = [
-            f"--ServerApp.root_dir={ROOT}",
-            f"--LabApp.default_url=/lab/tree/{NOTEBOOKS.name}",
-        ]
-        os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *settings, *for_jupyter])
+        os.execv(sys.executable, jupyter_command(for_jupyter))
     options = parser.parse_args(argv)
     # Imported here, because each command needs libraries that are slow to load.
     if options.command == "run":
         from labkit.cli import runner
 
+        if options.cell_timeout < 1:
+            parser.error("--cell-timeout must be a positive number of seconds")
         try:
             jobs = runner.plan(options.notebooks, dict(options.parameters), options.output_dir)
         except (ValueError, OSError) as error:

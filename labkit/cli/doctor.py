@@ -8,11 +8,11 @@ from importlib.metadata import version
 
 import numpy as np
 
-import labkit
 from labkit import gpu
 from labkit.cli.runner import lessons
-from labkit.compiler import cache
+from labkit.compiler import cache, nvrtc
 from labkit.launch import gpu_for
+from labkit.module import compile
 from labkit.options import default_backend
 
 _SOURCE = """#include <cstdint>
@@ -21,21 +21,19 @@ __global__ void answer(int32_t* out) { out[threadIdx.x] = __half2int_rn(__half(7
 
 
 def _compiler() -> str:
-    from cuda.bindings import nvrtc
-
-    arch = labkit.compile(_SOURCE).arch
-    return "NVRTC {}.{}".format(*nvrtc.nvrtcVersion()[1:]) + f", compiling for {arch} by default"
+    arch = compile(_SOURCE).arch
+    return "NVRTC {}.{}".format(*nvrtc.library_version()) + f", compiling for {arch} by default"
 
 
 def _disassembler() -> str:
-    return f"nvdisasm gave {len(labkit.compile(_SOURCE).sass.splitlines())} lines for a test kernel"
+    return f"nvdisasm gave {len(compile(_SOURCE).sass.splitlines())} lines for a test kernel"
 
 
 def _launch(backend: str) -> str:
     if backend == "gpu" and not gpu.device():
         return f"none: {gpu.why_absent()}"
     out = np.zeros(1, np.int32)
-    run = labkit.compile(_SOURCE)["answer"](1, 1, (out,), backend=backend)
+    run = compile(_SOURCE)["answer"](1, 1, (out,), backend=backend)
     if out[0] != 42:
         raise RuntimeError(f"a test kernel gave {out[0]} on {run.device}, not 42")
     return f"{run.device} ran a test kernel"
@@ -55,7 +53,7 @@ def _line(name: str, check: Callable[[], str]) -> bool:
 
 
 def report() -> int:
-    checks = {
+    checks: dict[str, Callable[[], str]] = {
         "Python": lambda: (
             f"{platform.python_version()} on {platform.system()} {platform.machine()}"
         ),

@@ -9,17 +9,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-import labkit
 from labkit.cli import speed_kernels
 from labkit.cli.speed_kernels import Workload
+from labkit.module import compile
+from labkit.numba_kernels import from_numba
 from labkit.paths import KERNELS
-from labkit.timing import Timing, cpu_name
+from labkit.timing import Timing, benchmark, cpu_name
 
 PIPELINE_TILES, PIPELINE_CONSUMERS = 64, 96
 
 
 def _emulated(work: Workload) -> Callable[..., object]:
-    kernel = labkit.from_numba(work.function)
+    kernel = from_numba(work.function)
     return lambda *args: kernel(work.grid, work.block, args, check=True)
 
 
@@ -42,11 +43,11 @@ def _beside_the_simulator() -> None:
 
 
 def _pipeline(blocks: int) -> Timing:
-    kernel = labkit.compile(KERNELS / "benchmarks" / "pipeline.cu", "sm_90a")["pipeline"]
+    kernel = compile(KERNELS / "benchmarks" / "pipeline.cu", "sm_90a")["pipeline"]
     shape = (blocks, PIPELINE_TILES, PIPELINE_CONSUMERS)
     tiles = np.random.default_rng(0).integers(100, size=shape).astype(np.float32)
     sums = np.zeros((blocks, PIPELINE_CONSUMERS), np.float32)
-    timing = labkit.benchmark(
+    timing = benchmark(
         lambda: kernel(blocks, 128, (tiles, sums, PIPELINE_TILES), check=True),
         method="host",
         samples=5,

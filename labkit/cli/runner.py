@@ -30,7 +30,7 @@ def _listen(shell, heard):
 _listen(get_ipython(), _hidden_errors := [])"""
 _REPORT = """\
 if _hidden_errors:
-    raise RuntimeError(f"a widget's callback raised {_hidden_errors[0]!r}") from _hidden_errors[0]"""
+    raise RuntimeError(f"a widget raised {_hidden_errors[0]!r}") from _hidden_errors[0]"""
 _OURS = "labkit-listener"
 
 

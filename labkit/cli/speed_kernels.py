@@ -1,4 +1,4 @@
-"""The numba kernels of `labkit bench emulator`. As a program, it times them in numba's simulator."""
+"""The numba kernels of `labkit bench emulator`. Run as a program, it times numba's simulator."""
 
 import json
 from collections.abc import Callable

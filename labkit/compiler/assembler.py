@@ -6,6 +6,7 @@ import tempfile
 from dataclasses import dataclass
 
 from labkit.compiler.cache import cached
+from labkit.compiler.isolation import isolated
 from labkit.job import PTX_FILE, Binary
 from labkit.results import CompileError
 
@@ -46,7 +47,7 @@ def assemble(ptx: str, arch: str, sources: dict[str, str] | None = None) -> Bina
     from cuda.bindings import nvjitlink
 
     def build() -> Binary:
-        cubin, log = _run_ptxas(ptx, arch)
+        cubin, log = isolated(_run_ptxas, ptx, arch)
         binary = Binary(arch, ptx, cubin, log, sources or {})
         if not cubin:
             raise explain_refusal(binary)
@@ -67,7 +68,7 @@ def _run_ptxas(ptx: str, arch: str) -> tuple[bytes, str]:
     try:
         linker = nvjitlink.create(len(options), options)
     except nvjitlink.nvJitLinkError:
-        raise CompileError(f"CUDA 13 cannot compile for {arch}; sm_75 is its oldest") from None
+        return b"", f"CUDA 13.0 does not know the target {arch}"
     try:
         data = ptx.encode() + b"\0"
         nvjitlink.add_data(linker, nvjitlink.InputType.PTX, data, len(data), PTX_FILE)
@@ -108,7 +109,7 @@ def _suggest_target(ptx: str) -> str:
     for arch in _TARGETS_TO_SUGGEST:
         retargeted = re.sub(r"\.target\s+sm_\w+", f".target {arch}", ptx, count=1)
         retargeted = re.sub(r"\.version\s+\S+", ".version {}.{}".format(*NEWEST_PTX), retargeted)
-        if _run_ptxas(retargeted, arch)[0]:
+        if isolated(_run_ptxas, retargeted, arch)[0]:
             return f'This code assembles for {arch}: compile it with arch="{arch}".'
     return f"None of {', '.join(_TARGETS_TO_SUGGEST)} accepts all of this code."
 

@@ -7,6 +7,7 @@ import tempfile
 import warnings
 import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from labkit.job import Binary
@@ -23,10 +24,10 @@ def cached(inputs: object, build: Callable[[], Binary]) -> Binary:
     """What `build` returned for these JSON-serialisable `inputs`, now or earlier."""
     digest = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
     path = directory() / f"v{FORMAT_VERSION}" / f"{digest}.zip"
-    try:
+    # An entry that is absent, or damaged (the zip's checksums tell), is built again.
+    with suppress(Exception):
         return _read(path)
-    except (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile):
-        binary = build()  # absent, or damaged: the zip's checksums tell
+    binary = build()
     try:
         _write(path, binary)
     except OSError as error:

@@ -1,5 +1,6 @@
 """The headers that a source can include, and the ones that it does."""
 
+import os
 import re
 from collections.abc import Sequence
 from functools import cache
@@ -34,6 +35,11 @@ STAND_INS = {
     **{f"{name}.h": f"#include <c{name}>\n" for name in "assert float limits stddef".split()},
     "stdint.h": "#include <cstdint>\n",
     "cinttypes": "#include <cstdint>\n",
+    # The real one declares the driver's host functions. This is the part that kernels use.
+    "cuda.h": """#pragma once
+        #define CUDA_VERSION 13000
+        typedef struct alignas(128) CUtensorMap_st { unsigned long long opaque[16]; } CUtensorMap;
+    """,
     "cstdio": "namespace std { using ::printf; }\n",
     "math.h": "".join(
         f"#ifndef {name}\n#define {name} {value}\n#endif\n"
@@ -42,7 +48,7 @@ STAND_INS = {
 }
 STAND_INS["cmath"] += "#include <math.h>\n"
 
-_INCLUDE = re.compile(r'(?:#\s*include|__has_include\s*\()\s*(?:["<]([^">\n]+)[">]|\w)')
+_INCLUDE = re.compile(r'(#\s*include\s*|__has_include\s*\(\s*)(["<])([^">\n]+)[">]')
 
 
 @cache
@@ -57,20 +63,32 @@ def read(path: Path) -> str:
     return path.read_text(encoding="utf-8-sig", errors="replace")
 
 
-def user_headers(text: str, directories: Sequence[Path]) -> dict[str, str]:
-    """The text, by path, of every file in `directories` that `text` could be including."""
-    found: dict[str, str] = {}
-    pending = [(text, list(directories))]
+def gather(file: str, text: str, directories: Sequence[Path]) -> dict[str, str]:
+    """The main file, then each of the user's headers by its full path, which includes now name.
+
+    The compiler is given these texts, so what the cache has hashed is just what gets compiled.
+    """
+    files = {file: text}
+    pending = [(file, directories[0])] if directories else []
     while pending:
-        including, search = pending.pop()
-        for name in filter(None, _INCLUDE.findall(including)):
-            for path in ((directory / name).resolve() for directory in search):
-                if str(path) not in found and path.is_file():
-                    found[str(path)] = read(path)
-                    pending.append((found[str(path)], [path.parent, *directories]))
-    return found
+        including, folder = pending.pop()
+
+        def by_full_path(include: re.Match[str], folder: Path = folder) -> str:
+            directive, bracket, name = include.groups()
+            if bracket == "<" and name in STAND_INS:
+                return include[0]
+            for directory in [folder, *directories] if bracket == '"' else directories:
+                if os.path.isfile(path := (directory / name).resolve()):
+                    if str(path) not in files:
+                        files[str(path)] = read(path)
+                        pending.append((str(path), path.parent))
+                    return f'{directive}"{path}"'
+            return include[0]
+
+        files[including] = _INCLUDE.sub(by_full_path, files[including])
+    return files
 
 
 def includes_by_macro(text: str) -> bool:
-    """Whether `#include SOME_MACRO` hides a header from `user_headers`."""
-    return "" in _INCLUDE.findall(text)
+    """Whether `#include SOME_MACRO` hides a header from `gather`."""
+    return bool(re.search(r"#\s*include\s+\w", text))

@@ -11,11 +11,13 @@ from labkit.compiler import headers
 from labkit.compiler.assembler import explain_refusal
 from labkit.compiler.cache import cached
 from labkit.compiler.host_code import without_host_code
+from labkit.compiler.isolation import isolated
 from labkit.job import Binary
 from labkit.results import CompileError
 
 # An extern "C" name holds no types, so a template is instantiated on the kernel's type instead.
 _SIGNATURE_PROBE = "\ntemplate <class Kernel> __global__ void labkit_signature() {}\n"
+_MOST_ATTEMPTS = 50
 
 
 def signature_expression(entry: str) -> str:
@@ -24,56 +26,73 @@ def signature_expression(entry: str) -> str:
 
 @dataclass(frozen=True)
 class Source:
-    file: str
-    text: str
+    files: dict[str, str]  # as `headers.gather` gives them
     arch: str
     options: tuple[str, ...] = ()
-    include_dirs: tuple[Path, ...] = ()
+    include_dirs: tuple[Path, ...] = ()  # the source's own folder first
     expressions: tuple[str, ...] = ()  # kernels to instantiate, such as "gemm<64>"
+
+    @property
+    def file(self) -> str:
+        return next(iter(self.files))
+
+
+def library_version() -> tuple[int, int]:
+    from cuda.bindings import nvrtc
+
+    _, major, minor = nvrtc.nvrtcVersion()
+    return major, minor
 
 
 def build(source: Source) -> Binary:
-    from cuda.bindings import nvrtc
-
-    files = {source.file: source.text} | headers.user_headers(source.text, source.include_dirs)
-    if any(map(headers.includes_by_macro, files.values())):
-        return _build(source, files)
+    if any(map(headers.includes_by_macro, source.files.values())):
+        return _build(source)
     # Installing another version of a header package rewrites its folder.
     system = [(folder, os.stat(folder).st_mtime_ns) for folder in headers.system_directories()]
-    inputs = [repr(source), files, headers.STAND_INS, system, nvrtc.nvrtcVersion()[1:]]
-    return cached(inputs, lambda: _build(source, files))
+    return cached(
+        [repr(source), headers.STAND_INS, system, library_version()], lambda: _build(source)
+    )
 
 
-def _build(source: Source, files: dict[str, str]) -> Binary:
-    binary = _run_nvrtc(source)
-    host_lines: list[int] = []
+def _build(source: Source) -> Binary:
+    written = source.files
+    left_out: list[str] = []
     # A host function that NVRTC cannot parse can hide those after it, hence the loop.
-    while not binary.cubin:
-        text, removed = without_host_code(source.text, source.file, binary.log)
-        if text == source.text or len(text) > 2 * len(files[source.file]):
-            raise _refusal(source, files, binary.log, host_lines)
-        source, host_lines = replace(source, text=text), host_lines + removed
+    for attempts_left in reversed(range(_MOST_ATTEMPTS)):
         binary = _run_nvrtc(source)
+        if binary.cubin:
+            break
+        files = {}
+        for file, text in source.files.items():
+            files[file], lines = without_host_code(text, file, binary.log)
+            left_out += [f"{file}({line})" for line in lines]
+        if files == source.files or not attempts_left:
+            raise _refusal(source, written, binary.log, left_out)
+        source = replace(source, files=files)
 
     unmangled = [name for name in binary.syntax.kernels if not name.startswith("_Z")]
     if unmangled:
         probe = replace(
             source,
-            text=source.text + _SIGNATURE_PROBE,
+            files=source.files | {source.file: source.files[source.file] + _SIGNATURE_PROBE},
             options=(*source.options, "--fdevice-syntax-only"),
             expressions=tuple(map(signature_expression, unmangled)),
         )
         binary.symbols |= _run_nvrtc(probe, virtual=True).symbols
-    return replace(binary, sources=files)
+    return replace(binary, sources=written)
 
 
-def _refusal(source: Source, files: dict[str, str], log: str, host: list[int]) -> CompileError:
+def _refusal(
+    source: Source, written: dict[str, str], log: str, left_out: list[str]
+) -> CompileError:
     if re.search(r"^ptxas .*line \d+", log, re.MULTILINE):
         ptx = _run_nvrtc(source, virtual=True).ptx
-        return explain_refusal(Binary(source.arch, ptx, b"", log, files))
-    if host and "undefined" in log:
+        return explain_refusal(Binary(source.arch, ptx, b"", log, written))
+    if "--gpu-architecture" in log:
+        return CompileError(f"CUDA 13.0 does not know the target {source.arch}")
+    if left_out and "undefined" in log:
         log += (
-            f"\nHost code was left out at line {', '.join(map(str, sorted(host)))}. "
+            f"\nHost code was left out at {', '.join(left_out)}. "
             "If a kernel needs any of it, mark that __device__."
         )
     return CompileError(log.strip())
@@ -89,8 +108,14 @@ def to_ptx(source: Source) -> str:
 
 def _run_nvrtc(source: Source, virtual: bool = False) -> Binary:
     """One pass of the compiler. A virtual target stops at PTX. What failed comes back empty."""
+    return isolated(_call_nvrtc, source, virtual)
+
+
+def _call_nvrtc(source: Source, virtual: bool) -> Binary:
     from cuda.bindings import nvrtc
 
+    if source.include_dirs:
+        os.chdir(source.include_dirs[0])  # NVRTC takes the source to lie in the working directory
     options = [
         f"-arch={source.arch.replace('sm_', 'compute_') if virtual else source.arch}",
         "-lineinfo",
@@ -99,12 +124,13 @@ def _run_nvrtc(source: Source, virtual: bool = False) -> Binary:
         *(f"-I{folder}" for folder in (*source.include_dirs, *headers.system_directories())),
         *source.options,
     ]
+    included = headers.STAND_INS | dict(list(source.files.items())[1:])
     _, program = nvrtc.nvrtcCreateProgram(
-        source.text.encode(),
+        source.files[source.file].encode(),
         source.file.encode(),
-        len(headers.STAND_INS),
-        _encoded(list(headers.STAND_INS.values())),
-        _encoded(list(headers.STAND_INS)),
+        len(included),
+        _encoded(list(included.values())),
+        _encoded(list(included)),
     )
 
     def output(get_size: Callable[..., Any], get: Callable[..., Any]) -> bytes:

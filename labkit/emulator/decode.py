@@ -32,6 +32,7 @@ class Step:
     guard: Reader | None = None
     # For an instruction that can make threads wait: what a stuck thread is waiting for.
     explain: Callable[[Threads], Stall] | None = None
+    joins_warps: bool = False  # with a seed, their order is drawn again afterwards
     meeting: Any = None  # see isa/warp.py
 
 
@@ -77,6 +78,11 @@ class Decoder(Operands):
         """Take modifiers that change neither a value nor the order of events."""
         self.modifiers = [modifier for modifier in self.modifiers if modifier not in names]
 
+    def refuse(self, *names: str) -> None:
+        """Name these as unsupported at once, where they also change the operands."""
+        if modifier := self.choice(*names):
+            raise NotImplementedError(f"the modifier .{modifier}")
+
     def one_of(self, *names: str) -> str:
         chosen = self.choice(*names)
         if not chosen:
@@ -108,12 +114,14 @@ def decode(program: Program, pc: int) -> Step:
     try:
         builders = [b for types, b in BUILDERS.get(name, ()) if not types or set(types) & {*parts}]
         if not builders:
-            raise NotImplementedError("this instruction")
+            raise NotImplementedError(f"this form of {name}" if name in BUILDERS else full_name)
         built = builders[0](decoder)
         if decoder.modifiers:
             raise NotImplementedError(f"the modifier .{decoder.modifiers[0]}")
     except NotImplementedError as gap:
-        message = f"{full_name}: the emulator does not support {gap}"
+        message = f"the emulator does not support {gap}" + f", in {full_name}" * (
+            str(gap) != full_name
+        )
         built = Step(lambda threads: threads.machine.report.fail("unsupported", message, threads))
     step = built if isinstance(built, Step) else Step(built)
     if decoder.instruction.guard:

@@ -51,6 +51,12 @@ class Block:
 
 
 class Machine:
+    job: Job
+    slots: int  # how many blocks are resident at a time
+    stride: int  # threads in a slot: a block, padded to whole warps
+    memory: Memory
+    progress: Progress
+
     def __init__(
         self, binary: Binary, program: Program, job: Job, traced: Container[int] | None, seed: int
     ) -> None:

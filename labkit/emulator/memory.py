@@ -85,7 +85,7 @@ class Memory:
             "the kernel's parameters", "param", base(PARAMETERS), parameters, writable=False
         )
 
-        self.shared_end = program.dynamic_start + job.shared_mem
+        self.shared_end: int = program.dynamic_start + job.shared_mem
         self.shared = poisoned(machine.slots, self.shared_end + -self.shared_end % 128)
         self.regions[SHARED] = Region("shared memory", "shared", base(SHARED), self.shared.ravel())
         self.local = poisoned(machine.size, 0)

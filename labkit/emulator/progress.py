@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +12,6 @@ if TYPE_CHECKING:
     from labkit.emulator.machine import Machine
     from labkit.results import Finding
 
-NO_ADDRESS = -1
 CLOCK_STOPS_AFTER = 168  # idle rounds: by then the clock has jumped by hours of nanoseconds
 _COMPARED_ROUNDS = 4
 
@@ -23,7 +21,9 @@ class Progress:
         self.machine = machine
         self.polling = np.zeros(machine.size, bool)  # looked, this round, and saw nothing new
         self.polled_at = np.zeros(machine.size, np.int64)  # the instruction of the latest look
-        self.polled_address = np.full(machine.size, NO_ADDRESS)
+        self.polled_address = np.zeros(machine.size, np.int64)
+        self._polled_in_round = np.full(machine.size, -2)
+        self._round = 0
         self.anyone_polling = False
         self.quiet_rounds = 0  # since memory last changed
         self.idle_rounds = 0  # since then, and since a thread last used up its turn
@@ -41,11 +41,16 @@ class Progress:
         self.polling[threads.index] |= in_vain
         self.polled_at[threads.index] = self.machine.pc
         self.polled_address[threads.index] = addresses
+        self._polled_in_round[threads.index] = self._round
         self.anyone_polling = True
 
     def watch(self, threads: Threads, addresses: np.ndarray) -> None:
         """A volatile or atomic read. To repeat one is to spin."""
         self.poll(threads, addresses, self.polled_address[threads.index] == addresses)
+
+    def spinning(self, threads: Threads) -> Threads:
+        """Those that looked in this round or the last. A loop with a barrier in it takes two."""
+        return threads.where(self._round - self._polled_in_round[threads.index] < 2)
 
     def give_way(self, threads: Threads) -> None:
         self.polling[threads.index] = self.anyone_polling = True
@@ -62,19 +67,20 @@ class Progress:
             self.polling[:] = self.anyone_polling = False
         if not self.quiet_rounds:
             self._states_seen.clear()
+        self._round += 1
         self.quiet_rounds += 1
         self.idle_rounds += 1
 
     def is_stuck(self) -> bool:
         """With memory unchanged, a state that comes back once will come back for ever."""
-        # States are compared only just after rounds 2, 4, 8, ..., which keeps long loops cheap.
+        # States are compared only just after rounds 4, 8, 16, ..., which keeps long loops cheap.
         rounds = self.quiet_rounds
-        if rounds < 2 or rounds - 2 ** (rounds.bit_length() - 1) >= _COMPARED_ROUNDS:
+        if rounds < _COMPARED_ROUNDS or rounds - 2 ** (rounds.bit_length() - 1) >= _COMPARED_ROUNDS:
             return False
         machine = self.machine
         arrays = [*machine.registers.values(), machine.calls.depth]
-        positions = [(pc, zlib.crc32(threads.ids)) for pc, threads in machine.waiting.items()]
-        state = hash((*map(zlib.crc32, arrays), *sorted(positions)))
+        positions = [(pc, threads.ids.tobytes()) for pc, threads in machine.waiting.items()]
+        state = hash((*(hash(array.tobytes()) for array in arrays), *sorted(positions)))
         repeated = state in self._states_seen
         self._states_seen.add(state)
         return repeated

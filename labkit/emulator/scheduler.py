@@ -88,8 +88,7 @@ class Scheduler:
         for destination, group in step.route(threads):
             waits = step.explain and destination == pc
             loops = not step.explain and destination <= pc
-            # With a seed, the warps are dealt again after each barrier.
-            dealt_again = step.explain and machine.shuffle is not None
+            dealt_again = step.joins_warps and machine.shuffle is not None
             if waits or dealt_again or (loops and self._should_give_way(group)):
                 machine.waiting.add(destination, group)
             else:

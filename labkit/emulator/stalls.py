@@ -3,7 +3,6 @@
 from labkit.emulator import memory
 from labkit.emulator.decode import Stall
 from labkit.emulator.machine import Machine
-from labkit.emulator.progress import NO_ADDRESS
 from labkit.emulator.report import spans
 from labkit.emulator.threads import Threads
 from labkit.results import Finding, Site
@@ -40,11 +39,9 @@ def _stall(machine: Machine, pc: int, threads: Threads) -> tuple[Site, Stall | N
     """The first block's threads at `pc`, and what they wait for, if anything."""
     threads = threads.where(threads.slots == threads.slots[0])
     step, progress = machine.program.step(pc), machine.progress
-    spinning = threads.where(
-        progress.polling[threads.index] & (progress.polled_address[threads.index] != NO_ADDRESS)
-    )
+    spinning = progress.spinning(threads)
     stall = None
-    if spinning and not step.explain:
+    if spinning:
         threads, pc = spinning, int(progress.polled_at[spinning.first])
         stall = _spin(machine, threads)
     elif step.explain:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -71,7 +72,7 @@ class Threads:
     def split(self, keys: np.ndarray) -> Iterator[tuple[slice, Threads]]:
         """Each run of equal keys, such as `self.warps`: its rows, and its threads."""
         edges = [0, *(np.flatnonzero(keys[1:] != keys[:-1]) + 1).tolist(), self.count]
-        for start, end in zip(edges, edges[1:], strict=False):
+        for start, end in pairwise(edges):
             yield slice(start, end), Threads(self.machine, self.ids[start:end])
 
 

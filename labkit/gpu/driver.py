@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -127,9 +127,7 @@ def _as_stream(stream: Any) -> Any:
     return cupy.cuda.Stream.from_external(stream)
 
 
-def run(
-    identity: str, cubin: bytes, job: Job, keep_waiting: Callable[[], bool] = lambda: True
-) -> Outcome:
+def run(identity: str, cubin: bytes, job: Job) -> Outcome:
     """Copy the host buffers in, launch and wait. They are copied back only if all went well."""
     import cupy
 
@@ -158,7 +156,7 @@ def run(
                 copy.set(buffer.host)
             with _c_stdout_to(printed):
                 _launch(identity, cubin, job, parameters, stream)
-                finished = _wait(stream, job.timeout, keep_waiting)
+                finished = _wait(stream, job.timeout)
             if finished:
                 outcome.findings = _copy_back(staged)
             else:
@@ -184,14 +182,14 @@ def run_in_place(identity: str, cubin: bytes, job: Job) -> Outcome:
     return outcome
 
 
-def _wait(stream: Any, timeout: float, keep_waiting: Callable[[], bool]) -> bool:
+def _wait(stream: Any, timeout: float) -> bool:
     """Poll, because a blocking wait could be neither timed out nor interrupted."""
     from cupy.cuda import runtime
 
     started = time.monotonic()
     while runtime.streamQuery(stream.ptr) == _NOT_READY:  # `stream.done` is false after a fault too
         waited = time.monotonic() - started
-        if waited > timeout or not keep_waiting():
+        if waited > timeout:
             return False
         time.sleep(min(waited / 10, 0.01))
     stream.synchronize()  # this raises a fault, and writes out device printf

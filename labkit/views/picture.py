@@ -8,7 +8,7 @@ PALETTE = ("#a6cee3", "#fdd49e", "#b2df8a", "#dcc6ee", "#fff3a0", "#9fe0d6", "#f
 INK = "#111"
 
 _STYLE = f"""<style>
-.labkit {{ color: var(--jp-content-font-color1, inherit); font: 13px/1.4 sans-serif; margin: 4px 0 }}
+.labkit {{ color: var(--jp-content-font-color1, inherit); font: 13px/1.4 sans-serif }}
 .labkit .body {{ overflow: auto; max-height: 640px; margin: 6px 0 }}
 .labkit .body svg {{ max-width: none; height: auto; font: 10px sans-serif; fill: currentColor }}
 .labkit .origin {{ opacity: .75; font-size: 12px }}
@@ -19,7 +19,7 @@ _STYLE = f"""<style>
 .labkit .marked {{ stroke: currentColor; stroke-width: 2.5 }}
 .labkit .cell:hover rect {{ fill: #1f3fbf; stroke: currentColor; stroke-width: 2 }}
 .labkit .cell:hover text {{ fill: #fff; font-weight: bold }}
-.labkit table td, .labkit table th {{ text-align: left; padding: 2px 10px }}
+.labkit table td, .labkit table th {{ text-align: left !important; padding: 2px 10px }}
 </style>"""
 
 

@@ -15,4 +15,4 @@ def show_source(path: Path, first: str, last: str = "}") -> Markdown:
         raise ValueError(f"{path.name} has no lines from {first!r} to {last!r}")
     line = text.count("\n", 0, match.start()) + 1
     fence = "`" * (3 + match[0].count("`"))
-    return Markdown(f"{fence}cpp\n// {path.name}, from line {line}\n{match[0]}\n{fence}")
+    return Markdown(f"{fence}c++\n// {path.name}, from line {line}\n{match[0]}\n{fence}")

@@ -72,7 +72,7 @@ def test_a_time_out_costs_one_launch_and_leaves_the_arrays_alone(module):
 
 def test_an_interrupt_stops_the_launch(module):
     assert_next_launch_works(module)
-    process = worker._worker.process
+    process = worker.child.process
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         module["dawdle"](1, 1, (np.ones(4, np.float32),))
@@ -82,9 +82,9 @@ def test_an_interrupt_stops_the_launch(module):
 
 def test_the_worker_is_reused_and_replaced_if_it_dies(module):
     assert_next_launch_works(module)
-    process = worker._worker.process
+    process = worker.child.process
     assert_next_launch_works(module)
-    assert worker._worker.process is process
+    assert worker.child.process is process
     process.kill()
     process.wait()
     assert_next_launch_works(module)

@@ -16,7 +16,7 @@ def together(d: Decoder, execute: Execute, width: int = WARP) -> Step:
         execute(threads)
         return np.ones(threads.count, bool)
 
-    return together_when_possible(d, attempt, "", width)
+    return together_when_possible(d, attempt, f"are at {d.name}", width)
 
 
 def together_when_possible(

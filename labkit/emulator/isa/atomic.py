@@ -17,13 +17,18 @@ from labkit.hardware.numbers import F32
 
 Update = Callable[..., np.ndarray]  # (value in memory, operands...) -> new value
 
+
+def _compare_and_swap(old: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+    return np.where(old == b, c, old)
+
+
 _UPDATES: dict[str, Update] = {
     "add": np.add,
     "min": np.minimum,
     "max": np.maximum,
     **LOGIC,
     "exch": lambda old, b: b,
-    "cas": lambda old, b, c: np.where(old == b, c, old),
+    "cas": _compare_and_swap,
     "inc": lambda old, b: np.where(old >= b, 0, old + 1),
     "dec": lambda old, b: np.where((old == 0) | (old > b), b, old - 1),
 }
@@ -31,6 +36,7 @@ _UPDATES: dict[str, Update] = {
 
 @instruction("atom", "red")
 def atomic(d: Decoder) -> Execute:
+    d.refuse("async", "v2", "v4", "v8")
     d.ignore("noftz", "L2::cache_hint", *SCOPES, *ORDERINGS)
     space, t = space_of(d), d.type()
     name = d.one_of("add") if t in FLOATS else d.one_of(*_UPDATES)

@@ -45,6 +45,7 @@ def barrier(d: Decoder) -> Step:
 
 class _Barrier:
     def __init__(self, d: Decoder) -> None:
+        d.refuse("cluster")
         d.ignore("cta")
         self.pc, self.aligned = d.pc, d.flag("aligned") or d.name == "bar"
         self.action = d.one_of("sync", "arrive", "red")
@@ -58,7 +59,7 @@ class _Barrier:
         self.read_expected = d.source(operands[1] if self.counted else "0", "u32")
 
     def step(self) -> Step:
-        return Step(route=self.route, explain=self.explain)
+        return Step(route=self.route, explain=self.explain, joins_warps=True)
 
     def route(self, threads: Threads) -> Moves:
         machine = threads.machine

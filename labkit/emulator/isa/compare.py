@@ -83,7 +83,11 @@ def set_value(d: Decoder) -> Execute:
 @instruction("selp")
 def select(d: Decoder) -> Execute:
     t = d.type()
-    return d.elementwise(lambda a, b, c: np.where(c, a, b), t, t, t, "pred")
+
+    def compute(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+        return np.where(c, a, b)
+
+    return d.elementwise(compute, t, t, t, "pred")
 
 
 @instruction("slct")

@@ -18,9 +18,12 @@ _CACHE_HINTS = (
 )
 
 
-def _take_common_modifiers(d: Decoder) -> bool:
+def _take_common_modifiers(d: Decoder, data: int) -> bool:
     """Whether the access is one that threads signal each other with."""
-    d.ignore("weak", "v2", "v4", "v8", *SCOPES, *_CACHE_HINTS)
+    d.refuse("async", "bulk")
+    if len(d.items(data)) != int(d.choice("v2", "v4", "v8", default="v1")[1:]):
+        raise NotImplementedError("vector registers")
+    d.ignore("weak", *SCOPES, *_CACHE_HINTS)
     return d.flag("volatile", *ORDERINGS)
 
 
@@ -50,7 +53,7 @@ def before_writing(access: Access) -> None:
 
 @instruction("ld", "ldu")
 def load(d: Decoder) -> Execute:
-    signals, space, t = _take_common_modifiers(d), space_of(d), d.type()
+    signals, space, t = _take_common_modifiers(d, 0), space_of(d), d.type()
     names, dtype, read_address = d.items(0), DTYPES[t], d.address(1, space)
     writers = [d.target(name, t) for name in names]
 
@@ -80,7 +83,7 @@ def load(d: Decoder) -> Execute:
 
 @instruction("st")
 def store(d: Decoder) -> Execute:
-    signals, space, t = _take_common_modifiers(d), space_of(d), d.type()
+    signals, space, t = _take_common_modifiers(d, 1), space_of(d), d.type()
     names, read_address = d.items(1), d.address(0, space)
     readers = [d.source(name, t) for name in names]
 

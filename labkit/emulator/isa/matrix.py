@@ -109,9 +109,7 @@ def move_matrices(d: Decoder) -> Step:
 
 def sixteen_bit_types(d: Decoder, count: int) -> Sequence[str]:
     """An MMA's types in order: D, A, B and perhaps C."""
-    for modifier in d.modifiers:
-        if modifier in ("tf32", "f64", "e4m3", "e5m2", "s8", "u8", "s4", "u4", "b1", "sp"):
-            raise NotImplementedError(f"the form .{modifier}")
+    d.refuse("sp", "sp::ordered_metadata", *"tf32 f64 e4m3 e5m2 s8 u8 s4 u4 b1".split())
     return [d.one_of("f32", "f16", "bf16") for _ in range(count)]
 
 

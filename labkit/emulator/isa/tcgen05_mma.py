@@ -54,8 +54,9 @@ def _record(thread: Threads, name: str, verb: str, cells: Cells, values: np.ndar
 
 @instruction("tcgen05.mma")
 def multiply(d: Decoder) -> Execute:
-    """`[d], a or [a], b, idesc, {lanes to skip}, accumulate, scale`; lanes and scale are optional."""
+    """`[d], a or [a], b, idesc, {lanes to skip} (optional), accumulate, scale (optional)`"""
     single_block(d)
+    d.refuse("sp", "ws")
     d.one_of("kind::f16")
     d.ignore(*(f"collector::a::{use}" for use in ("fill", "use", "lastuse", "discard")))
     a_in_tmem = d.text(1).startswith("[")

@@ -19,8 +19,7 @@ def tmem_of(threads: Threads) -> TensorMemory:
 
 
 def single_block(d: Decoder) -> None:
-    if d.flag("cta_group::2"):
-        raise NotImplementedError("the modifier .cta_group::2")
+    d.refuse("cta_group::2")
     d.one_of("cta_group::1")
 
 
@@ -78,6 +77,7 @@ class _Transfer:
     """What tcgen05.ld and tcgen05.st share: the cell of each [thread, register, part]."""
 
     def __init__(self, d: Decoder, address: int, registers: int, half_split: int) -> None:
+        d.refuse("red")
         self.shape = d.one_of(*tmem.SHAPES)
         repeat = int(d.one_of(*(f"x{2**power}" for power in range(8)))[1:])
         self.packed = d.flag("pack::16b", "unpack::16b")

@@ -6,6 +6,7 @@ from labkit.views import Explorer, bit_fields
 from labkit.views.picture import BadInput, Picture
 
 _ORIGIN = "Decoded by the PTX ISA's field layout; nothing was run."
+_LONGEST = 200
 # What each offset steps to, by major and by whether the tile is swizzled.
 _STEPS = {
     ("K", False): ("the next 16 bytes of K", "the next 8 rows"),
@@ -17,9 +18,11 @@ _STEPS = {
 
 def _word(value: int | str, bits: int) -> int:
     """An integer, or its text as C, Python or a debugger would write it."""
+    if isinstance(value, str) and len(value) > _LONGEST:
+        raise BadInput(f"a descriptor has at most {_LONGEST} characters, not {len(value)}")
     try:
         if isinstance(value, str):
-            digits = "".join(value[:200].lower().split()).replace("'", "").rstrip("ul,;")
+            digits = "".join(value.lower().split()).replace("'", "").rstrip("ul,;")
             # Bare digits are hexadecimal when they are as many as a dump would show.
             is_hex = len(digits) == bits // 4 or not digits.lstrip("-").isdigit()
             is_binary = digits.startswith("0b") and len(digits) != bits // 4
@@ -35,7 +38,7 @@ def _word(value: int | str, bits: int) -> int:
 
 def _stray(fields: tuple[descriptors.Field, ...], word: int) -> list[str]:
     bits = descriptors.stray_bits(fields, word)
-    return [f"Bits {', '.join(map(str, bits))} are set, but belong to no field."] * bool(bits)
+    return [f"Set, but in no field: bit {', '.join(map(str, bits))}."] * bool(bits)
 
 
 def explain_matrix(descriptor: int | str, family: str = "tcgen05", major: str = "K") -> Picture:

@@ -66,7 +66,7 @@ def scores(
     q, k = (BF16.round(np.ascontiguousarray(matrix, np.float64)) for matrix in (q, k))
     if q.ndim != 2 or k.ndim != 2 or q.shape[1] != k.shape[1] or not (q.size and k.size):
         raise ValueError(
-            f"q must be [queries, head] and k [keys, head], neither empty, not {q.shape} and {k.shape}"
+            f"need non-empty q [queries, head] and k [keys, head], not {q.shape} and {k.shape}"
         )
     (queries, head), keys = q.shape, len(k)
     if head not in HEAD_SIZES:

@@ -59,7 +59,8 @@ class _KeyTile:
             line, column = divmod((address - start) // CHUNK, LINE // CHUNK)
             if line < lines:
                 tip = f"{address:#x} holds {_describe(key, k, self.major)}"
-                grid.cells[line, column] = Cell(f"{key}:{k}", tip, address, steps.get(address))
+                text = f"{key}:{k}" if address in steps else f"({key}:{k})"
+                grid.cells[line, column] = Cell(text, tip, address, steps.get(address))
         return grid
 
 
@@ -77,7 +78,7 @@ def draw_tile(swizzle: int = 0, major: str = "K", lines: int = 16) -> Picture:
     return Picture(
         f"The keys in shared memory: {major}-major, swizzle {swizzle or 'none'}",
         draw(tile.grid(lines, steps, "16-byte chunks, as key:k")),
-        "A chunk holds 8 values and is named by its first. Its colour is the instruction that needs it.",
+        "A chunk is named by the first of its 8 values. Colours are the instructions along K.",
         f"Run on: {result.run.device}",
     )
 
@@ -95,12 +96,13 @@ def draw_fetch(
     title = f"Stored {stored}; described as {major}-major, LBO {lbo}, SBO {sbo}, swizzle {swizzle}"
     try:
         result = _run(*LAYOUTS[stored], Claim(lbo, sbo, swizzle, major))
-    except KernelError as error:
-        return Picture(title, note=str(error.findings[-1]), origin=f"Run on: {error.run.device}")
+    except KernelError as fault:
+        return Picture(title, note=str(fault.findings[-1]), origin=f"Run on: {fault.run.device}")
     assert result.run.trace
     tile = _KeyTile.of(result.run.trace, LAYOUTS[stored][1])
     # One instruction after another, each as [key, k].
-    fetched = np.hstack(result.run.trace.where(register="B").address.reshape(-1, TILE_KEYS, K_STEP))
+    addresses = result.run.trace.where(register="B").address
+    fetched = np.hstack(list(addresses.reshape(-1, TILE_KEYS, K_STEP)))
     operand, steps = _operand_grid(tile, fetched, major)
     verdict = element_gate(result)
     errors = Grid("Error", "key", range(TILE_KEYS), "of the score", [""], cell_width=62)
@@ -111,8 +113,8 @@ def draw_fetch(
     note = (
         f"{misplaced} of {fetched.size} values were fetched from the wrong place. "
         f"{verdict.wrong.sum()} of {TILE_KEYS} scores are wrong; the largest error is "
-        f"{verdict.error.max():.1e}.\nColours are the four instructions along K, and grey was "
-        "never fetched. Hover to follow a chunk."
+        f"{verdict.error.max():.1e}.\nColours are the four instructions along K. A chunk in "
+        "brackets was never fetched. Hover to follow a chunk."
     )
     memory = tile.grid(tile.addresses.size * 2 // LINE, steps, "Shared memory, as key:k")
     return Picture(title, draw(memory, operand, errors), note, f"Run on: {result.run.device}")
@@ -121,7 +123,7 @@ def draw_fetch(
 def _operand_grid(
     tile: _KeyTile, fetched: np.ndarray, major: str
 ) -> tuple[Grid, dict[int, int | None]]:
-    """What the tensor core got for each chunk that it wanted, and the step that read each address."""
+    """What the tensor core got for each chunk, and the instruction that read each address."""
     names = ("key", "k") if major == "K" else ("k", "key")
     columns = range(0, HEAD, PER_CHUNK)
     grid = Grid("What the tensor core got", names[0], range(HEAD), names[1], columns, cell_width=48)

@@ -19,7 +19,7 @@ _LISTED = 8
 def _parse_look_up(text: str) -> dict[str, int]:
     """`thread 5 register 2`, or `lane 9, column 3`. Any start of a word will do: `t5 r2`."""
     term = r"([a-z]+)[\s=:]*(\d{1,4})[\s,·]*"
-    wanted = {}
+    wanted: dict[str, int] = {}
     for word, number in re.findall(term, text[:200].lower()):
         wanted |= {axis: int(number) for axis in _AXES if axis.startswith(word)} or {word: -1}
     if len(text) > 200 or re.sub(term, "", text.lower()).strip() or not wanted.keys() <= {*_AXES}:
@@ -49,11 +49,8 @@ def draw_map(lane_map: LaneMap, look_up: str = "") -> Picture:
     )
     matches = []
     for place in np.ndindex(lane_map.lanes.shape):
-        (thread, register, half), lane, column = (
-            place,
-            lane_map.lanes[place],
-            lane_map.columns[place],
-        )
+        thread, register, half = place
+        lane, column = int(lane_map.lanes[place]), int(lane_map.columns[place])
         values = dict(zip(_AXES, (thread, register, lane, column), strict=True))
         marked = bool(wanted) and all(values[axis] == value for axis, value in wanted.items())
         tip = f"thread {thread}, register {register}{suffixes[half]} ↔ lane {lane}, column {column}"
@@ -64,7 +61,7 @@ def draw_map(lane_map: LaneMap, look_up: str = "") -> Picture:
         in_tmem.cells[lane - first_lane, column] = Cell(
             f"t{thread}·r{register}{suffixes[half]}", tip, place, register, marked
         )
-    note = "Hover over a cell on either side to find its partner."
+    note = "Colours are registers. Hover over a cell on either side to find its partner."
     if wanted:
         more = [f"and {len(matches) - _LISTED} more"] * (len(matches) > _LISTED)
         note = "\n".join(matches[:_LISTED] + more) or f"This instruction has no {look_up.strip()}."
@@ -91,7 +88,7 @@ def draw_values(run: Run, dtype: type = np.uint32) -> Picture:
         )
         cell = Cell(f"{value:g}", tip, thread, register if value or dtype is np.uint32 else None)
         grid.cells[lane - lanes.start, column - columns.start] = cell
-    note = "Hover over a cell to see all that the same thread stored."
+    note = "Colours are registers. Hover over a cell to see all that the same thread stored."
     return Picture(f"TMEM after {run.kernel}", draw(grid), note, f"Run on: {run.device}")
 
 

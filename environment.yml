@@ -1,0 +1,13 @@
+# conda env create -f environment.yml && conda activate labkit
+# The dependencies come from pyproject.toml, so there is one list of them.
+name: labkit
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pip
+  - pip:
+      - -e .
+      - hypothesis>=6.100,<7
+      - pytest>=8,<10

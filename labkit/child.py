@@ -1,0 +1,91 @@
+"""A reusable child process, for calls that can crash or hang the process that makes them."""
+
+import atexit
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+_START = (
+    "import sys; sys.path[:] = sys.argv[2:]; import labkit.child as c; c.serve(int(sys.argv[1]))"
+)
+
+
+class ChildDied(RuntimeError):
+    pass
+
+
+class Child:
+    """It starts with the first call, and again after it has died or been stopped."""
+
+    def __init__(self) -> None:
+        self._forget()
+        atexit.register(self.stop)
+        os.register_at_fork(after_in_child=self._forget)
+
+    def _forget(self) -> None:
+        self.process: subprocess.Popen[bytes] | None = None
+        self._lock = threading.RLock()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        self.stop()
+        self._connection, theirs = Pipe()
+        with theirs:
+            return subprocess.Popen(
+                [
+                    sys.executable,
+                    "-c",
+                    _START,
+                    str(theirs.fileno()),
+                    *map(os.path.abspath, sys.path),
+                ],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.PIPE,
+                start_new_session=True,  # an interrupt that comes between calls spares it
+            )
+
+    def call(self, function: Callable[..., Result], *args: Any) -> Result:
+        """`function(*args)` in the child. An interrupt kills the child, and so ends the call."""
+        with self._lock:
+            if self.process is None or self.process.poll() is not None:
+                self.process = self._start()
+            try:
+                self._connection.send((function, args))
+                result, error = self._connection.recv()
+            except (EOFError, ConnectionError):
+                raise ChildDied(f"exit status {self.process.wait()}") from None
+            except BaseException:
+                self.stop()
+                raise
+        if error:
+            raise RuntimeError(error)
+        return result
+
+    def stop(self) -> None:
+        if self.process:
+            with self.process, self._connection:
+                self.process.kill()
+            self.process = None
+
+
+def serve(descriptor: int) -> None:
+    def die_with_parent() -> None:
+        os.read(0, 1)  # nothing is ever written, so this returns when the parent is gone
+        os._exit(0)
+
+    threading.Thread(target=die_with_parent, daemon=True).start()
+    connection = Connection(descriptor)
+    while True:
+        try:
+            function, args = connection.recv()
+        except EOFError:
+            return
+        try:
+            connection.send((function(*args), None))
+        except Exception as error:
+            connection.send((None, f"{type(error).__name__}: {error}"))

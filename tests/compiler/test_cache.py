@@ -1,0 +1,83 @@
+import os
+
+import numpy as np
+import pytest
+
+import labkit
+from labkit.compiler import isolation
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("LABKIT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "deep").mkdir()
+    (tmp_path / "deep" / "outer.cuh").write_text('#include "inner.cuh"')
+    (tmp_path / "deep" / "inner.cuh").write_text("#define VALUE 1")
+    (tmp_path / "k.cu").write_text(
+        '#include "deep/outer.cuh"\n__global__ void k(int* o) { *o = VALUE; }'
+    )
+    return tmp_path / "k.cu"
+
+
+def value(source, **options):
+    out = np.zeros(1, np.int32)
+    labkit.compile(source, **options)["k"](1, 1, (out,), check=True)
+    return out[0]
+
+
+def test_the_second_compile_needs_no_compiler(source, monkeypatch):
+    assert value(source) == 1
+    monkeypatch.setattr(isolation.child, "call", lambda *_: pytest.fail("it compiled again"))
+    assert value(source) == 1
+
+
+@pytest.mark.parametrize("by_macro", [False, True])
+def test_a_changed_header_is_noticed_even_with_the_same_size_and_time(source, by_macro):
+    if by_macro:
+        source.write_text(
+            source.read_text().replace(
+                '#include "deep/outer.cuh"', '#define H "deep/outer.cuh"\n#include H'
+            )
+        )
+    header = source.parent / "deep" / "inner.cuh"
+    before = header.stat()
+    assert value(source) == 1
+    header.write_text("#define VALUE 2")
+    os.utime(header, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert value(source) == 2
+
+
+def test_a_header_in_the_working_directory_does_not_replace_the_sources_own(
+    source, tmp_path, monkeypatch
+):
+    (tmp_path / "elsewhere" / "deep").mkdir(parents=True)
+    (tmp_path / "elsewhere" / "deep" / "outer.cuh").write_text("#define VALUE 9")
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    assert value(source) == 1
+    assert value(source.read_text()) == 9
+
+
+def test_defines_are_part_of_the_key():
+    text = "__global__ void k(int* o) { *o = VALUE; }"
+    assert [value(text, defines={"VALUE": n}) for n in (3, 4, True)] == [3, 4, 1]
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[:100], lambda b: b.replace(b", 1;", b", 7;")])
+def test_a_damaged_entry_is_built_again(source, cache, damage):
+    value(source)
+    (entry,) = cache.rglob("*.zip")
+    damaged = damage(entry.read_bytes())
+    assert damaged != entry.read_bytes()
+    entry.write_bytes(damaged)
+    assert value(source) == 1 and entry.read_bytes() != damaged
+
+
+def test_a_cache_that_cannot_be_written_is_only_a_warning(source, cache):
+    cache.write_text("a file, not a folder")
+    with pytest.warns(UserWarning, match="not being cached"):
+        assert value(source) == 1

@@ -1,0 +1,23 @@
+import pytest
+
+import labkit
+
+HEADERS = "".join(
+    f'#include "common/{name}.cuh"\n' for name in ("descriptors", "tmem", "umma", "wgmma")
+)
+
+
+def kernel(body, parameters="", arch="sm_100a", before=""):
+    source = f"{HEADERS}{before}\n__global__ void test({parameters}) {{\n{body}\n}}"
+    return labkit.compile(source, arch)["test"]
+
+
+def failure(launchable, grid, block, args=(), **options):
+    """The first error of a launch that must fail."""
+    with pytest.raises(labkit.KernelError) as caught:
+        launchable(grid, block, args, check=True, **options)
+    return next(finding for finding in caught.value.findings if finding.severity == "error")
+
+
+def sources(finding):
+    return [site.source for site in finding.sites]

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+
+import labkit
+from labkit.emulator import recorder
+from tests.emulator.helpers import failure
+
+SOURCE = r"""__global__ void reverse(const int2* in, int* out, int stride) {
+  __shared__ int staged[1024];
+  const int2 pair = in[blockIdx.x * 32 + threadIdx.x];
+  staged[threadIdx.x * stride] = pair.x + pair.y;
+  __syncthreads();
+  out[blockIdx.x * 32 + threadIdx.x] = staged[(31 - threadIdx.x) * stride];
+}
+__global__ void powers(int* out) {
+  int x = 1;
+  #pragma unroll 1
+  for (int i = 0; i < threadIdx.x; ++i)
+    x *= 3;
+  out[threadIdx.x] = x;
+}
+__global__ void matrix(unsigned* out) {
+  __shared__ uint4 rows[8];
+  asm volatile("ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {%0}, [%1];"
+               : "=r"(out[threadIdx.x]) : "r"(unsigned(__cvta_generic_to_shared(rows + threadIdx.x % 8))));
+}"""
+
+
+@pytest.fixture(scope="module")
+def module():
+    return labkit.compile(SOURCE, "sm_100a")
+
+
+def reverse(module, stride=1, grid=3, **options):
+    args = (np.arange(6 * 64, dtype=np.int32), np.zeros(6 * 32, np.int32), stride)
+    return module["reverse"](grid, 32, args, **options)
+
+
+def test_each_access_is_a_row(module):
+    trace = reverse(module, trace=True).trace
+    assert len(trace) == 3 * 32 * 5
+    mine = trace.where(block=1, thread=5)
+    assert mine.line.tolist() == [3, 3, 4, 6, 6]
+    assert mine.space.tolist() == ["global", "global", "shared", "shared", "global"]
+    assert mine.access.tolist() == ["load", "load", "store", "load", "store"]
+    assert mine.buffer.tolist() == ["args[0]", "args[0]", "", "", "args[1]"]
+    assert mine.address.tolist() == [296, 300, 0x400 + 20, 0x400 + 104, 148]
+    assert mine.value.tolist() == [74, 75, 149, 233, 233]
+    assert (
+        mine.register[3] == mine.register[4] and f"{{{', '.join(mine.register[:2])}}}" in module.ptx
+    )
+
+
+def test_a_snapshot_of_shared_memory_for_the_blocks_that_were_named(module):
+    trace = reverse(module, grid=(3, 2), trace=[2, (1, 1)]).trace
+    assert set(trace.block) == {2, 4}
+    assert trace.shared(2)[0x400:].view(np.int32)[:3].tolist() == [257, 261, 265]
+    with pytest.raises(ValueError, match="block 0 is not in this trace"):
+        trace.shared(0)
+    with pytest.raises(ValueError, match="did not use TMEM"):
+        trace.tmem(2)
+    with pytest.raises(AttributeError, match="no column 'warp'"):
+        trace.where(warp=0)
+
+
+def test_no_trace_unless_asked(module):
+    assert reverse(module, check=True).trace is None
+
+
+def test_a_registers_values_at_each_visit_of_a_line(module):
+    trace = module["powers"](1, 4, (np.zeros(4, np.int32),), trace=True).trace
+    (values,) = trace.registers(line=12).values()
+    assert values.tolist() == [[None, 3, 3, 3], [None, None, 9, 9], [None, None, None, 27]]
+
+
+def test_ldmatrix_is_traced_to_the_thread_that_receives_each_element(module):
+    trace = module["matrix"](1, 32, (np.zeros(32, np.uint32),), trace=True).trace
+    assert trace.where(space="shared", thread=6).address.tolist() == [0x400 + 66, 0x400 + 82]
+
+
+@pytest.mark.parametrize(("stride", "passes"), [(0, 1), (1, 1), (2, 2), (3, 1), (8, 8), (32, 32)])
+def test_counters_by_line(module, stride, passes):
+    counters = reverse(module, stride, check=True).counters
+    assert (counters[4].shared_requests, counters[4].bank_conflicts) == (3, 3 * (passes - 1))
+    assert (counters["kernel.cu", 3].global_requests, counters[3].sectors) == (3, 3 * 8)
+    with pytest.raises(KeyError, match="counted lines"):
+        counters[5]
+
+
+def test_a_trace_that_is_too_large_is_refused(module, monkeypatch):
+    monkeypatch.setattr(recorder, "MAX_TRACE_BYTES", 5000)
+    finding = failure(module["powers"], 1, 64, (np.zeros(64, np.int32),), trace=True)
+    assert finding.kind == "limit" and "trace=[0]" in finding.message

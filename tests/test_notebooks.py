@@ -1,0 +1,103 @@
+"""Every lesson through papermill: as it ships, with its widgets worked, and with its solutions."""
+
+import re
+
+import nbformat
+import pytest
+
+from labkit import gpu
+from labkit.cli import runner
+from tests.canonical import canonical
+
+LESSONS = pytest.mark.parametrize("path", runner.lessons(), ids=lambda path: path.stem)
+
+WORK_EVERY_CONTROL = """
+import gc
+
+from labkit.compiler import isolation
+from labkit.views import Explorer
+
+isolation.child.call = None  # a widget never compiles
+TYPED = {"look_up": ["lane 9 column 3", "", "what?"], "descriptor": ["0x8000002000010040", "what?"]}
+explorers = [each for each in gc.get_objects() if type(each) is Explorer]
+assert explorers
+for explorer in explorers:
+    for name, control in explorer.controls.items():
+        original, before = control.value, explorer.picture
+        values = TYPED[name] if name in TYPED else getattr(control, "options", (False, True))
+        for value in set(values) - {original}:
+            control.value = value
+            assert explorer.picture != before, (name, value)
+        control.value = original
+        assert explorer.picture == before
+"""
+
+
+def execute(notebook, tmp_path, monkeypatch, **parameters):
+    monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path))
+    nbformat.write(notebook, tmp_path / "lesson.ipynb")
+    runner.execute(
+        runner.NotebookJob(tmp_path / "lesson.ipynb", tmp_path / "out.ipynb", parameters)
+    )
+    cells = nbformat.read(tmp_path / "out.ipynb", as_version=4).cells
+    return [output for cell in cells for output in cell.get("outputs", ())]
+
+
+def printed(outputs):
+    return "".join(output.get("text", "") for output in outputs)
+
+
+def exercises(notebook):
+    """Each is an answer cell, a cell that checks it, and a solution in Markdown."""
+    return [
+        n for n, cell in enumerate(notebook.cells) if "exercise" in cell.metadata.get("tags", ())
+    ]
+
+
+@LESSONS
+def test_it_runs_and_every_widget_answers(path, tmp_path, monkeypatch):
+    notebook = nbformat.read(path, as_version=4)
+    notebook.cells.append(nbformat.v4.new_code_cell(WORK_EVERY_CONTROL))
+    outputs = execute(notebook, tmp_path, monkeypatch)
+    assert printed(outputs).count("Not solved yet") == len(exercises(notebook)) >= 2
+    assert not [output.text for output in outputs if output.get("name") == "stderr"]
+
+    # A saved copy has no live widgets, so each one's picture must be an output of its own.
+    data = [output.get("data", {}) for output in outputs]
+    widgets = [
+        n for n, each in enumerate(data) if "application/vnd.jupyter.widget-view+json" in each
+    ]
+    assert widgets and all("<svg" in data[n + 1]["text/html"] for n in widgets)
+
+    archs = {part["arch"] for part in notebook.metadata.labkit.launches if not part["traced"]}
+    assert "CPU emulator" in printed(outputs)
+    assert ("NVIDIA" in printed(outputs)) == (getattr(gpu.device(), "arch", None) in archs)
+
+
+@LESSONS
+def test_the_solutions_are_right_and_other_parameters_work(path, tmp_path, monkeypatch):
+    notebook = nbformat.read(path, as_version=4)
+    for position in exercises(notebook):
+        solution = re.search(r"```\S+\n(.*?)```", notebook.cells[position + 2].source, re.DOTALL)
+        notebook.cells[position].source = solution[1]
+    parameters = {
+        "01": {"shape": "16x32bx2", "repeat": 4},
+        "02": {"queries": 3, "keys": 65, "head_size": 64, "descriptor": 0x8000402000010040},
+    }[path.name[:2]]
+    outputs = execute(notebook, tmp_path, monkeypatch, **parameters)
+    assert printed(outputs).count("Correct.") == len(exercises(notebook))
+
+
+def test_an_exception_in_an_explorer_fails_the_notebook(tmp_path, monkeypatch):
+    source = """from labkit.views import Explorer
+from labkit.views.picture import Picture
+kept = Explorer(lambda x: Picture(str(1 / x)), x=[1, 0])"""
+    cells = [nbformat.v4.new_code_cell(code) for code in (source, WORK_EVERY_CONTROL)]
+    with pytest.raises(Exception, match="ZeroDivisionError"):
+        execute(nbformat.v4.new_notebook(cells=cells), tmp_path, monkeypatch)
+
+
+@LESSONS
+def test_it_is_committed_in_canonical_form(path):
+    text = path.read_text(encoding="utf-8")
+    assert text == canonical(text), "run: uv run python -m tests.canonical"

@@ -1,0 +1,38 @@
+"""The third-party lane-mapping program, compiled unchanged."""
+
+import pytest
+
+import labkit
+
+
+@pytest.fixture
+def path(originals):
+    return originals / "test_tmem_lane_mapping.cu"
+
+
+def launch(path, name):
+    return labkit.compile(path, "sm_100a")[name](1, 64, (), 4096, check=True)
+
+
+def test_the_first_kernel_reads_back_what_each_thread_wrote(path):
+    rows = [",".join(str(4 * thread + r) for r in range(4)) for thread in range(4)]
+    expected = [f"  Lane  {n} wrote ({row}), read back ({row})" for n, row in enumerate(rows)]
+    assert launch(path, "test_lane_mapping").stdout.splitlines()[1:] == expected
+
+
+def test_the_second_kernel_passes_with_a_warning_for_its_missing_wait(path):
+    run = launch(path, "test_smem_to_tmem_roundtrip")
+    values, verdict = run.stdout.splitlines()
+    assert values.endswith("wrote [1,2,3,4], read [1.0,2.0,3.0,4.0]") and verdict.endswith("PASS")
+    assert [(each.severity, "wait::ld" in each.message) for each in run.findings] == [
+        ("warning", True)
+    ]
+
+
+def test_the_third_kernel_is_undefined_at_its_store(path):
+    lines = path.read_text(encoding="utf-8").split("\n")
+    call = 1 + next(n for n, line in enumerate(lines) if "(tmem_base + lane," in line)
+    with pytest.raises(labkit.KernelError, match=f"{path.name}:{call}") as caught:
+        launch(path, "test_per_lane_columns")
+    (finding,) = caught.value.findings
+    assert finding.kind == "divergence" and "tcgen05.st" in finding.sites[0].source
