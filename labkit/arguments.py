@@ -83,8 +83,8 @@ def bind(
             values.append((label, _convert(parameter, value)))
         except (TypeError, ValueError) as error:
             raise type(error)(f"{label} of {signature}: {error}") from None
-        if isinstance(array := values[-1][1], ArrayInfo) and _differs(array.dtype, parameter):
-            message = f"{label} of {signature} is an array of {array.dtype}, read as {parameter}"
+        if dtype := _wrong_dtype(value, parameter):
+            message = f"{label} of {signature} holds {dtype}, read as {parameter}"
             warnings.warn(message, stacklevel=_CALLER)
     return place(values)
 
@@ -106,7 +106,11 @@ def _convert(parameter: Parameter, value: Any) -> bytes | ArrayInfo | PointerTab
             raise TypeError(f"{given} is a pointer, but the parameter is {parameter}")
         if value is None:
             return bytes(8)
-        return value if isinstance(value, PointerTable) else _plain_array(value)
+        return (
+            _plain_table(parameter, value)
+            if isinstance(value, PointerTable)
+            else _plain_array(value)
+        )
     if parameter.plain_type.endswith("*"):
         raise TypeError(f"{parameter} needs an array or None, not a {type(value).__name__}")
     if isinstance(value, np.void):
@@ -117,6 +121,16 @@ def _convert(parameter: Parameter, value: Any) -> bytes | ArrayInfo | PointerTab
             )
         return value.tobytes()
     return _scalar(parameter, value)
+
+
+def _plain_table(parameter: Parameter, table: PointerTable) -> PointerTable:
+    element = _CPP_DTYPES.get(parameter.plain_type.removesuffix("*"))
+    if element and element not in (np.int64, np.uint64):
+        raise TypeError(f"a table of pointers is for a parameter such as {parameter.plain_type}*")
+    for array in table.arrays:
+        if array is not None:
+            _plain_array(array)
+    return table
 
 
 def _plain_array(value: Any) -> ArrayInfo:
@@ -164,8 +178,17 @@ def _scalar_dtype(parameter: Parameter, value: Any, is_integer: bool) -> np.dtyp
     return np.dtype(f"i{size}" if is_integer and value < 0 else f"u{size}")
 
 
-def _differs(dtype: np.dtype, parameter: Parameter) -> bool:
-    pointee = parameter.plain_type.removesuffix("*")
+def _wrong_dtype(value: Any, parameter: Parameter) -> str:
+    """The name of a dtype in this argument that the signature does not expect, or ""."""
+    arrays, stars = (value.arrays, "**") if isinstance(value, PointerTable) else ([value], "*")
+    if not parameter.plain_type.endswith(stars):
+        return ""
+    dtypes = (ArrayInfo.of(array).dtype for array in arrays if is_array(array))
+    pointee = parameter.plain_type.removesuffix(stars)
+    return next((str(dtype) for dtype in dtypes if _differs(dtype, pointee)), "")
+
+
+def _differs(dtype: np.dtype, pointee: str) -> bool:
     expected = (_CPP_DTYPES | _VECTOR_DTYPES).get(pointee)
     if expected is None or "char" in pointee:  # char* is C's way to say "any bytes"
         return False

@@ -206,3 +206,13 @@ def test_the_environment_sets_the_default_back_end(module, monkeypatch):
 def test_pointers_refuses_what_is_not_an_array():
     with pytest.raises(TypeError, match="item 1 is a list"):
         labkit.pointers([floats(1), [1]])
+
+
+def test_the_arrays_in_a_table_are_checked_like_any_other(module):
+    nulls = np.zeros(1, np.int32)
+    with pytest.warns(UserWarning, match=r"holds int64, read as int\*\*"):
+        module["table"](1, 1, (labkit.pointers([np.zeros(1, np.int64)]), nulls))
+    with pytest.raises(ValueError, match="not contiguous"):
+        module["table"](1, 1, (labkit.pointers([np.zeros(4, np.int32)[::2]]), nulls))
+    with pytest.raises(TypeError, match=r"such as int\*\*"):
+        module["table"](1, 1, (None, labkit.pointers([nulls])))

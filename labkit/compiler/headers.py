@@ -8,11 +8,12 @@ from pathlib import Path
 
 # NVRTC has no host standard library. libcu++ offers these headers for device code.
 _FROM_LIBCUDACXX = """algorithm array bit cassert cfloat climits cmath complex cstddef cstdint
-    cstdlib cstring functional initializer_list limits numeric optional tuple type_traits
-    utility""".split()
+    cstdlib cstring concepts functional initializer_list iterator limits numbers numeric optional
+    span tuple type_traits utility""".split()
 # Only host code can use these, and host code is left out; or NVRTC has their contents built in.
-_EMPTY = """chrono ctime fstream iomanip iostream map memory random set sstream stdexcept string
-    thread unordered_map vector inttypes.h stdarg.h stdbool.h stdio.h stdlib.h string.h
+_EMPTY = """atomic cctype cerrno chrono cstdarg ctime deque exception filesystem fstream iomanip
+    iostream list map memory mutex queue random set sstream stdexcept string string_view thread
+    unordered_map unordered_set vector errno.h getopt.h stdarg.h stdbool.h stdio.h stdlib.h string.h
     sys/time.h time.h unistd.h cuda_runtime.h cuda_runtime_api.h
     device_launch_parameters.h""".split()
 _MATH_CONSTANTS = {
@@ -33,8 +34,7 @@ STAND_INS = {
         for name in _FROM_LIBCUDACXX
     },
     **{f"{name}.h": f"#include <c{name}>\n" for name in "assert float limits stddef".split()},
-    "stdint.h": "#include <cstdint>\n",
-    "cinttypes": "#include <cstdint>\n",
+    **dict.fromkeys(("stdint.h", "inttypes.h", "cinttypes"), "#include <cstdint>\n"),
     # The real one declares the driver's host functions. This is the part that kernels use.
     "cuda.h": """#pragma once
         #define CUDA_VERSION 13000

@@ -27,6 +27,8 @@ def without_host_code(text: str, file: str, log: str) -> tuple[str, list[int]]:
     }
     removed = []
     for (start, end), line in sorted(declarations.items(), reverse=True):
+        if any(first < start < last for first, last in declarations):
+            continue  # it goes with the function around it
         if keyword := re.match(r"[^({]*?\b(constexpr)\b", code[start:end]):
             position = start + keyword.start(1)  # device code may evaluate these, so they stay
             text = f"{text[:position]}__device__ {text[position:]}"
@@ -45,7 +47,7 @@ def _declaration(code: str, name_position: int) -> tuple[int, int]:
         depth += (match[0] in "({") - (match[0] in ")}")
         more_initializers = re.compile(r"\s*[,{]").match(code, match.end())
         if depth == 0 and (match[0] == ";" or (match[0] == "}" and not more_initializers)):
-            return start, match.end()
+            return start, match.start() if match[0] == ";" else match.end()
     return start, name_position
 
 

@@ -40,6 +40,7 @@ class Step:
 class Stall:
     reason: str
     missing: Sequence[int] = ()  # the threads of the block that a collective lacks
+    on_other_blocks: bool = False  # whether a block that has not started could end it
 
 
 Builder = TypeVar("Builder", bound="Callable[[Decoder], Execute | Step]")

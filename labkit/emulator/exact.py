@@ -53,7 +53,9 @@ def fused_multiply_add(
     a: np.ndarray, b: np.ndarray, c: np.ndarray, to: FloatFormat, mode: str
 ) -> np.ndarray:
     a, b, c = (x.astype(np.float64) for x in (a, b, c))
-    plain = -(-a * b - c) if mode == "rm" else a * b + c  # rounding down, x - x is -0
+    plain = a * b + c
+    if mode == "rm":
+        plain = np.where(plain == 0, -(-a * b - c), plain)  # rounding down, x - x is -0
     if to is not F64:  # the product of narrower numbers is exact
         return round_once(plain, two_sum(a * b, c)[1], to, mode)
 

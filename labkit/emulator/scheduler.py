@@ -99,7 +99,7 @@ class Scheduler:
         if progress.anyone_polling and np.any(progress.polling[threads.index]):
             self.steps_in_turn = 0
             return True
-        if self.steps_in_turn < TURN:
+        if self.steps_in_turn < TURN and time.monotonic() < self.deadline:
             return False
         self.steps_in_turn = progress.idle_rounds = 0
         return True

@@ -19,10 +19,13 @@ def stuck(machine: Machine) -> Finding:
         kind, message = "limit", "a runaway loop: it repeats without change, so it can never end"
     if any(stall and stall.missing for _, stall in stalls):
         kind, message = "divergence", "a collective is missing threads that will never come"
-    if kind == "deadlock" and machine.admitted < machine.grid_blocks:
-        message += (
-            f". Blocks from {machine.admitted} on have not started, "
-            f"because only {machine.slots} are resident at a time"
+    could_be_helped = any(stall and stall.on_other_blocks for _, stall in stalls)
+    if could_be_helped and machine.admitted < machine.grid_blocks:
+        kind = "limit"
+        message = (
+            f"all {machine.slots} blocks that the emulator keeps resident are waiting, so blocks "
+            f"from {machine.admitted} on have not started. Unless the wait is for those, which a "
+            "smaller grid would show, this is a deadlock"
         )
     return Finding(kind, "error", message, tuple(site for site, _ in stalls)[:_SITES_SHOWN])
 
@@ -58,7 +61,8 @@ def _spin(machine: Machine, threads: Threads) -> Stall:
     place = machine.memory.describe(address)
     if mbarrier:
         return Stall(f"wait on the mbarrier at {place}, {mbarrier}")
-    return Stall(f"spin on {place}, which no running thread changes")
+    is_global = address >> memory.WINDOW_BITS != memory.SHARED
+    return Stall(f"spin on {place}, which no running thread changes", on_other_blocks=is_global)
 
 
 def _whereabouts(threads: Threads, stall: Stall) -> str:

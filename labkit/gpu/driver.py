@@ -26,7 +26,7 @@ _KIND_OF_ERROR: dict[int, Kind] = {
     721: "lifetime",
 }
 _NOT_READY = 600
-_modules: dict[str, Any] = {}
+_modules: dict[tuple[str, int], Any] = {}  # by binary and GPU
 
 
 @dataclass
@@ -90,11 +90,12 @@ def _launch(identity: str, cubin: bytes, job: Job, parameters: list[bytes], stre
     import cupy
 
     # RawKernel would recompile for plain sm_90, which has no wgmma, so the cubin is loaded as is.
-    if identity not in _modules:
+    key = identity, cupy.cuda.runtime.getDevice()
+    if key not in _modules:
         module = cupy.cuda.Module()
         module.load(cubin)
-        _modules[identity] = module
-    function = _modules[identity].get_function(job.entry)
+        _modules[key] = module
+    function = _modules[key].get_function(job.entry)
     if job.shared_mem:
         limit = cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         if cupy.cuda.driver.funcGetAttribute(limit, function.ptr) < job.shared_mem:

@@ -50,11 +50,13 @@ class FloatFormat:
         return self.canonical((self.flush(rounded) if self.flushes else rounded).astype(self.dtype))
 
     def canonical(self, values: np.ndarray) -> np.ndarray:
-        """Replace each NaN by the GPU's own. Double precision keeps a NaN's payload."""
+        """Replace each NaN by the GPU's own. Double precision only makes it quiet."""
         is_nan = np.isnan(values)
-        if self is F64 or not is_nan.any():
+        if not is_nan.any():
             return values
-        return np.where(is_nan, self.nan_bits, values.view(self.bits_dtype)).view(self.dtype)
+        bits = values.view(self.bits_dtype)
+        nan = bits | self.nan_bits if self is F64 else self.nan_bits
+        return np.where(is_nan, nan, bits).view(self.dtype)
 
     def flush(self, values: np.ndarray) -> np.ndarray:
         """Turn subnormals into zeros of the same sign, as `.ftz` does."""
@@ -71,7 +73,7 @@ def _format(scalar: type, nan_bits: int) -> FloatFormat:
     return FloatFormat(np.dtype(scalar), info.nmant, info.minexp, float(info.max), nan_bits)
 
 
-F64 = _format(np.float64, 0xFFF8_0000_0000_0000)
+F64 = _format(np.float64, 0x7FF8_0000_0000_0000)
 F32 = _format(np.float32, 0x7FFF_FFFF)
 F16 = _format(np.float16, 0x7FFF)
 BF16 = _format(ml_dtypes.bfloat16, 0x7FFF)

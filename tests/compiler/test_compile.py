@@ -30,7 +30,7 @@ NVCC_PROGRAM = r"""#include <cuda_runtime.h>
 #include <vector>
 #define CHECK(call) do { if ((call) != cudaSuccess) exit(1); } while (0)
 using namespace std;
-static int launches = 0;
+static int launches = 0; struct { int n; } counter; const float NINE = 9.0f;
 constexpr int twice(int x) { return 2 * x; }
 std::vector<float> make(int n) { std::vector<float> v(n); for (auto& x : v) { x = rand(); } return v; }
 struct Timer {
@@ -43,7 +43,7 @@ void check(const std::vector<float>& v, cudaStream_t stream = 0);
 __global__ void work(std::int32_t* out, size_t n) {
   __shared__ uint8_t box[twice(4)];
   box[0] = std::min(twice(3), Timer::seven());
-  out[0] = box[0] + std::sqrt(9.0f) + (FLT_MAX < INFINITY) + (std::numeric_limits<int8_t>::max() == INT8_MAX);
+  out[0] = box[0] + std::sqrt(NINE) + (FLT_MAX < INFINITY) + (std::numeric_limits<int8_t>::max() == INT8_MAX);
   out[n] = 0;
 }
 template <class T> static void launch(T* out) { work<<<1, 1>>>(out, 0); ++launches; }
@@ -53,7 +53,8 @@ int main(int argc, char** argv) {  // a } in a comment
 #endif
   int* out; CHECK(cudaMalloc(&out, 4));
 	launch(out);
-  return 0;
+  constexpr auto same = [](int x) { return x; };
+  return same(0);
 }
 """
 

@@ -49,9 +49,6 @@ def assert_within_isa_bound(form, emulated, hardware):
 
 def assert_agree(case, emulated, hardware):
     assert emulated.keys() == hardware.keys()
-    result_kinds = (
-        {t: kinds[0] for t, kinds in scalar.forms(case)} if case in scalar.FAMILIES else {}
-    )
     for name, ours in emulated.items():
         theirs = hardware[name]
         assert ours.shape == theirs.shape
@@ -62,8 +59,6 @@ def assert_agree(case, emulated, hardware):
                 np.testing.assert_allclose(a, b, rtol=2 * ulps, atol=0)
         else:
             differs = ours != theirs
-            if result_kinds.get(name) == "f64":  # which operand's NaN survives is up to ptxas
-                differs &= ~(np.isnan(ours.view("f8")) & np.isnan(theirs.view("f8")))
             where = np.argwhere(differs)[:4].tolist()
             assert not where, (
                 f"{name} at {where}: {ours[differs][:4]} on the H100 is {theirs[differs][:4]}"

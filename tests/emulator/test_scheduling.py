@@ -151,7 +151,8 @@ def test_a_grid_barrier_wider_than_the_window_says_so():
         "if (!threadIdx.x) { atomicAdd(n, 1); while (*(volatile int*)n < gridDim.x) {} }", "int* n"
     )
     assert not meet(8, 1024, (ints(1),), check=True).findings
-    assert "have not started" in failure(meet, 9, 1024, (ints(1),)).message
+    finding = failure(meet, 9, 1024, (ints(1),))
+    assert finding.kind == "limit" and "from 8 on have not started" in finding.message
 
 
 @pytest.mark.parametrize(

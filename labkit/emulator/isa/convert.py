@@ -70,7 +70,10 @@ def _float_to_float(d: Decoder, result: str, source: str) -> Operation:
     flush, clips, relu, finite = d.flag("ftz"), d.flag("sat"), d.flag("relu"), d.flag("satfinite")
 
     def compute(a: np.ndarray) -> np.ndarray:
-        values = unpack(a, origin, flush and origin is F32).astype(np.float64)
+        numbers = unpack(a, origin, flush=False)
+        if flush and origin is F32:
+            numbers = F32.canonical(F32.flush(numbers))
+        values = numbers.astype(np.float64)
         if whole:
             values = round_to_integer(values, whole)
         if finite:

@@ -121,7 +121,8 @@ def approximate(d: Decoder) -> Execute:
 
 @instruction("abs", "neg", types=FLOATS)
 def sign(d: Decoder) -> Execute:
-    return _floating(d, d.type(), np.abs if d.name == "abs" else np.negative)
+    change = np.abs if d.name == "abs" else np.negative
+    return _floating(d, d.type(), lambda a: np.where(np.isnan(a), a, change(a)))
 
 
 @instruction("copysign")

@@ -21,12 +21,14 @@ def _decode(thread: Threads, word: int) -> InstructionDescriptor:
         mma = InstructionDescriptor.decode(word)
         if mma.m not in (64, 128) or not 8 <= mma.n <= 256:
             raise ValueError(f"M must be 64 or 128 and N 8 to 256, not {mma.m} and {mma.n}")
-        if mma.a != mma.b or mma.d not in ("f32", mma.a):
+        if mma.d not in ("f32", mma.a):
             raise ValueError(f"kind::f16 does not take {mma.a} x {mma.b} to {mma.d}")
     except ValueError as error:
         report.fail("descriptor", f"the instruction descriptor {word:#010x}: {error}", thread)
     if mma.sparse:
         report.fail("unsupported", "the emulator does not support a sparse MMA", thread)
+    if mma.a != mma.b:
+        report.fail("unsupported", f"the emulator does not support {mma.a} x {mma.b}", thread)
     return mma
 
 
