@@ -56,6 +56,8 @@ class Child:
                 self.process = self._start()
             try:
                 self._connection.send((function, args))
+                while not self._connection.poll(0.1):
+                    pass  # a blocking read would miss an interrupt that another thread received
                 result, error = self._connection.recv()
             except (EOFError, ConnectionError):
                 raise ChildDied(f"exit status {self.process.wait()}") from None

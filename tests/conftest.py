@@ -1,3 +1,5 @@
+import signal
+import threading
 from pathlib import Path
 
 import pytest
@@ -31,6 +33,14 @@ def empty_cache(tmp_path_factory):
 @pytest.fixture(params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
 def backend(request):
     return request.param
+
+
+@pytest.fixture
+def interrupt_after():
+    """Ctrl-C in the worst case: the signal arrives in a thread other than the one that waits."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda seconds: threading.Timer(seconds, signal.raise_signal, [signal.SIGINT]).start()
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture

@@ -1,7 +1,4 @@
 import os
-import signal
-import threading
-import time
 
 import pytest
 
@@ -28,9 +25,11 @@ def test_it_is_replaced_after_a_crash(child):
     assert child.call(divmod, 7, 2) == (3, 1)
 
 
-def test_an_interrupt_ends_the_call_and_leaves_no_stale_answer(child):
+def test_an_interrupt_ends_the_call_and_leaves_no_stale_answer(child, interrupt_after, tmp_path):
+    marker = tmp_path / "finished"
     pid = child.call(os.getpid)
-    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    interrupt_after(0.1)
     with pytest.raises(KeyboardInterrupt):
-        child.call(time.sleep, 600)
+        child.call(eval, f"__import__('time').sleep(20) or open({str(marker)!r}, 'w').close()")
+    assert not marker.exists()
     assert child.call(os.getpid) not in (None, pid)

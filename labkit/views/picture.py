@@ -16,7 +16,8 @@ _STYLE = f"""<style>
 .labkit .note {{ white-space: pre-wrap }}
 .labkit .cell text {{ fill: {INK}; text-anchor: middle; pointer-events: none }}
 .labkit .blank {{ fill: #888; fill-opacity: .15 }}
-.labkit .marked {{ stroke: currentColor; stroke-width: 2.5 }}
+.labkit rect.marked {{ fill: #8a1c4a; stroke: currentColor; stroke-width: 1.5 }}
+.labkit .marked + text {{ fill: #fff; font-weight: bold }}
 .labkit .cell:hover rect {{ fill: #1f3fbf; stroke: currentColor; stroke-width: 2 }}
 .labkit .cell:hover text {{ fill: #fff; font-weight: bold }}
 .labkit table td, .labkit table th {{ text-align: left !important; padding: 2px 10px }}

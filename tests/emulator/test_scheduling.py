@@ -1,6 +1,3 @@
-import os
-import signal
-import threading
 import tracemalloc
 
 import numpy as np
@@ -229,9 +226,9 @@ def test_a_huge_grid_meets_the_time_out():
     assert "blocks started" in failure(kernel(""), (2**31 - 1, 65535), 1, timeout=0.1).message
 
 
-def test_an_interrupt_stops_a_launch_and_the_next_one_works():
+def test_an_interrupt_stops_a_launch_and_the_next_one_works(interrupt_after):
     endless, out = kernel(f"if (go) {RUNAWAY} *out = 5;", "volatile int* out, int go"), ints(1)
-    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    interrupt_after(0.2)
     with pytest.raises(KeyboardInterrupt):
         endless(1, 32, (out, 1), check=True)
     endless(1, 32, (out, 0), check=True)

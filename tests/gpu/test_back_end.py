@@ -1,9 +1,5 @@
 """What only a GPU can show. tests/test_launch.py covers what both back ends must do alike."""
 
-import os
-import signal
-import threading
-
 import numpy as np
 import pytest
 
@@ -22,6 +18,7 @@ __global__ void copy(const float4* in, float4* out) {
 }
 __global__ void dawdle(float* out) {  // about five seconds
   out[0] = -1;
+  printf("dawdling\n");
   for (const long long start = clock64(); clock64() - start < 10'000'000'000;) {}
 }
 """
@@ -70,10 +67,10 @@ def test_a_time_out_costs_one_launch_and_leaves_the_arrays_alone(module):
     assert_next_launch_works(module)
 
 
-def test_an_interrupt_stops_the_launch(module):
+def test_an_interrupt_stops_the_launch(module, interrupt_after):
     assert_next_launch_works(module)
     process = worker.child.process
-    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+    interrupt_after(0.3)
     with pytest.raises(KeyboardInterrupt):
         module["dawdle"](1, 1, (np.ones(4, np.float32),))
     assert process.poll() is not None
