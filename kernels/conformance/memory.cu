@@ -96,6 +96,7 @@ CONFORMANCE(atomics_contended) {
   atomicXor(&bins[3][bin], x);
   atomicInc(&bins[4][bin], 6);
   atomicDec(&bins[5][bin], 6);
+  asm volatile("red.shared.add.u32 [%0], %1;" :: "r"(shared_address(&bins[7][bin])), "r"(x >> 3) : "memory");
   tickets[atomicAdd(&bins[6][0], 1)] = 1;
   atomicAdd(&total, float(x % 64));
   const long long start = clock64();
@@ -107,7 +108,7 @@ CONFORMANCE(atomics_contended) {
   __threadfence_block();
   atomicExch(&lock, 0);
   __syncthreads();
-  r.add(bins[t / 4 % 7][t % 4]);
+  r.add(bins[t / 4 % 8][t % 4]);
   r.add(tickets[t]);
   r.add(total);
   r.add(guarded);

@@ -19,7 +19,7 @@ def run(binary: Binary, job: Job, traced_blocks: Container[int] | None, seed: in
         with np.errstate(all="ignore"):  # overflow and NaN are results here, not accidents
             Scheduler(machine).run()
     except Fault:
-        for block in machine.resident_blocks():
+        for block in machine.blocks.values():
             machine.recorder.snapshot(block)
     return Run(
         job.name,

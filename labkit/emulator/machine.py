@@ -1,7 +1,7 @@
 """The state of one launch: a window of resident blocks, and all that their threads can touch."""
 
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -90,9 +90,6 @@ class Machine:
         self.progress = Progress(self)
         self.report = Report(self)
         self.recorder = Recorder(self, traced)
-
-    def resident_blocks(self) -> Iterator[Block]:
-        return iter(self.blocks.values())
 
     def admit(self) -> bool:
         """Start the next blocks of the grid in the free slots. False if none could start."""

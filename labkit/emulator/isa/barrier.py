@@ -16,21 +16,23 @@ BARRIERS = 16
 class _Warp:
     """A warp's threads on their way through a barrier. It counts once all of them have come."""
 
+    index: int
     pc: int
     barrier: int
     expected: int  # threads; 0 means all that have not exited
     waits: bool  # false for bar.arrive
     threads: int = 0
     votes: int = 0
+    knowledge: np.ndarray | int = 0  # its vector clock when it arrived
 
 
 @dataclass
-class _Barriers:
+class _BlockState:
     """One block's barriers, for the times when its threads do not all come at once."""
 
     size: int
     gathering: dict[int, _Warp] = field(default_factory=dict)
-    arrived: dict[int, list[tuple[int, _Warp, np.ndarray | None]]] = field(default_factory=dict)
+    arrived: dict[int, list[_Warp]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.inside = np.zeros(self.size, bool)  # for each thread: has come, and not yet left
@@ -40,10 +42,11 @@ class _Barriers:
 
 @instruction("bar", "barrier")
 def barrier(d: Decoder) -> Step:
-    return _Barrier(d).step()
+    waits = _BarrierInstruction(d)
+    return Step(route=waits.route, explain=waits.explain, joins_warps=True)
 
 
-class _Barrier:
+class _BarrierInstruction:
     def __init__(self, d: Decoder) -> None:
         d.refuse("cluster")
         d.ignore("cta")
@@ -57,9 +60,6 @@ class _Barrier:
         self.read_number = d.source(operands[0], "u32")
         self.counted = len(operands) > 1
         self.read_expected = d.source(operands[1] if self.counted else "0", "u32")
-
-    def step(self) -> Step:
-        return Step(route=self.route, explain=self.explain, joins_warps=True)
 
     def route(self, threads: Threads) -> Moves:
         machine = threads.machine
@@ -95,7 +95,7 @@ class _Barrier:
     def _one_block(self, threads: Threads) -> np.ndarray:
         """Let these threads of one block come to the barrier. Returns which of them may leave."""
         block = threads.block
-        state = block.barriers = block.barriers or _Barriers(threads.machine.stride)
+        state = block.barriers = block.barriers or _BlockState(threads.machine.stride)
         if fresh := threads.where(~state.inside[threads.in_block]):
             for _, warp in fresh.split(fresh.warps):
                 self._come(state, warp)
@@ -109,13 +109,13 @@ class _Barrier:
             block.barriers = None
         return passes
 
-    def _come(self, state: _Barriers, threads: Threads) -> None:
+    def _come(self, state: _BlockState, threads: Threads) -> None:
         report = threads.machine.report
         number, expected = int(self.read_number(threads)[0]), int(self.read_expected(threads)[0])
         if number >= BARRIERS or expected % WARP:
             message = f"barrier {number} for {expected} threads: there are 16, and they count warps"
             report.fail("limit", message, threads)
-        arrival = _Warp(self.pc, number, expected, self.action != "arrive")
+        arrival = _Warp(threads.warp_in_block, self.pc, number, expected, self.action != "arrive")
         warp = state.gathering.setdefault(threads.warp_in_block, arrival)
         if warp.barrier != number or (self.aligned and warp.pc != self.pc):
             start = threads.warp_in_block * WARP
@@ -131,7 +131,7 @@ class _Barrier:
         machine, state = threads.machine, threads.block.barriers
         number = int(self.read_number(threads)[0])
         expected = int(self.read_expected(threads)[0] or machine.live_threads[threads.block.slot])
-        warps = [warp for _, warp, _ in state.arrived.get(number, [])] if state else []
+        warps = list(state.arrived.get(number, [])) if state else []
         warps += [w for w in state.gathering.values() if w.barrier == number] if state else []
         come = sum(warp.threads for warp in warps)
         return Stall(f"wait at barrier {number}, which has {come} of its {expected} threads")
@@ -145,14 +145,14 @@ def _settle(block: Block, threads: Threads) -> None:
     for index, warp in list(state.gathering.items()):
         if warp.threads == live[index]:
             del state.gathering[index]
-            knowledge = block.clocks.release([index]) if block.clocks else None
-            state.arrived.setdefault(warp.barrier, []).append((index, warp, knowledge))
+            warp.knowledge = block.clocks.release([index]) if block.clocks else 0
+            state.arrived.setdefault(warp.barrier, []).append(warp)
             if not warp.waits:
                 _release(state, index)
 
     for arrivals in state.arrived.values():
         while arrivals:
-            expected = arrivals[0][1].expected
+            expected = arrivals[0].expected
             needed = expected // WARP or int(np.count_nonzero(live))
             if len(arrivals) < needed:
                 break
@@ -168,17 +168,17 @@ def _settle(block: Block, threads: Threads) -> None:
             machine.progress.changed()
 
 
-def _open(block: Block, arrivals: list[tuple[int, _Warp, np.ndarray | None]]) -> None:
-    tally = np.sum([(warp.votes, warp.threads) for _, warp, _ in arrivals], axis=0)
-    waiting = [index for index, warp, _ in arrivals if warp.waits]
+def _open(block: Block, arrivals: list[_Warp]) -> None:
+    tally = np.sum([(warp.votes, warp.threads) for warp in arrivals], axis=0)
+    waiting = [warp.index for warp in arrivals if warp.waits]
     for index in waiting:
         _release(block.barriers, index)
         block.barriers.tally[index * WARP : (index + 1) * WARP] = tally
     if block.clocks:
-        known = [knowledge for _, _, knowledge in arrivals if knowledge is not None]
+        known = np.array([warp.knowledge for warp in arrivals])
         block.clocks.acquire(waiting, np.max(known, axis=0))
 
 
-def _release(state: _Barriers, warp: int) -> None:
+def _release(state: _BlockState, warp: int) -> None:
     lanes = slice(warp * WARP, (warp + 1) * WARP)
     state.released[lanes] = state.inside[lanes]

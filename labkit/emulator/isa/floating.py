@@ -122,7 +122,11 @@ def approximate(d: Decoder) -> Execute:
 @instruction("abs", "neg", types=FLOATS)
 def sign(d: Decoder) -> Execute:
     change = np.abs if d.name == "abs" else np.negative
-    return _floating(d, d.type(), lambda a: np.where(np.isnan(a), a, change(a)))
+
+    def compute(a: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(a), a, change(a))
+
+    return _floating(d, d.type(), compute)
 
 
 @instruction("copysign")

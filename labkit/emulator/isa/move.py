@@ -26,26 +26,22 @@ def space_of(d: Decoder) -> str:
 def move(d: Decoder) -> Execute:
     """One register, or `{low, high}` packed into one or unpacked from it."""
     t, targets, sources = d.type(), d.items(0), d.items(1)
-    whole = DTYPES[t]
-    part = (
-        t
-        if len(targets) == len(sources)
-        else f"b{8 * whole.itemsize // len(targets + sources[1:])}"
-    )
-    is_vector = len(targets) != len(sources)
-    readers = [d.source(name, part if len(sources) > 1 else t, peek=True) for name in sources]
-    writers = [d.target(name, part if len(targets) > 1 else t) for name in targets]
+    bits = 8 * DTYPES[t].itemsize
+    source_type = f"b{bits // len(sources)}" if len(sources) > 1 else t
+    target_type = f"b{bits // len(targets)}" if len(targets) > 1 else t
+    readers = [d.source(name, source_type, peek=True) for name in sources]
+    writers = [d.target(name, target_type) for name in targets]
 
     def copy(threads: Threads) -> None:
         writers[0](threads, readers[0](threads))
 
     def repack(threads: Threads) -> None:
         joined = np.stack([read(threads) for read in readers], axis=1)
-        pieces = joined.view(DTYPES[part] if len(targets) > 1 else whole)
+        pieces = joined.view(DTYPES[target_type])
         for write, values in zip(writers, pieces.T, strict=True):
             write(threads, values)
 
-    return _passing_tickets_on(d, repack if is_vector else copy, targets, sources)
+    return _passing_tickets_on(d, copy if source_type == target_type else repack, targets, sources)
 
 
 def _passing_tickets_on(

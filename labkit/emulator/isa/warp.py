@@ -55,19 +55,16 @@ class _Meeting:
         order = np.argsort(ids, kind="stable")
         everyone = Threads(machine, ids[order]) if len(parties) > 1 else here
 
-        def joined(read: Callable[[_Meeting], Reader]) -> np.ndarray:
-            return np.concatenate([read(party)(group) for party, group in parties])[order]
+        operands = [[read(group) for read in (p.read_mask, *p.readers)] for p, group in parties]
+        masks, *inputs = (np.concatenate(parts)[order] for parts in zip(*operands, strict=True))
 
-        team, present, missing = _teams(everyone, joined(lambda party: party.read_mask))
+        team, present, missing = _teams(everyone, masks)
         complete = missing == 0
         passing = everyone.where(complete)
         results: Sequence[np.ndarray] = []
         if passing:
-            inputs = [
-                joined(lambda party, n=n: party.readers[n])[complete]  # type: ignore[misc]
-                for n in range(len(self.readers))
-            ]
-            results = self.compute(Gathering(passing, team[complete], present[complete]), *inputs)
+            gathering = Gathering(passing, team[complete], present[complete])
+            results = self.compute(gathering, *(values[complete] for values in inputs))
 
         moves = []
         for party, group in parties:
