@@ -44,7 +44,7 @@ def interrupt_after():
 
 
 @pytest.fixture
-def originals():
-    if not (SHARED / "originals").is_dir():
-        pytest.skip("the third-party programs in ../shared/originals are not part of this project")
-    return SHARED / "originals"
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the third-party files in ../shared are not part of this project")
+    return SHARED

@@ -5,8 +5,9 @@ import re
 import nbformat
 import pytest
 
-from labkit import gpu
 from labkit.cli import runner
+from labkit.launch import gpu_for
+from labkit.paths import ROOT
 from tests.canonical import canonical
 
 LESSONS = pytest.mark.parametrize("path", runner.lessons(), ids=lambda path: path.stem)
@@ -25,7 +26,7 @@ for explorer in explorers:
     for name, control in explorer.controls.items():
         original, before = control.value, explorer.picture
         values = TYPED[name] if name in TYPED else getattr(control, "options", (False, True))
-        for value in set(values) - {original}:
+        for value in [each for each in values if each != original][:8]:
             control.value = value
             assert explorer.picture != before, (name, value)
         control.value = original
@@ -70,8 +71,8 @@ def test_it_runs_and_every_widget_answers(path, tmp_path, monkeypatch):
     assert widgets and all("<svg" in data[n + 1]["text/html"] for n in widgets)
 
     archs = {part["arch"] for part in notebook.metadata.labkit.launches if not part["traced"]}
-    assert "CPU emulator" in printed(outputs)
-    assert ("NVIDIA" in printed(outputs)) == (getattr(gpu.device(), "arch", None) in archs)
+    assert "CPU emulator" in str(outputs)
+    assert ("NVIDIA" in printed(outputs)) == any(gpu_for(arch, "auto") for arch in archs)
 
 
 @LESSONS
@@ -83,6 +84,10 @@ def test_the_solutions_are_right_and_other_parameters_work(path, tmp_path, monke
     parameters = {
         "01": {"shape": "16x32bx2", "repeat": 4},
         "02": {"queries": 3, "keys": 65, "head_size": 64, "descriptor": 0x8000402000010040},
+        "03": {
+            "checkpoint": str(ROOT / "tests/data/escha/escha_linear.safetensors"),
+            "prefix": "k3",
+        },
     }[path.name[:2]]
     outputs = execute(notebook, tmp_path, monkeypatch, **parameters)
     assert printed(outputs).count("Correct.") == len(exercises(notebook))

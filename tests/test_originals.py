@@ -6,8 +6,8 @@ import labkit
 
 
 @pytest.fixture
-def path(originals):
-    return originals / "test_tmem_lane_mapping.cu"
+def path(shared):
+    return shared / "originals" / "test_tmem_lane_mapping.cu"
 
 
 def launch(path, name):

@@ -1,7 +1,7 @@
 """Grids of labelled cells in one SVG. To hover over a cell lights up its partners in the others."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
 
@@ -10,7 +10,7 @@ from labkit.views.picture import PALETTE
 CELL_HEIGHT = 15
 _LEFT, _TOP, _GAP = 62, 50, 12
 _WRONG = "#f4a6a0"
-_PAGE_WIDTH = 1100
+_PAGE_WIDTH = 1500
 
 
 @dataclass(frozen=True)
@@ -39,22 +39,48 @@ class Grid:
         return _LEFT + width + _GAP, _TOP + len(self.rows) * CELL_HEIGHT + _GAP
 
 
-def draw(*grids: Grid) -> str:
+@dataclass(frozen=True)
+class Detail:
+    """What appears while a cell is hovered over, or after it has been clicked."""
+
+    lines: Sequence[str]  # above the grids
+    outlined: Sequence[tuple[int, int]] = ()  # positions in the first grid
+
+
+def draw(*grids: Grid, details: Mapping[Hashable, Detail] | None = None) -> str:
     """The grids side by side, or one below another where that would be too wide."""
     widths, heights = zip(*(grid.size for grid in grids), strict=True)
     stacked = sum(widths) > _PAGE_WIDTH
+    details = details or {}
+    above = max((CELL_HEIGHT * len(each.lines) + _GAP for each in details.values()), default=0)
     frames: list[str] = []
     partners: dict[Hashable, list[str]] = defaultdict(list)
     for number, grid in enumerate(grids):
         left = _LEFT + (0 if stacked else sum(widths[:number]))
-        top = _TOP + (sum(heights[:number]) if stacked else 0)
+        top = above + _TOP + (sum(heights[:number]) if stacked else 0)
         frames.append(_frame(grid, left, top))
         for (row, column), cell in grid.cells.items():
             x, y = left + column * grid.cell_width, top + row * CELL_HEIGHT
             partners[cell.link].append(_cell(cell, x, y, grid.cell_width))
     width, height = (max(widths), sum(heights)) if stacked else (sum(widths), max(heights))
-    groups = "".join(f'<g class="cell">{"".join(cells)}</g>' for cells in partners.values())
-    return f'<svg width="{width}" height="{height}" role="img">{"".join(frames)}{groups}</svg>'
+    for link, detail in details.items():
+        partners[link].append(_detail(detail, above + _TOP, grids[0].cell_width))
+    opening = '<g class="cell" tabindex="-1">' if details else '<g class="cell">'
+    groups = "".join(f"{opening}{''.join(cells)}</g>" for cells in partners.values())
+    size = f'width="{width}" height="{above + height}"'
+    return f'<svg {size} role="img">{"".join(frames)}{groups}</svg>'
+
+
+def _detail(detail: Detail, top: int, cell_width: int) -> str:
+    lines = [
+        label(0, CELL_HEIGHT * n + 12, text, style="detail") for n, text in enumerate(detail.lines)
+    ]
+    outline = "".join(
+        f"M{_LEFT + column * cell_width + 1} {top + row * CELL_HEIGHT + 1}h{cell_width - 2}"
+        f"v{CELL_HEIGHT - 2}h{2 - cell_width}z"
+        for row, column in detail.outlined
+    )
+    return f'{"".join(lines)}<path class="detail" d="{outline}"/>'
 
 
 def label(x: float, y: float, text: object, anchor: str = "start", style: str = "") -> str:

@@ -18,8 +18,14 @@ _STYLE = f"""<style>
 .labkit .blank {{ fill: #888; fill-opacity: .15 }}
 .labkit rect.marked {{ fill: #8a1c4a; stroke: currentColor; stroke-width: 1.5 }}
 .labkit .marked + text {{ fill: #fff; font-weight: bold }}
-.labkit .cell:hover rect {{ fill: #1f3fbf; stroke: currentColor; stroke-width: 2 }}
-.labkit .cell:hover text {{ fill: #fff; font-weight: bold }}
+.labkit .cell:focus {{ outline: none }}
+.labkit .cell:is(:hover, :focus) rect {{ fill: #1f3fbf; stroke: currentColor; stroke-width: 2 }}
+.labkit .cell:is(:hover, :focus) text {{ fill: #fff; font-weight: bold }}
+.labkit .detail {{ display: none; pointer-events: none }}
+.labkit .cell:hover .detail, .labkit svg:not(:has(.cell:hover)) .cell:focus .detail {{
+  display: inline }}
+.labkit svg .cell text.detail {{ fill: currentColor; text-anchor: start; font: 13px sans-serif }}
+.labkit path.detail {{ fill: none; stroke: #1f3fbf; stroke-width: 2.5 }}
 .labkit table td, .labkit table th {{ text-align: left !important; padding: 2px 10px }}
 </style>"""
 

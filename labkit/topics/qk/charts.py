@@ -1,20 +1,17 @@
 """Scores and their errors, as charts."""
 
 import numpy as np
-from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 from labkit.topics.qk.gates import element_gate, reference
 from labkit.topics.qk.product import Scores
+from labkit.views.charts import new_figure
 
 
 def plot_scores(result: Scores, query: int = 0) -> Figure:
     """One query's scores against float64, and below them each error against what is allowed."""
     verdict, keys = element_gate(result), np.arange(result.values.shape[1])
-    # Opaque, so that it reads the same on a dark page.
-    figure, (top, bottom) = pyplot.subplots(
-        2, sharex=True, figsize=(9, 4.6), facecolor="white", layout="constrained"
-    )
+    figure, (top, bottom) = new_figure(2, 1, (9, 4.6), sharex=True)
     top.plot(keys, reference(result)[query], "o", color="gray", mfc="none", ms=7, label="float64")
     top.plot(keys, result.values[query], ".", label="kernel")
     top.set(ylabel="score", title=f"Scores of query {query}. Run on: {result.run.device}")
@@ -24,5 +21,4 @@ def plot_scores(result: Scores, query: int = 0) -> Figure:
     bottom.set(xlabel="key", ylabel="|kernel - float64|")
     for axes in (top, bottom):
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
-    pyplot.close(figure)  # the cell shows what is returned; pyplot would show it again
     return figure

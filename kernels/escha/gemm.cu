@@ -1,0 +1,189 @@
+// The decode GEMM, and with scales the whole layer: y = had(had(x * in) @ W) * out + bias.
+//
+// A block takes 128 output channels and a share of the input channels. Its eight warps form four
+// teams side by side, 32 channels each, and a team's two warps take the two halves of each run of
+// 128 inputs. Weights go from global memory to the tensor core through registers alone.
+#include <cuda_bf16.h>
+
+#include "hadamard.cuh"
+#include "multiply.cuh"
+
+constexpr int WARPS = 8;
+constexpr int PAD = 8;  // halves after each staged row, so that two rows use different banks
+
+enum OutputType { F32, F16, BF16 };
+
+struct Shape {
+  int rows, inputs, outputs;  // M, IC and OC
+  int in_flight;              // tiles that a thread has asked for, beyond the one it is decoding
+  int output_type;
+};
+
+// Copies runs of x to shared memory, 16 bytes a thread, with four loads under way together.
+template <int ROW_GROUPS, int STRIDE>
+__device__ inline void stage(__half* staged, const __half* x, const Shape& shape, int first_k, int runs) {
+  constexpr int DOWN = (ROW_GROUPS + 1) / 2, ALONG = 4 / DOWN;
+  const int top = threadIdx.y * 2 + threadIdx.x / 16;
+#pragma unroll 1
+  for (int left = threadIdx.x % 16 * 8; left < runs * RUN; left += ALONG * RUN) {
+    uint4 pieces[4] = {};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int m = top + i % DOWN * 16, k = left + i / DOWN * RUN;
+      if (m < shape.rows && k < runs * RUN && first_k + k < shape.inputs) {
+        pieces[i] = *reinterpret_cast<const uint4*>(x + m * shape.inputs + first_k + k);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int m = top + i % DOWN * 16, k = left + i / DOWN * RUN;
+      if (m < 8 * ROW_GROUPS && k < runs * RUN) *reinterpret_cast<uint4*>(staged + m * STRIDE + k) = pieces[i];
+    }
+  }
+}
+
+// The same, rotating each run on the way. A warp takes every eighth run.
+template <int STRIDE>
+__device__ inline void stage_rotated(__half* staged, const __half* x, const float* scale,
+                                     const Shape& shape, int first_k, int runs) {
+#pragma unroll 1
+  for (int k = threadIdx.y * RUN + 4 * threadIdx.x; k < runs * RUN; k += WARPS * RUN) {
+    const float4 factors = *reinterpret_cast<const float4*>(scale + first_k + k);
+#pragma unroll 1
+    for (int m = 0; m < shape.rows; ++m) {
+      const Half4 values = *reinterpret_cast<const Half4*>(x + m * shape.inputs + first_k + k);
+      *reinterpret_cast<Half4*>(staged + m * STRIDE + k) = rotate_input(values, factors);
+    }
+  }
+}
+
+// Adds up each team's two warps in shared memory, as totals[row][output channel].
+template <int ROW_GROUPS>
+__device__ inline void combine(float* totals, const float (&sums)[ROW_GROUPS][2][4], int rows) {
+  const int lane = threadIdx.x, column = threadIdx.y % 4 * 32 + lane / 16 * 16 + lane / 4 % 4 * 2;
+  for (int half = 0; half < 2; ++half) {
+    __syncthreads();
+    if (threadIdx.y / 4 != half) continue;
+#pragma unroll
+    for (int i = 0; i < 4 * ROW_GROUPS; ++i) {
+      const int m = i / 4 * 8 + lane % 4 * 2 + i % 2;
+      if (m >= rows) continue;
+      float2& total = *reinterpret_cast<float2*>(totals + m * RUN + column + i / 2 % 2 * 8);
+      const float2 earlier = half ? total : float2{};
+      total = {earlier.x + sums[i / 4][0][i % 4], earlier.y + sums[i / 4][1][i % 4]};
+    }
+  }
+  __syncthreads();
+}
+
+// Blocks that share output channels leave their totals in `partials`. The last to arrive goes on.
+__device__ inline bool is_last_to_arrive(const float4* totals, float4* partials, unsigned* arrivals,
+                                         int rows) {
+  for (int i = threadIdx.y * 32 + threadIdx.x; i < rows * 32; i += WARPS * 32) {
+    partials[blockIdx.y * rows * 32 + i] = totals[i];
+  }
+  __syncthreads();
+  bool last = false;
+  if (threadIdx.x + threadIdx.y == 0) {
+    __threadfence();
+    last = atomicInc(arrivals + blockIdx.x, gridDim.y - 1) == gridDim.y - 1;  // and back to zero
+    __threadfence();
+  }
+  return __syncthreads_or(last);
+}
+
+__device__ inline void store(void* y, size_t index, float4 v, int type) {
+  if (type == F32) static_cast<float4*>(y)[index / 4] = v;
+  if (type == F16) static_cast<Half4*>(y)[index / 4] = Half4::from(v);
+  if (type == BF16) {
+    static_cast<__nv_bfloat162*>(y)[index / 2] = __floats2bfloat162_rn(v.x, v.y);
+    static_cast<__nv_bfloat162*>(y)[index / 2 + 1] = __floats2bfloat162_rn(v.z, v.w);
+  }
+}
+
+// Launch a grid of (OC / 128, splits) and blocks of (32, 8). x has up to 8 * ROW_GROUPS rows,
+// and shared memory holds that many rows of STAGED_RUNS runs and their padding.
+// Without `scale_in` or `scale_out`, that side is not rotated. `arrivals` must start as zeros.
+template <int BITS, int CODEBOOK, int ROW_GROUPS, int STAGED_RUNS, int DECODING>
+__global__ void __launch_bounds__(32 * WARPS, ROW_GROUPS <= 2 && BITS <= 3 ? 3 : 2)
+gemm(const __half* x, const void* code, void* y, const float* scale_in, const float* scale_out,
+     const __half* bias, float4* partials, unsigned* arrivals, Shape shape) {
+  extern __shared__ float4 shared[];
+  const int lane = threadIdx.x, tile_rows = shape.inputs / 16, tile_columns = shape.outputs / 16;
+  const int runs = (shape.inputs + RUN - 1) / RUN;
+  const int begin = runs * blockIdx.y / gridDim.y, end = runs * (blockIdx.y + 1) / gridDim.y;
+
+  // This thread's strip in each run: its tile's row and column, and which quarter of the tile.
+  const int row = threadIdx.y / 4 * 4 + lane % 4, quarter = lane / 4 % 4;
+  const int column = min(blockIdx.x * 8 + threadIdx.y % 4 * 2 + lane / 16, tile_columns - 1);
+  const size_t run_words = size_t(8) * tile_columns * 8 * BITS;
+  const unsigned* source = static_cast<const unsigned*>(code) + begin * run_words +
+                           (size_t(row) * tile_columns + column) * 8 * BITS + quarter * 2 * BITS;
+  // Past the last tile, x is zero, so whatever the strip still holds will do.
+  const int last_load = min(end, (tile_rows - row + 7) / 8) - 1;
+  // The next strip waits in registers, and any further ones in L2.
+  const auto prefetch = [&](int run, int ahead) {
+    if (ahead > 1 && run + ahead <= last_load) {
+      asm volatile("prefetch.global.L2 [%0];" :: "l"(source + ahead * run_words));
+    }
+  };
+
+  Strip<BITS, CODEBOOK, DECODING> next{};
+  if (begin <= last_load) next.load(source);
+  for (int ahead = 2; ahead < shape.in_flight; ++ahead) prefetch(begin, ahead);
+
+  float sums[ROW_GROUPS][2][4] = {};
+  __half* staged = reinterpret_cast<__half*>(shared);
+  constexpr int STRIDE = STAGED_RUNS * RUN + PAD;
+  for (int first = begin; first < end; first += STAGED_RUNS) {
+    const int count = min(STAGED_RUNS, end - first);
+    if (first != begin) __syncthreads();
+    if (scale_in) {
+      stage_rotated<STRIDE>(staged, x, scale_in, shape, first * RUN, count);
+    } else {
+      stage<ROW_GROUPS, STRIDE>(staged, x, shape, first * RUN, count);
+    }
+    __syncthreads();
+#pragma unroll 1
+    for (int i = 0; i < count; ++i, source += run_words) {
+      const auto strip = next;
+      if (first + i < last_load) next.load(source + run_words);
+      prefetch(first + i, shape.in_flight);
+      multiply(sums, strip, staged + i * RUN + row * 16, STRIDE);
+    }
+  }
+
+  combine(reinterpret_cast<float*>(shared), sums, shape.rows);
+  partials += size_t(blockIdx.x) * gridDim.y * shape.rows * 32;
+  if (gridDim.y > 1 && !is_last_to_arrive(shared, partials, arrivals, shape.rows)) return;
+
+  // A warp takes every eighth row. The splits are added in order, whichever block came last.
+  float4 totals[ROW_GROUPS] = {};
+  const float4* parts = gridDim.y > 1 ? partials : shared;
+#pragma unroll (8 / ROW_GROUPS)
+  for (int split = 0; split < gridDim.y; ++split) {
+#pragma unroll
+    for (int group = 0; group < ROW_GROUPS; ++group) {
+      const int m = 8 * group + threadIdx.y;
+      if (m < shape.rows) totals[group] = totals[group] + parts[(split * shape.rows + m) * 32 + lane];
+    }
+  }
+  const int channel = blockIdx.x * RUN + 4 * lane;
+#pragma unroll
+  for (int group = 0; group < ROW_GROUPS && 8 * group + threadIdx.y < shape.rows; ++group) {
+    float4 total = totals[group];
+    if (scale_out) total = hadamard(total) * *reinterpret_cast<const float4*>(scale_out + channel);
+    if (bias) total = total + reinterpret_cast<const Half4*>(bias + channel)->widened();
+    const size_t index = size_t(8 * group + threadIdx.y) * shape.outputs + channel;
+    if (channel < shape.outputs) store(y, index, total, shape.output_type);
+  }
+}
+
+// With many rows, rotating x once is cheaper than in every block. A warp takes each run.
+__global__ void rotate(const __half* x, __half* rotated, const float* scale, int rows, int inputs) {
+  const int k = blockIdx.x * RUN + 4 * threadIdx.x, m = blockIdx.y * blockDim.y + threadIdx.y;
+  if (m >= rows) return;
+  const size_t index = (size_t(m) * inputs + k) / 4;
+  reinterpret_cast<Half4*>(rotated)[index] =
+      rotate_input(reinterpret_cast<const Half4*>(x)[index], *reinterpret_cast<const float4*>(scale + k));
+}

@@ -1,0 +1,74 @@
+// A strip is a quarter of a tile: 64 symbols, which are four columns by all 16 rows. One thread
+// loads it whole, and decodes it with shifts that are all known when compiling.
+#pragma once
+#include "trellis.cuh"
+
+// Ways to decode, from slow to fast.
+enum Decoding {
+  ONE_BY_ONE,     // a shift and a mask for each window
+  SHARED_SHIFTS,  // a shift serves several windows, and multiplications do some of the rest
+  UNSUMMED,       // the same, but the tensor core adds each hash's halves, so no fp16 rounding occurs
+};
+
+// a * b + c, kept from the optimiser, which would turn it back into shifts and masks.
+__device__ inline unsigned multiply_add(unsigned a, unsigned b, unsigned c) {
+  asm("mad.lo.u32 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
+__device__ inline unsigned bits_of(__half2 pair) { return reinterpret_cast<unsigned&>(pair); }
+
+template <int BITS, int CODEBOOK, int DECODING> struct Strip {
+  static constexpr int WORDS = 2 * BITS;
+  unsigned words[WORDS];
+
+  // As wide as the strip's alignment allows.
+  __device__ void load(const unsigned* source) {
+    if constexpr (WORDS % 4 == 0) {
+      for (int i = 0; i < WORDS / 4; ++i) {
+        reinterpret_cast<uint4*>(words)[i] = __ldcs(reinterpret_cast<const uint4*>(source) + i);
+      }
+    } else {
+      for (int i = 0; i < WORDS / 2; ++i) {
+        reinterpret_cast<uint2*>(words)[i] = __ldg(reinterpret_cast<const uint2*>(source) + i);
+      }
+    }
+  }
+
+  // The 32 bits that end with symbol t. `before` is the last word of the previous strip.
+  __device__ unsigned ending_with(int t, unsigned before) const {
+    const int end = (t + 1) * BITS, word = (end - 1) / 32;
+    return __funnelshift_r(words[word], word ? words[word - 1] : before, 32 * (word + 1) - end);
+  }
+
+  // Shifts and masks compete for one pipe of the SM, and multiplications have another.
+  __device__ unsigned hashed(int t, unsigned before) const {
+    if constexpr (DECODING == ONE_BY_ONE) {
+      return hash(ending_with(t, before) & 0xFFFF, CODEBOOK);
+    } else if constexpr (16 % BITS == 0) {
+      // A word's halves are the windows of two symbols. The low one's hash is that of the whole
+      // word, less the high half's part in it.
+      constexpr int APART = 16 / BITS;
+      const unsigned both = ending_with(t | APART, before), high = both >> 16;
+      if (!(t & APART)) return hash(high, CODEBOOK);
+      return multiply_add(high, -multiplier(CODEBOOK) << 16, hash(both, CODEBOOK));
+    } else {
+      // A word holds several windows, and a multiplication moves each to its top.
+      constexpr int GROUP = 16 / BITS + 1;
+      const int last = min(t / GROUP * GROUP + GROUP - 1, 63), below = (last - t) * BITS;
+      const unsigned word = ending_with(last, before);
+      if (!below) return hash(word & 0xFFFF, CODEBOOK);
+      return hash(multiply_add(word, 1 << (16 - below), 0) >> 16, CODEBOOK);
+    }
+  }
+
+  // Weights t and t + 1, as one register of an MMA's operand.
+  __device__ unsigned pair(int t, unsigned before) const {
+    return bits_of({weight(hashed(t, before), CODEBOOK), weight(hashed(t + 1, before), CODEBOOK)});
+  }
+
+  // The two numbers whose sum is weight t.
+  __device__ unsigned halves(int t, unsigned before) const {
+    return bits_of(two_numbers(hashed(t, before)));
+  }
+};

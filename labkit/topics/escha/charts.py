@@ -1,0 +1,90 @@
+"""Misreadings, errors and speed, as charts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from labkit.topics.escha import speed
+from labkit.topics.escha.speed import Measurements
+from labkit.views.charts import new_figure
+
+
+def plot_misreadings(right: np.ndarray, readings: Mapping[str, np.ndarray], origin: str) -> Figure:
+    """Above, how plausible each reading looks. Below, how it compares element by element."""
+    figure, axes = new_figure(2, len(readings), (10, 5), sharex=True, sharey="row")
+    right = right.ravel().astype(np.float64)
+    for (top, bottom), (name, values) in zip(axes.T, readings.items(), strict=True):
+        values = values.ravel().astype(np.float64)
+        top.hist(values, bins=np.linspace(-4, 4, 41))
+        top.set_title(f"{name}\nspread {values.std():.3f}")
+        bottom.plot(right, values, ".", ms=1.5, rasterized=True)
+        bottom.set(title=f"{np.mean(values != right):.0%} differ", xlabel="right value")
+    axes[0, 0].set_ylabel("weights")
+    axes[1, 0].set_ylabel("this reading")
+    figure.suptitle(origin, fontsize=10)
+    return figure
+
+
+def plot_distortion(errors: Mapping[int, float]) -> Figure:
+    """Mean squared error over the weights' mean square, by bits a weight."""
+    figure, axes = new_figure(1, 1, (7, 3.8))
+    bits = np.linspace(min(errors) - 0.5, max(errors) + 0.5)
+    axes.semilogy(
+        bits, 4.0**-bits, "--", color="gray", label="rate-distortion bound for a Gaussian"
+    )
+    axes.semilogy(list(errors), list(errors.values()), "o", label="trellis code, real weights")
+    axes.semilogy([2], [0.118], "s", label="best rounding of each weight alone (published)")
+    for rate, error in errors.items():
+        axes.annotate(f"{error:.4f}", (rate, error), xytext=(8, 2), textcoords="offset points")
+    axes.set(xticks=list(errors), xlabel="bits a weight", ylabel="relative squared error")
+    axes.set_title("Encoded and decoded on this CPU", fontsize=10)
+    axes.legend()
+    return figure
+
+
+def plot_steps(measurements: Measurements) -> Figure:
+    figure, axes = new_figure(1, 1, (9, 3.6))
+    steps = measurements["steps"]
+    bars = axes.barh(list(steps), [step["us"] for step in steps.values()])
+    axes.bar_label(bars, fmt="%.1f", padding=3)
+    axes.invert_yaxis()
+    axes.set(xlabel="microseconds, for {} x {} at 2 bits and M = 1".format(*speed.STEPS_SHAPE))
+    axes.margins(x=0.08)
+    figure.suptitle(speed.origin(measurements), fontsize=10)
+    return figure
+
+
+def plot_speed(measurements: Measurements, shape: tuple[int, int] = speed.STEPS_SHAPE) -> Figure:
+    """Whole layers of one shape in weights a second, so that the ceilings are level lines."""
+    cells = [cell for cell in measurements["cells"] if (cell["inputs"], cell["outputs"]) == shape]
+    if not cells:
+        raise ValueError(f"the shape {shape} was not measured")
+    figure, panels = new_figure(1, 2, (10, 4.8), sharey=True)
+    ceilings = measurements["ceilings"]
+    for axes, bits in zip(panels, (2, 3), strict=True):
+        _plot_peers(axes, [cell for cell in cells if cell["bits"] == bits], shape[0] * shape[1])
+        alu = max(ceilings["weights_per_second"][str(bits)].values())
+        axes.axhline(alu / 1e12, color="black", ls="--", label="ALU ceiling: decoding alone")
+        memory = ceilings["bytes_per_second"] * 8 / bits
+        axes.axhline(memory / 1e12, color="black", ls=":", label="memory ceiling")
+        axes.set(title=f"{shape[0]} x {shape[1]}, {bits} bits", xlabel="rows of x (M)")
+    panels[0].set(ylabel="trillion weights a second", ylim=0)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    figure.suptitle(speed.origin(measurements), fontsize=10)
+    return figure
+
+
+def _plot_peers(axes: Any, cells: list[Measurements], weights: int) -> None:
+    times = {
+        ("labkit", "o-"): [cell["labkit"]["us"] for cell in cells],
+        ("exllamav3 1.6.5 (recorded on an H100)", "s-"): [
+            c["exllamav3_recorded_us"] for c in cells
+        ],
+        ("cuBLAS, unquantised fp16", "^-"): [c["cublas"]["us"] for c in cells if c["cublas"]],
+    }
+    for (label, style), microseconds in times.items():
+        if microseconds:
+            rows = [str(cell["rows"]) for cell in cells]
+            axes.plot(rows, weights / np.array(microseconds) / 1e6, style, label=label)

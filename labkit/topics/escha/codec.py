@@ -1,0 +1,96 @@
+"""The trellis code in NumPy: bits to windows, windows to weights, and weights to their places."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from labkit.hardware.fragments import fragment
+
+TILE = 16
+SYMBOLS = TILE * TILE
+WINDOW_BITS = 16
+# Each codebook's hash, as (multiplier, addend). Their order gives the ids that checkpoints use.
+HASHES = {"3inst": (89226354, 64248484), "mcg": (0xCBAC1FED, 0), "mul1": (0x83DCD12D, 0)}
+CODEBOOKS = tuple(HASHES)
+
+# Symbols lie in the order of mma.sync's B operand, two of them side by side. That is A's
+# fragment, transposed, with its middle two registers exchanged.
+COLUMNS, ROWS = (axis[:, [0, 1, 4, 5, 2, 3, 6, 7]].ravel() for axis in fragment(TILE, TILE))
+
+
+def codebook_id(codebook: str) -> int:
+    if codebook not in CODEBOOKS:
+        raise ValueError(f"codebook must be one of {', '.join(CODEBOOKS)}, not {codebook!r}")
+    return CODEBOOKS.index(codebook)
+
+
+def bits_per_weight(code: Any) -> int:
+    """Also checks that `code` has the form of one."""
+    if str(getattr(code, "dtype", None)) not in ("int16", "uint16"):
+        found = getattr(code, "dtype", type(code).__name__)
+        raise TypeError(f"code must be an array of int16, not {found}")
+    shape = tuple(code.shape)
+    if len(shape) != 3 or 0 in shape or shape[2] not in range(TILE, 8 * TILE + 1, TILE):
+        raise ValueError(f"code must be [IC/16, OC/16, 16 * bits] with 1 to 8 bits, not {shape}")
+    return int(shape[2]) // TILE
+
+
+def hashes(windows: np.ndarray, codebook: str) -> np.ndarray:
+    multiplier, addend = HASHES[CODEBOOKS[codebook_id(codebook)]]
+    return windows.astype(np.uint32) * np.uint32(multiplier) + np.uint32(addend)
+
+
+def two_numbers(hashed: np.ndarray) -> np.ndarray:
+    """The fp16 numbers that 3INST and MCG make of each hash's halves, on a last axis."""
+    return (hashed & 0x8FFF8FFF ^ 0x3B603B60)[..., None].view(np.float16)
+
+
+@cache
+def codebook_values(codebook: str) -> np.ndarray:
+    """The weight of every window. Each sum is exact in float64, so it is rounded just once."""
+    hashed = hashes(np.arange(2**WINDOW_BITS), codebook)
+    if codebook == "mul1":
+        exact = (1024 + hashed[:, None].view(np.uint8).sum(axis=1)) * (887 / 2**17) - 10.3828125
+    else:
+        exact = two_numbers(hashed).sum(axis=1, dtype=np.float64)
+    values = exact.astype(np.float16)
+    values.flags.writeable = False
+    return values
+
+
+def windows_of(code: np.ndarray) -> np.ndarray:
+    """The 16 bits that end with each symbol, as [tile row, tile column, symbol]."""
+    bits = bits_per_weight(code)
+    words = np.ascontiguousarray(code).view(np.uint32).astype(np.uint64)
+    end = (np.arange(SYMBOLS) + 1) * bits
+    word = (end - 1) // 32
+    joined = np.roll(words, 1, axis=2) << 32 | words  # each word, after the one before in the ring
+    return (joined[..., word] >> (32 * (word + 1) - end).astype(np.uint64)).astype(np.uint16)
+
+
+def pack(symbols: np.ndarray, bits: int) -> np.ndarray:
+    """The code that holds the low `bits` of each of [tile row, tile column, symbol]."""
+    digits = symbols[..., None] >> np.arange(bits - 1, -1, -1) & 1
+    packed = np.packbits(digits.reshape(*symbols.shape[:2], -1).astype(np.uint8), axis=2)
+    return packed.view(">u4").astype(np.uint32).view(np.int16)
+
+
+def to_matrix(by_symbol: np.ndarray) -> np.ndarray:
+    down, across, _ = by_symbol.shape
+    matrix = np.empty((down, TILE, across, TILE), by_symbol.dtype)
+    matrix.swapaxes(1, 2)[..., ROWS, COLUMNS] = by_symbol
+    return matrix.reshape(down * TILE, across * TILE)
+
+
+def to_symbol_order(matrix: np.ndarray) -> np.ndarray:
+    tiles = matrix.reshape(len(matrix) // TILE, TILE, -1, TILE).swapaxes(1, 2)
+    return np.ascontiguousarray(tiles[..., ROWS, COLUMNS])
+
+
+def decode(code: np.ndarray, codebook: str = "mcg") -> np.ndarray:
+    """int16 [IC/16, OC/16, 16 * bits] to float16 [IC, OC]. This is the reference, in NumPy."""
+    bits_per_weight(code)
+    values = codebook_values(codebook)
+    # A row of tiles at a time, because the windows take several times the result's memory.
+    return np.concatenate([to_matrix(values[windows_of(row[None])]) for row in code])

@@ -1,0 +1,199 @@
+"""Launching `kernels/escha/`: the decoder and the decode GEMM."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from labkit.buffers import ArrayInfo, is_array
+from labkit.launch import default_arch
+from labkit.module import Module, compile
+from labkit.options import default_backend, whole_number
+from labkit.paths import KERNELS
+from labkit.results import Run
+from labkit.topics.escha.codec import SYMBOLS, TILE, bits_per_weight, codebook_id
+
+SOURCES = KERNELS / "escha"
+RUN = 128  # channels: a Hadamard transform's length, a block's width, and a step along IC
+MAX_ROWS = 64
+MAX_IN_FLIGHT = 8
+DECODINGS = ("ONE_BY_ONE", "SHARED_SHIFTS", "UNSUMMED")
+OUTPUT_DTYPES = (np.dtype(np.float32), np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
+_SHAPE = np.dtype([(name, "i4") for name in "rows inputs outputs in_flight type".split()])
+# By groups of eight rows: the runs of x that a block stages, leaving room for its neighbours.
+STAGED_RUNS = {1: 16, 2: 12, 4: 8, 8: 4}
+_PAD = 8
+_H100_SMS = 132  # a constant, so that the order of the sums is the same on every machine
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    values: Any
+    run: Run
+
+
+@cache
+def module(file: str) -> Module:
+    arch = default_arch()
+    return compile(SOURCES / file, "sm_80" if arch == "sm_75" else arch)  # sm_75 lacks the MMA
+
+
+def array_module(*arrays: Any) -> Any:
+    """CuPy if any of these is a device array, and otherwise NumPy."""
+    if not any(is_array(array) and not isinstance(array, np.ndarray) for array in arrays):
+        return np
+    import cupy
+
+    return cupy
+
+
+def loadable(xp: Any, array: Any, dtype: Any = None) -> Any:
+    """Contiguous, and aligned for 16-byte loads. It is copied only if it must be."""
+    array = xp.ascontiguousarray(xp.asarray(array), dtype)
+    info = ArrayInfo.of(array)
+    return array.copy() if (info.address - info.allocation_start) % 16 else array
+
+
+def with_stream(xp: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Device arrays follow CuPy's rule: the work is enqueued on the current stream."""
+    emulated = (options.get("backend") or default_backend()) == "emulator"
+    if xp is np or emulated or options.get("check") or options.get("trace"):
+        return options
+    return options | {"stream": xp.cuda.get_current_stream()}
+
+
+def run_decode(
+    code: Any, codebook: str = "mcg", windows: np.ndarray | None = None, **launch_options: Any
+) -> Result:
+    """`decode` by the CUDA kernel. `windows`, of uint32, gets each symbol's window."""
+    xp = array_module(code)
+    code = code if xp is np else xp.asarray(code)
+    bits = bits_per_weight(code)
+    down, across, _ = code.shape
+    if windows is not None and windows.size != down * across * SYMBOLS:
+        raise ValueError(
+            f"windows must have {down * across * SYMBOLS} elements, not {windows.size}"
+        )
+    weights = xp.empty((down * TILE, across * TILE), np.float16)
+    args = (loadable(xp, code), weights, windows, down, across, bits, codebook_id(codebook))
+    decode = module("decode.cu")["decode"]
+    run = decode(math.ceil(down * across / 4), (32, 4), args, **with_stream(xp, launch_options))
+    return Result(weights, run)
+
+
+def default_splits(rows: int, inputs: int, outputs: int) -> int:
+    """The split of IC that leaves the busiest SM the least to do. Fitted to an H100."""
+    runs, columns = math.ceil(inputs / RUN), math.ceil(outputs / RUN)
+
+    def cost(splits: int) -> float:
+        blocks = math.ceil(columns * splits / _H100_SMS)
+        start_and_finish = 1 + rows / 20  # in runs
+        idle_while_waiting = 1 + 0.25 / blocks
+        return blocks * (math.ceil(runs / splits) + start_and_finish) * idle_while_waiting
+
+    return min(range(1, min(runs, 16) + 1), key=cost)
+
+
+@dataclass(frozen=True, eq=False)
+class Surroundings:
+    """What makes the GEMM a layer. Each part may be absent."""
+
+    scale_in: Any = None
+    scale_out: Any = None
+    bias: Any = None
+    arrivals: Any = None  # zeros that the kernel leaves as zeros, so they can be used again
+
+
+def run_gemm(
+    a: Any,
+    code: Any,
+    *,
+    codebook: str = "mcg",
+    out_dtype: Any = ml_dtypes.bfloat16,
+    splits: int | None = None,
+    in_flight: int = 1,
+    decoding: str = "SHARED_SHIFTS",
+    around: Surroundings | None = None,
+    **launch_options: Any,
+) -> Result:
+    """`gemm`, with the run that says where it happened."""
+    xp, around = array_module(a, code), around or Surroundings()
+    code = code if xp is np else xp.asarray(code)
+    bits, a = bits_per_weight(code), activations(xp, a)
+    inputs, outputs = code.shape[0] * TILE, code.shape[1] * TILE
+    if a.ndim != 2 or a.shape[1] != inputs or not 1 <= len(a) <= MAX_ROWS:
+        raise ValueError(f"a must be [M, {inputs}] with M from 1 to {MAX_ROWS}, not {a.shape}")
+    if np.dtype(out_dtype) not in OUTPUT_DTYPES:
+        raise ValueError(
+            f"out_dtype must be float32, float16 or bfloat16, not {np.dtype(out_dtype)}"
+        )
+    if whole_number("in_flight", in_flight, least=1) > MAX_IN_FLIGHT:
+        raise ValueError(f"in_flight must be at most {MAX_IN_FLIGHT}, not {in_flight}")
+    if decoding not in DECODINGS[: 2 if codebook == "mul1" else 3]:
+        raise ValueError(f"{codebook} has no decoding {decoding!r}")
+
+    rows, runs, columns = len(a), math.ceil(inputs / RUN), math.ceil(outputs / RUN)
+    splits = default_splits(rows, inputs, outputs) if splits is None else splits
+    splits = min(whole_number("splits", splits, least=1), runs)
+    row_groups = 2 ** math.ceil(math.log2(math.ceil(rows / 8)))
+    staged = STAGED_RUNS[row_groups]
+    output_type = OUTPUT_DTYPES.index(np.dtype(out_dtype))
+
+    bits_out = xp.empty((rows, outputs), f"u{np.dtype(out_dtype).itemsize}")
+    arrivals = xp.zeros(columns, np.uint32) if around.arrivals is None else around.arrivals
+    partials = xp.empty((columns, splits, rows, RUN), np.float32) if splits > 1 else None
+    shape = np.array((rows, inputs, outputs, in_flight, output_type), _SHAPE)[()]
+    scales = (around.scale_in, around.scale_out, around.bias)
+    kernel = module("gemm.cu")[
+        f"gemm<{bits}, {codebook_id(codebook)}, {row_groups}, {staged}, {decoding}>"
+    ]
+    run = kernel(
+        (columns, splits),
+        (32, 8),
+        (a, loadable(xp, code), bits_out, *scales, partials, arrivals, shape),
+        shared_mem=8 * row_groups * (staged * RUN + _PAD) * 2,
+        **with_stream(xp, launch_options),
+    )
+    return Result(bits_out.view(out_dtype), run)
+
+
+def activations(xp: Any, values: Any) -> Any:
+    values = xp.asarray(values)
+    if not np.can_cast(values.dtype, np.float64) or values.ndim == 0:
+        raise TypeError(f"activations must be an array of real numbers, not {values.dtype}")
+    try:
+        with np.errstate(over="raise"):
+            return loadable(xp, values, np.float16)
+    except FloatingPointError:
+        raise ValueError("an activation is too large for float16") from None
+
+
+def gemm(
+    a: Any,
+    code: Any,
+    backend: str | None = None,
+    *,
+    out_dtype: Any = ml_dtypes.bfloat16,
+    splits: int | None = None,
+    in_flight: int = 1,
+    codebook: str = "mcg",
+    **launch_options: Any,
+) -> Any:
+    """`a @ decode(code)` for a [M, IC] in fp16, with M up to 64 and fp32 sums.
+
+    `splits` blocks share IC, and each thread asks for `in_flight` tiles ahead. For given `splits`,
+    the result is the same bits on every run.
+    """
+    return run_gemm(
+        a,
+        code,
+        codebook=codebook,
+        out_dtype=out_dtype,
+        splits=splits,
+        in_flight=in_flight,
+        backend=backend,
+        **launch_options,
+    ).values

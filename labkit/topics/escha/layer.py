@@ -1,0 +1,133 @@
+"""A whole linear layer: scale, rotate, multiply, rotate, scale."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from labkit.topics.escha import kernels
+from labkit.topics.escha.codec import TILE, bits_per_weight, codebook_id, decode
+from labkit.topics.escha.kernels import MAX_ROWS, RUN, Result, Surroundings
+
+FUSED_ROWS = 2  # past this, rotating x in every block costs more than a launch of its own
+UNSUMMED_ROWS = 8  # past this, the doubled MMAs cost more than the additions that they save
+
+
+def hadamard(values: np.ndarray) -> np.ndarray:
+    """Rotate each run of 128 along the last axis. It is its own inverse."""
+    index = np.arange(RUN)
+    matrix = (-1.0) ** np.bitwise_count(index[:, None] & index) / math.sqrt(RUN)
+    return (values.reshape(-1, RUN) @ matrix).reshape(values.shape)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Linear:
+    """Call it on x [..., inputs]. A padded code is larger than `inputs` by `outputs`."""
+
+    code: np.ndarray
+    scale_in: np.ndarray
+    scale_out: np.ndarray
+    inputs: int
+    outputs: int
+    codebook: str = "mcg"
+    bias: np.ndarray | None = None
+    _on_device: dict[Any, Any] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        bits_per_weight(self.code)
+        codebook_id(self.codebook)
+        ic, oc = self.code.shape[0] * TILE, self.code.shape[1] * TILE
+        if ic % RUN or oc % RUN:
+            raise ValueError(f"a layer's sizes are multiples of {RUN}, but its code is {ic} x {oc}")
+        if not (0 < self.inputs <= ic and 0 < self.outputs <= oc):
+            raise ValueError(f"a code of {ic} x {oc} cannot hold {self.inputs} x {self.outputs}")
+        vectors = {"input scale": (self.scale_in, ic), "output scale": (self.scale_out, oc)}
+        for name, (vector, size) in (vectors | {"bias": (self.bias, oc)}).items():
+            if vector is not None and vector.shape != (size,):
+                raise ValueError(f"the code is {ic} x {oc}, but the {name} is {vector.shape}")
+
+    def __repr__(self) -> str:
+        bias = "no bias" if self.bias is None else "with bias"
+        return f"<layer {self.inputs} x {self.outputs}, {self.bits} bits, {self.codebook}, {bias}>"
+
+    @property
+    def bits(self) -> int:
+        return bits_per_weight(self.code)
+
+    def weight(self) -> np.ndarray:
+        """W [inputs, outputs] in float64, by NumPy, so that the layer is x @ W + bias."""
+        rotated = hadamard(hadamard(decode(self.code, self.codebook).astype(np.float64)).T).T
+        return (self.scale_in[:, None] * rotated * self.scale_out)[: self.inputs, : self.outputs]
+
+    def __call__(self, x: Any, backend: str | None = None, **launch_options: Any) -> Any:
+        return self.run(x, backend=backend, **launch_options).values
+
+    def run(self, x: Any, **launch_options: Any) -> Result:
+        """The fp16 output, and the last of the runs that made it."""
+        xp = kernels.array_module(x)
+        x = kernels.activations(xp, x)
+        if x.shape[-1] != self.inputs or not x.size:
+            raise ValueError(f"x must be [..., {self.inputs}] and not empty, not {x.shape}")
+        rows = x.reshape(-1, self.inputs)
+        if padding := len(self.scale_in) - self.inputs:
+            rows = xp.pad(rows, ((0, 0), (0, padding)))
+        code, around = self._operands(xp)
+        parts = [
+            forward(rows[first : first + MAX_ROWS], code, around, self.codebook, **launch_options)
+            for first in range(0, len(rows), MAX_ROWS)
+        ]
+        y = parts[0].values if len(parts) == 1 else xp.concatenate([p.values for p in parts])
+        return Result(y[:, : self.outputs].reshape(*x.shape[:-1], self.outputs), parts[-1].run)
+
+    def _operands(self, xp: Any) -> tuple[Any, Surroundings]:
+        """On a GPU they are uploaded once. Each stream counts its own arrivals."""
+
+        def upload() -> list[Any]:
+            scales = (kernels.loadable(xp, s, np.float32) for s in (self.scale_in, self.scale_out))
+            bias = None if self.bias is None else kernels.loadable(xp, self.bias, np.float16)
+            return [kernels.loadable(xp, self.code), *scales, bias]
+
+        if xp is np:
+            code, *vectors = upload()
+            return code, Surroundings(*vectors)
+        device = xp.cuda.runtime.getDevice()
+        stream = device, xp.cuda.get_current_stream().ptr
+        if device not in self._on_device:
+            self._on_device[device] = upload()
+            xp.cuda.get_current_stream().synchronize()
+        if stream not in self._on_device:
+            self._on_device[stream] = xp.zeros(len(self.scale_out) // RUN, np.uint32)
+        code, scale_in, scale_out, bias = self._on_device[device]
+        return code, Surroundings(scale_in, scale_out, bias, self._on_device[stream])
+
+
+def forward(
+    x: Any,
+    code: Any,
+    around: Surroundings,
+    codebook: str = "mcg",
+    fused_rows: int = FUSED_ROWS,
+    **options: Any,
+) -> Result:
+    """One layer on up to 64 rows, in one launch or two."""
+    xp, (rows, inputs) = kernels.array_module(x), x.shape
+    tuning = {name: options.pop(name) for name in ("splits", "in_flight") if name in options}
+    if rows > fused_rows:
+        rotated, rotate = xp.empty_like(x), kernels.module("gemm.cu")["rotate"]
+        args = (x, rotated, around.scale_in, rows, inputs)
+        rotate(
+            (inputs // RUN, math.ceil(rows / 4)), (32, 4), args, **kernels.with_stream(xp, options)
+        )
+        x, around = rotated, Surroundings(None, around.scale_out, around.bias, around.arrivals)
+    unsummed = rows <= UNSUMMED_ROWS and codebook != "mul1"
+    return kernels.run_gemm(
+        x,
+        code,
+        codebook=codebook,
+        out_dtype=np.float16,
+        decoding="UNSUMMED" if unsummed else "SHARED_SHIFTS",
+        around=around,
+        **tuning,
+        **options,
+    )
