@@ -61,7 +61,11 @@ def draw(*grids: Grid, details: Mapping[Hashable, Detail] | None = None) -> str:
         frames.append(_frame(grid, left, top))
         for (row, column), cell in grid.cells.items():
             x, y = left + column * grid.cell_width, top + row * CELL_HEIGHT
-            partners[cell.link].append(_cell(cell, x, y, grid.cell_width))
+            # An outline would lie under the cells of later groups, so their colour goes below all.
+            see_through = bool(details) and number == 0 and not cell.marked
+            if see_through:
+                frames.append(_box(cell, x, y, grid.cell_width, ""))
+            partners[cell.link].append(_cell(cell, x, y, grid.cell_width, see_through))
     width, height = (max(widths), sum(heights)) if stacked else (sum(widths), max(heights))
     for link, detail in details.items():
         partners[link].append(_detail(detail, above + _TOP, grids[0].cell_width))
@@ -104,11 +108,15 @@ def _frame(grid: Grid, left: int, top: int) -> str:
     return "".join(parts)
 
 
-def _cell(cell: Cell, x: int, y: int, width: int) -> str:
+def _box(cell: Cell, x: int, y: int, width: int, style: str) -> str:
     fill = "#ddd" if cell.colour is None else PALETTE[cell.colour % len(PALETTE)]
-    style = ' class="marked"' if cell.marked else ""
     return (
         f'<rect x="{x + 0.5}" y="{y + 0.5}" width="{width - 1}" height="{CELL_HEIGHT - 1}" '
         f'fill="{_WRONG if cell.wrong else fill}"{style}><title>{escape(cell.tip)}</title></rect>'
-        f'<text x="{x + width / 2}" y="{y + 11}">{"✗ " * cell.wrong}{escape(cell.text)}</text>'
     )
+
+
+def _cell(cell: Cell, x: int, y: int, width: int, see_through: bool) -> str:
+    style = ' class="marked"' * cell.marked + ' class="clear"' * see_through
+    text = f'<text x="{x + width / 2}" y="{y + 11}">{"✗ " * cell.wrong}{escape(cell.text)}</text>'
+    return _box(cell, x, y, width, style) + text

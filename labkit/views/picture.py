@@ -18,6 +18,7 @@ _STYLE = f"""<style>
 .labkit .blank {{ fill: #888; fill-opacity: .15 }}
 .labkit rect.marked {{ fill: #8a1c4a; stroke: currentColor; stroke-width: 1.5 }}
 .labkit .marked + text {{ fill: #fff; font-weight: bold }}
+.labkit .cell:not(:hover, :focus) .clear {{ fill-opacity: 0 }}
 .labkit .cell:focus {{ outline: none }}
 .labkit .cell:is(:hover, :focus) rect {{ fill: #1f3fbf; stroke: currentColor; stroke-width: 2 }}
 .labkit .cell:is(:hover, :focus) text {{ fill: #fff; font-weight: bold }}

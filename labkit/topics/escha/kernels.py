@@ -20,6 +20,7 @@ SOURCES = KERNELS / "escha"
 RUN = 128  # channels: a Hadamard transform's length, a block's width, and a step along IC
 MAX_ROWS = 64
 MAX_IN_FLIGHT = 8
+MAX_SPLITS = 64
 DECODINGS = ("ONE_BY_ONE", "SHARED_SHIFTS", "UNSUMMED")
 OUTPUT_DTYPES = (np.dtype(np.float32), np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 _SHAPE = np.dtype([(name, "i4") for name in "rows inputs outputs in_flight type".split()])
@@ -135,9 +136,10 @@ def run_gemm(
     if decoding not in DECODINGS[: 2 if codebook == "mul1" else 3]:
         raise ValueError(f"{codebook} has no decoding {decoding!r}")
 
-    rows, runs, columns = len(a), math.ceil(inputs / RUN), math.ceil(outputs / RUN)
+    rows, columns = len(a), math.ceil(outputs / RUN)
     splits = default_splits(rows, inputs, outputs) if splits is None else splits
-    splits = min(whole_number("splits", splits, least=1), runs)
+    if whole_number("splits", splits, least=1) > MAX_SPLITS:
+        raise ValueError(f"splits must be at most {MAX_SPLITS}, not {splits}")
     row_groups = 2 ** math.ceil(math.log2(math.ceil(rows / 8)))
     staged = STAGED_RUNS[row_groups]
     output_type = OUTPUT_DTYPES.index(np.dtype(out_dtype))

@@ -1,5 +1,6 @@
 """A whole linear layer: scale, rotate, multiply, rotate, scale."""
 
+import functools
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -59,6 +60,17 @@ class Linear:
         """W [inputs, outputs] in float64, by NumPy, so that the layer is x @ W + bias."""
         rotated = hadamard(hadamard(decode(self.code, self.codebook).astype(np.float64)).T).T
         return (self.scale_in[:, None] * rotated * self.scale_out)[: self.inputs, : self.outputs]
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        """The layer on x [rows, inputs] in float64, by NumPy, without ever holding all of W."""
+        padded = np.pad(np.asarray(x, np.float64), ((0, 0), (0, len(self.scale_in) - self.inputs)))
+        runs = np.hsplit(hadamard(padded * self.scale_in), len(self.scale_in) // RUN)
+        parts = zip(runs, np.split(self.code, len(runs)), strict=True)
+        product = functools.reduce(
+            np.add, (run @ decode(code, self.codebook) for run, code in parts)
+        )
+        y = hadamard(product) * self.scale_out + (0 if self.bias is None else self.bias)
+        return y[:, : self.outputs]
 
     def __call__(self, x: Any, backend: str | None = None, **launch_options: Any) -> Any:
         return self.run(x, backend=backend, **launch_options).values

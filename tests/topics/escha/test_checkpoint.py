@@ -45,6 +45,11 @@ def test_layers_give_eschalabs_outputs(prefix, rows, backend):
     assert relative_error(escha.load_linear(LINEAR, prefix, bias=True)(x, backend), y_bias) < 1e-3
 
 
+def test_the_numpy_reference_gives_eschalabs_outputs():
+    layer = escha.load_linear(LINEAR, "k2", bias=True)
+    assert relative_error(layer.reference(K2["x"]), K2["y_bias"]) < 1e-3
+
+
 def test_x_may_have_any_leading_axes():
     layer = escha.load_linear(LINEAR, "k2")
     assert relative_error(layer(K2["x"][0]), K2["y"][0]) < 1e-3

@@ -38,7 +38,7 @@ def test_the_gate_can_fail():
         (2, 9, 1712, 48, 1),
         (3, 17, 1168, 144, 1),
         (2, 33, 1424, 32, 2),
-        (3, 64, 656, 16, 99),
+        (3, 64, 656, 16, 9),
         (2, 3, 2320, 16, 1),
     ],
 )
@@ -84,6 +84,7 @@ def test_the_result_is_bf16_by_default_and_inputs_may_have_gaps_or_be_misaligned
         ({"a": np.full((1, 32), 1e6)}, ValueError, "too large for float16"),
         ({"out_dtype": np.int32}, ValueError, "not int32"),
         ({"splits": 0}, ValueError, "splits"),
+        ({"splits": 65}, ValueError, "at most 64"),
         ({"in_flight": 9}, ValueError, "in_flight"),
         ({"codebook": "e8p"}, ValueError, "codebook"),
     ],
