@@ -56,7 +56,8 @@ def test_a_failure_is_reported_and_the_other_notebooks_still_run(capsys):
     ids=["a widget swallows an exception", "the kernel dies", "a cell hangs"],
 )
 def test_what_papermill_could_miss_fails_the_run(cells, message, capsys):
-    assert main(["run", write("a.ipynb", *cells), "--cell-timeout", "5"]) == 1
+    timeout = "2" if message == "timed out" else "600"
+    assert main(["run", write("a.ipynb", *cells), "--cell-timeout", timeout]) == 1
     assert message in capsys.readouterr().err
 
 

@@ -21,7 +21,8 @@ struct Shape {
 
 // Copies runs of x to shared memory, 16 bytes a thread, with four loads under way together.
 template <int ROW_GROUPS, int STRIDE>
-__device__ inline void stage(__half* staged, const __half* x, const Shape& shape, int first_k, int runs) {
+__device__ inline void stage(__half* staged, const __half* x, const Shape& shape, int first_k,
+                             int runs) {
   constexpr int DOWN = (ROW_GROUPS + 1) / 2, ALONG = 4 / DOWN;
   const int top = threadIdx.y * 2 + threadIdx.x / 16;
 #pragma unroll 1
@@ -37,7 +38,8 @@ __device__ inline void stage(__half* staged, const __half* x, const Shape& shape
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int m = top + i % DOWN * 16, k = left + i / DOWN * RUN;
-      if (m < 8 * ROW_GROUPS && k < runs * RUN) *reinterpret_cast<uint4*>(staged + m * STRIDE + k) = pieces[i];
+      if (m < 8 * ROW_GROUPS && k < runs * RUN)
+        *reinterpret_cast<uint4*>(staged + m * STRIDE + k) = pieces[i];
     }
   }
 }
@@ -106,8 +108,8 @@ __device__ inline void store(void* y, size_t index, float4 v, int type) {
 // Without `scale_in` or `scale_out`, that side is not rotated. `arrivals` must start as zeros.
 template <int BITS, int CODEBOOK, int ROW_GROUPS, int STAGED_RUNS, int DECODING>
 __global__ void __launch_bounds__(32 * WARPS, ROW_GROUPS <= 2 && BITS <= 3 ? 3 : 2)
-gemm(const __half* x, const void* code, void* y, const float* scale_in, const float* scale_out,
-     const __half* bias, float4* partials, unsigned* arrivals, Shape shape) {
+    gemm(const __half* x, const void* code, void* y, const float* scale_in, const float* scale_out,
+         const __half* bias, float4* partials, unsigned* arrivals, Shape shape) {
   extern __shared__ float4 shared[];
   const int lane = threadIdx.x, tile_rows = shape.inputs / 16, tile_columns = shape.outputs / 16;
   const int runs = (shape.inputs + RUN - 1) / RUN;
@@ -124,7 +126,7 @@ gemm(const __half* x, const void* code, void* y, const float* scale_in, const fl
   // The next strip waits in registers, and any further ones in L2.
   const auto prefetch = [&](int run, int ahead) {
     if (ahead > 1 && run + ahead <= last_load) {
-      asm volatile("prefetch.global.L2 [%0];" :: "l"(source + ahead * run_words));
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(source + ahead * run_words));
     }
   };
 
@@ -160,12 +162,13 @@ gemm(const __half* x, const void* code, void* y, const float* scale_in, const fl
   // A warp takes every eighth row. The splits are added in order, whichever block came last.
   float4 totals[ROW_GROUPS] = {};
   const float4* parts = gridDim.y > 1 ? partials : shared;
-#pragma unroll (8 / ROW_GROUPS)
+#pragma unroll(8 / ROW_GROUPS)
   for (int split = 0; split < gridDim.y; ++split) {
 #pragma unroll
     for (int group = 0; group < ROW_GROUPS; ++group) {
       const int m = 8 * group + threadIdx.y;
-      if (m < shape.rows) totals[group] = totals[group] + parts[(split * shape.rows + m) * 32 + lane];
+      if (m < shape.rows)
+        totals[group] = totals[group] + parts[(split * shape.rows + m) * 32 + lane];
     }
   }
   const int channel = blockIdx.x * RUN + 4 * lane;
@@ -184,6 +187,6 @@ __global__ void rotate(const __half* x, __half* rotated, const float* scale, int
   const int k = blockIdx.x * RUN + 4 * threadIdx.x, m = blockIdx.y * blockDim.y + threadIdx.y;
   if (m >= rows) return;
   const size_t index = (size_t(m) * inputs + k) / 4;
-  reinterpret_cast<Half4*>(rotated)[index] =
-      rotate_input(reinterpret_cast<const Half4*>(x)[index], *reinterpret_cast<const float4*>(scale + k));
+  reinterpret_cast<Half4*>(rotated)[index] = rotate_input(
+      reinterpret_cast<const Half4*>(x)[index], *reinterpret_cast<const float4*>(scale + k));
 }

@@ -5,12 +5,18 @@
 
 constexpr int RUN = 128;
 
-__device__ inline float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
-__device__ inline float4 operator*(float4 a, float4 b) { return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w}; }
+__device__ inline float4 operator+(float4 a, float4 b) {
+  return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+__device__ inline float4 operator*(float4 a, float4 b) {
+  return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w};
+}
 
 struct alignas(8) Half4 {
   __half2 low, high;
-  static __device__ Half4 from(float4 v) { return {__floats2half2_rn(v.x, v.y), __floats2half2_rn(v.z, v.w)}; }
+  static __device__ Half4 from(float4 v) {
+    return {__floats2half2_rn(v.x, v.y), __floats2half2_rn(v.z, v.w)};
+  }
   __device__ float4 widened() const { return {low.x, low.y, high.x, high.y}; }
 };
 
@@ -26,4 +32,6 @@ __device__ inline float4 hadamard(float4 v) {
   return {out[0] * norm, out[1] * norm, out[2] * norm, out[3] * norm};
 }
 
-__device__ inline Half4 rotate_input(Half4 x, float4 scale) { return Half4::from(hadamard(x.widened() * scale)); }
+__device__ inline Half4 rotate_input(Half4 x, float4 scale) {
+  return Half4::from(hadamard(x.widened() * scale));
+}

@@ -8,10 +8,12 @@ __global__ void plain_gemm(const __half* x, const void* code, float* y, int rows
   const int thread = threadIdx.x, m = min(thread / 4, rows - 1), outputs = 16 * gridDim.x;
   float sums[4] = {};
   for (int row = 0; row < inputs / 16; ++row) {
-    const unsigned* tile = static_cast<const unsigned*>(code) + (size_t(row) * gridDim.x + blockIdx.x) * 8 * BITS;
+    const unsigned* tile =
+        static_cast<const unsigned*>(code) + (size_t(row) * gridDim.x + blockIdx.x) * 8 * BITS;
     __half w[8];
     for (int j = 0; j < 8; ++j) w[j] = weight(hash(window(tile, BITS, 8 * thread + j), MCG), MCG);
-    const unsigned a[4] = {bits_of({w[0], w[1]}), bits_of({w[4], w[5]}), bits_of({w[2], w[3]}), bits_of({w[6], w[7]})};
+    const unsigned a[4] = {bits_of({w[0], w[1]}), bits_of({w[4], w[5]}), bits_of({w[2], w[3]}),
+                           bits_of({w[6], w[7]})};
     const unsigned* b = reinterpret_cast<const unsigned*>(x + m * inputs + 16 * row) + thread % 4;
     mma(sums, a, b[0], b[4]);
   }
@@ -31,7 +33,8 @@ __global__ void __launch_bounds__(256, 3) decode_only(unsigned* words, int repea
   for (int i = 0; i < repeats; ++i) {
 #pragma unroll
     for (int t = 0; t < 64; t += 2) {
-      digest += DECODING == UNSUMMED ? strip.halves(t, i) + strip.halves(t + 1, i) : strip.pair(t, i);
+      digest +=
+          DECODING == UNSUMMED ? strip.halves(t, i) + strip.halves(t + 1, i) : strip.pair(t, i);
     }
     for (unsigned& word : strip.words) word += digest;
   }

@@ -19,8 +19,8 @@ __device__ inline unsigned twice(unsigned pair, bool high) {
   return bits_of(__hadd2_rn(high ? __high2half2(values) : __low2half2(values), __half2{}));
 }
 
-// A strip's columns are two `side`s of two. Symbol 32 * side + 8 * p + 2 * half begins pair p of that
-// half of k, and the same pair in the side's other column is four symbols later.
+// A strip's columns are two `side`s of two. Symbol 32 * side + 8 * p + 2 * half begins pair p of
+// that half of k, and the same pair in the side's other column is four symbols later.
 template <int BITS, int CODEBOOK, int DECODING, int ROW_GROUPS>
 __device__ inline void multiply(float (&sums)[ROW_GROUPS][2][4],
                                 const Strip<BITS, CODEBOOK, DECODING>& strip, const __half* x,

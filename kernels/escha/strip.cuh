@@ -7,7 +7,7 @@
 enum Decoding {
   ONE_BY_ONE,     // a shift and a mask for each window
   SHARED_SHIFTS,  // a shift serves several windows, and multiplications do some of the rest
-  UNSUMMED,       // the same, but the tensor core adds each hash's halves, so no fp16 rounding occurs
+  UNSUMMED,  // the same, but the tensor core adds each hash's halves, so no fp16 rounding occurs
 };
 
 // a * b + c, kept from the optimiser, which would turn it back into shifts and masks.
@@ -18,7 +18,8 @@ __device__ inline unsigned multiply_add(unsigned a, unsigned b, unsigned c) {
 
 __device__ inline unsigned bits_of(__half2 pair) { return reinterpret_cast<unsigned&>(pair); }
 
-template <int BITS, int CODEBOOK, int DECODING> struct Strip {
+template <int BITS, int CODEBOOK, int DECODING>
+struct Strip {
   static constexpr int WORDS = 2 * BITS;
   unsigned words[WORDS];
 
