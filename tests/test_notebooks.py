@@ -72,7 +72,8 @@ def test_it_runs_and_every_widget_answers(path, tmp_path, monkeypatch):
 
     archs = {part["arch"] for part in notebook.metadata.labkit.launches if not part["traced"]}
     assert "CPU emulator" in str(outputs)
-    assert ("NVIDIA" in printed(outputs)) == any(gpu_for(arch, "auto") for arch in archs)
+    used_a_gpu = bool(re.search("(?<!Recorded )on NVIDIA", printed(outputs)))
+    assert used_a_gpu == any(gpu_for(arch, "auto") for arch in archs)
 
 
 @LESSONS
