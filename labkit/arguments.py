@@ -80,10 +80,11 @@ def bind(
     for position, (parameter, value) in enumerate(zip(parameters, args, strict=True)):
         label = f"args[{position}]"
         try:
-            values.append((label, _convert(parameter, value)))
+            converted = _convert(parameter, value)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{label} of {signature}: {error}") from None
-        if dtype := _wrong_dtype(value, parameter):
+        values.append((label, converted))
+        if dtype := _wrong_dtype(converted, parameter):
             message = f"{label} of {signature} holds {dtype}, read as {parameter}"
             warnings.warn(message, stacklevel=_CALLER)
     return place(values)
@@ -178,12 +179,14 @@ def _scalar_dtype(parameter: Parameter, value: Any, is_integer: bool) -> np.dtyp
     return np.dtype(f"i{size}" if is_integer and value < 0 else f"u{size}")
 
 
-def _wrong_dtype(value: Any, parameter: Parameter) -> str:
+def _wrong_dtype(value: bytes | ArrayInfo | PointerTable, parameter: Parameter) -> str:
     """The name of a dtype in this argument that the signature does not expect, or ""."""
-    arrays, stars = (value.arrays, "**") if isinstance(value, PointerTable) else ([value], "*")
+    if isinstance(value, PointerTable):
+        dtypes, stars = [ArrayInfo.of(each).dtype for each in value.arrays if is_array(each)], "**"
+    else:
+        dtypes, stars = [value.dtype] if isinstance(value, ArrayInfo) else [], "*"
     if not parameter.plain_type.endswith(stars):
         return ""
-    dtypes = (ArrayInfo.of(array).dtype for array in arrays if is_array(array))
     pointee = parameter.plain_type.removesuffix(stars)
     return next((str(dtype) for dtype in dtypes if _differs(dtype, pointee)), "")
 

@@ -120,9 +120,8 @@ def decode(program: Program, pc: int) -> Step:
         if decoder.modifiers:
             raise NotImplementedError(f"the modifier .{decoder.modifiers[0]}")
     except NotImplementedError as gap:
-        message = f"the emulator does not support {gap}" + f", in {full_name}" * (
-            str(gap) != full_name
-        )
+        where = "" if str(gap) == full_name else f", in {full_name}"
+        message = f"the emulator does not support {gap}{where}"
         built = Step(lambda threads: threads.machine.report.fail("unsupported", message, threads))
     step = built if isinstance(built, Step) else Step(built)
     if decoder.instruction.guard:

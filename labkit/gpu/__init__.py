@@ -3,11 +3,11 @@
 from typing import Any
 
 from labkit.gpu import driver, worker
-from labkit.gpu.driver import device, needs_copies, on_host, why_absent
+from labkit.gpu.driver import device, driver_version, needs_copies, on_host, why_absent
 from labkit.job import Job
 from labkit.results import Device, Run
 
-__all__ = ["device", "needs_copies", "on_host", "run", "why_absent"]
+__all__ = ["device", "driver_version", "needs_copies", "on_host", "run", "why_absent"]
 
 
 def run(gpu: Device, identity: str, cubin: bytes, job: Job, stream: Any) -> Run:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -55,6 +56,11 @@ def device() -> Device | None:
 
 def why_absent() -> str:
     return str(_probe())
+
+
+def driver_version() -> str:
+    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    return subprocess.check_output(query, text=True).split()[0]
 
 
 def needs_copies(job: Job) -> bool:

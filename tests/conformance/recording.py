@@ -1,12 +1,12 @@
 """What a GPU gave for each case. To record again: `python -m tests.conformance.recording`."""
 
 import json
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 
+from labkit import gpu
 from tests.conformance.cases import CASES
 
 FORMAT_VERSION = 1
@@ -19,11 +19,10 @@ def record(path):
         outcome = execute(backend="gpu")
         digests[case] = outcome.input_digest
         arrays |= {f"{case}/{name}": bits for name, bits in outcome.results.items()}
-    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
     about = {
         "format_version": FORMAT_VERSION,
         "card": outcome.run.device.name,
-        "driver": subprocess.check_output(query, text=True).split()[0],
+        "driver": gpu.driver_version(),
         "command": "python -m tests.conformance.recording",
         "input_digests": digests,
     }

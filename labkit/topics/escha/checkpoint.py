@@ -8,7 +8,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from labkit.options import whole_number
-from labkit.topics.escha.codec import CODEBOOKS, HASHES, TILE, bits_per_weight
+from labkit.topics.escha.codec import CODEBOOKS, HASHES, bits_per_weight, matrix_shape
 from labkit.topics.escha.layer import Linear
 
 _CODE_NAMES = ("escha_code", "trellis")
@@ -97,7 +97,7 @@ def load_linear(
 
 def _escha_layer(tensors: _Tensors, with_bias: bool) -> Linear:
     code = tensors.get("escha_code", 3)
-    bits, padded = bits_per_weight(code), [code.shape[0] * TILE, code.shape[1] * TILE]
+    bits, padded = bits_per_weight(code), list(matrix_shape(code))
     # [window, bits, 2, codebook, inputs, outputs]; an MoE's adds the experts and the padded sizes.
     header = tensors.find("escha_config")
     config = [16, bits, 2, 1, *padded] if header is None else header.tolist()
@@ -138,13 +138,13 @@ def _exllama_layer(tensors: _Tensors, with_bias: bool) -> Linear:
         if (multiplier := int(tensors.get(name).item()) % 2**32) != HASHES[name][0]:
             raise ValueError(f"its {name} multiplier {multiplier:#x} is not the standard one")
     code = tensors.get("trellis", 3)
-    bits_per_weight(code)
+    inputs, outputs = matrix_shape(code)
     return Linear(
         code,
         scale("su"),
         scale("sv"),
-        code.shape[0] * TILE,
-        code.shape[1] * TILE,
+        inputs,
+        outputs,
         markers[0] if markers else "3inst",
         tensors.get("bias") if with_bias else None,
     )

@@ -36,6 +36,12 @@ def bits_per_weight(code: Any) -> int:
     return int(shape[2]) // TILE
 
 
+def matrix_shape(code: Any) -> tuple[int, int]:
+    """(IC, OC), after the same checks."""
+    bits_per_weight(code)
+    return code.shape[0] * TILE, code.shape[1] * TILE
+
+
 def hashes(windows: np.ndarray, codebook: str) -> np.ndarray:
     multiplier, addend = HASHES[CODEBOOKS[codebook_id(codebook)]]
     return windows.astype(np.uint32) * np.uint32(multiplier) + np.uint32(addend)

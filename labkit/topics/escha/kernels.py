@@ -14,7 +14,7 @@ from labkit.module import Module, compile
 from labkit.options import default_backend, whole_number
 from labkit.paths import KERNELS
 from labkit.results import Run
-from labkit.topics.escha.codec import SYMBOLS, TILE, bits_per_weight, codebook_id
+from labkit.topics.escha.codec import SYMBOLS, TILE, bits_per_weight, codebook_id, matrix_shape
 
 SOURCES = KERNELS / "escha"
 RUN = 128  # channels: a Hadamard transform's length, a block's width, and a step along IC
@@ -124,22 +124,20 @@ def run_gemm(
     xp, around = array_module(a, code), around or Surroundings()
     code = code if xp is np else xp.asarray(code)
     bits, a = bits_per_weight(code), activations(xp, a)
-    inputs, outputs = code.shape[0] * TILE, code.shape[1] * TILE
+    inputs, outputs = matrix_shape(code)
     if a.ndim != 2 or a.shape[1] != inputs or not 1 <= len(a) <= MAX_ROWS:
         raise ValueError(f"a must be [M, {inputs}] with M from 1 to {MAX_ROWS}, not {a.shape}")
     if np.dtype(out_dtype) not in OUTPUT_DTYPES:
         raise ValueError(
             f"out_dtype must be float32, float16 or bfloat16, not {np.dtype(out_dtype)}"
         )
-    if whole_number("in_flight", in_flight, least=1) > MAX_IN_FLIGHT:
-        raise ValueError(f"in_flight must be at most {MAX_IN_FLIGHT}, not {in_flight}")
+    whole_number("in_flight", in_flight, least=1, most=MAX_IN_FLIGHT)
     if decoding not in DECODINGS[: 2 if codebook == "mul1" else 3]:
         raise ValueError(f"{codebook} has no decoding {decoding!r}")
 
     rows, columns = len(a), math.ceil(outputs / RUN)
     splits = default_splits(rows, inputs, outputs) if splits is None else splits
-    if whole_number("splits", splits, least=1) > MAX_SPLITS:
-        raise ValueError(f"splits must be at most {MAX_SPLITS}, not {splits}")
+    whole_number("splits", splits, least=1, most=MAX_SPLITS)
     row_groups = 2 ** math.ceil(math.log2(math.ceil(rows / 8)))
     staged = STAGED_RUNS[row_groups]
     output_type = OUTPUT_DTYPES.index(np.dtype(out_dtype))

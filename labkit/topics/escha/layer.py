@@ -2,17 +2,17 @@
 
 import functools
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from labkit.topics.escha import kernels
-from labkit.topics.escha.codec import TILE, bits_per_weight, codebook_id, decode
+from labkit.topics.escha.codec import bits_per_weight, codebook_id, decode, matrix_shape
 from labkit.topics.escha.kernels import MAX_ROWS, RUN, Result, Surroundings
 
 FUSED_ROWS = 2  # past this, rotating x in every block costs more than a launch of its own
-UNSUMMED_ROWS = 8  # past this, the doubled MMAs cost more than the additions that they save
+UNSUMMED_ROWS = 8  # at 16 rows it gains under 5%, too little to give up exact weights for
 
 
 def hadamard(values: np.ndarray) -> np.ndarray:
@@ -36,9 +36,8 @@ class Linear:
     _on_device: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        bits_per_weight(self.code)
+        ic, oc = matrix_shape(self.code)
         codebook_id(self.codebook)
-        ic, oc = self.code.shape[0] * TILE, self.code.shape[1] * TILE
         if ic % RUN or oc % RUN:
             raise ValueError(f"a layer's sizes are multiples of {RUN}, but its code is {ic} x {oc}")
         if not (0 < self.inputs <= ic and 0 < self.outputs <= oc):
@@ -120,18 +119,19 @@ def forward(
     around: Surroundings,
     codebook: str = "mcg",
     fused_rows: int = FUSED_ROWS,
+    splits: int | None = None,
+    in_flight: int = 1,
     **options: Any,
 ) -> Result:
     """One layer on up to 64 rows, in one launch or two."""
     xp, (rows, inputs) = kernels.array_module(x), x.shape
-    tuning = {name: options.pop(name) for name in ("splits", "in_flight") if name in options}
     if rows > fused_rows:
         rotated, rotate = xp.empty_like(x), kernels.module("gemm.cu")["rotate"]
         args = (x, rotated, around.scale_in, rows, inputs)
         rotate(
             (inputs // RUN, math.ceil(rows / 4)), (32, 4), args, **kernels.with_stream(xp, options)
         )
-        x, around = rotated, Surroundings(None, around.scale_out, around.bias, around.arrivals)
+        x, around = rotated, replace(around, scale_in=None)
     unsummed = rows <= UNSUMMED_ROWS and codebook != "mul1"
     return kernels.run_gemm(
         x,
@@ -140,6 +140,7 @@ def forward(
         out_dtype=np.float16,
         decoding="UNSUMMED" if unsummed else "SHARED_SHIFTS",
         around=around,
-        **tuning,
+        splits=splits,
+        in_flight=in_flight,
         **options,
     )

@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import subprocess
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -179,11 +178,10 @@ def measure(shapes: Sequence[tuple[int, int]] = tuple(EXLLAMAV3)) -> Measurement
     device = gpu.device()
     if not device:
         raise RuntimeError(f"timing needs a GPU, but {gpu.why_absent()}")
-    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
     return {
         "format_version": FORMAT_VERSION,
         "card": device.name,
-        "driver": subprocess.check_output(query, text=True).split()[0],
+        "driver": gpu.driver_version(),
         "cells": [cell for shape in shapes for bits in (2, 3) for cell in _cells(*shape, bits)],
         "steps": _steps(),
         "ceilings": _ceilings(),

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit.topics.escha.codec import TILE, bits_per_weight
+from labkit.topics.escha.codec import TILE, bits_per_weight, matrix_shape
 from labkit.topics.escha.kernels import run_gemm
 
 MAGIC = 0xE5C7A001
@@ -29,8 +29,7 @@ class Case:
     c: np.ndarray  # a @ decode(code), summed in float64
 
     def __post_init__(self) -> None:
-        bits_per_weight(self.code)
-        inputs, outputs = self.code.shape[0] * TILE, self.code.shape[1] * TILE
+        inputs, outputs = matrix_shape(self.code)
         rows = len(self.a) if np.ndim(self.a) == 2 else 0
         if not rows or np.shape(self.a) != (rows, inputs) or np.shape(self.c) != (rows, outputs):
             raise ValueError(
