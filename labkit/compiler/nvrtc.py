@@ -18,6 +18,8 @@ from labkit.results import CompileError
 # An extern "C" name holds no types, so a template is instantiated on the kernel's type instead.
 _SIGNATURE_PROBE = "\ntemplate <class Kernel> __global__ void labkit_signature() {}\n"
 _MOST_ATTEMPTS = 50
+# Where there is a driver, NVRTC has a cache of its own, and a hit there loses ptxas's report.
+_ALWAYS = ("-lineinfo", "--ptxas-options=-v", "--device-int128", "--no-cache")
 
 
 def signature_expression(entry: str) -> str:
@@ -49,9 +51,8 @@ def build(source: Source) -> Binary:
         return _build(source)
     # Installing another version of a header package rewrites its folder.
     system = [(folder, os.stat(folder).st_mtime_ns) for folder in headers.system_directories()]
-    return cached(
-        [repr(source), headers.STAND_INS, system, library_version()], lambda: _build(source)
-    )
+    inputs = [repr(source), _ALWAYS, headers.STAND_INS, system, library_version()]
+    return cached(inputs, lambda: _build(source))
 
 
 def _build(source: Source) -> Binary:
@@ -118,9 +119,7 @@ def _call_nvrtc(source: Source, virtual: bool) -> Binary:
         os.chdir(source.include_dirs[0])  # NVRTC takes the source to lie in the working directory
     options = [
         f"-arch={source.arch.replace('sm_', 'compute_') if virtual else source.arch}",
-        "-lineinfo",
-        "--ptxas-options=-v",
-        "--device-int128",
+        *_ALWAYS,
         *(f"-I{folder}" for folder in (*source.include_dirs, *headers.system_directories())),
         *source.options,
     ]

@@ -81,3 +81,11 @@ def test_a_cache_that_cannot_be_written_is_only_a_warning(source, cache):
     cache.write_text("a file, not a folder")
     with pytest.warns(UserWarning, match="not being cached"):
         assert value(source) == 1
+
+
+@pytest.mark.gpu
+def test_resources_survive_the_drivers_own_cache(tmp_path, monkeypatch):
+    for attempt in ("first", "second"):
+        monkeypatch.setenv("LABKIT_CACHE", str(tmp_path / attempt))
+        kernel = labkit.compile("__global__ void k(int* x) { x[threadIdx.x] = 41; }")["k"]
+        assert kernel.resources.registers > 0
