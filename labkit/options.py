@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from labkit.compiler.assembler import Resources
+from labkit.hardware.occupancy import REGISTERS, registers_of_warp
 from labkit.hardware.targets import MAX_BLOCK, MAX_GRID, MAX_THREADS, WARP, Target
 from labkit.ptx.syntax import Function
 from labkit.results.findings import Dim3
 
 BACKENDS = ("auto", "gpu", "emulator")
 DEFAULT_TIMEOUT = 120.0
-REGISTERS_PER_BLOCK = 65536
 
 Dimensions = int | tuple[int, ...]
 
@@ -31,6 +31,10 @@ def whole_number(name: str, value: Any, least: int = 0, most: float = math.inf) 
 
 def default_backend() -> str:
     return _backend(os.environ.get("LABKIT_BACKEND") or "auto", "LABKIT_BACKEND")
+
+
+def checked_backend(name: str | None) -> str:
+    return default_backend() if name is None else _backend(name, "backend")
 
 
 def _backend(name: str, origin: str) -> str:
@@ -76,7 +80,7 @@ class Options:
             blocks,
             _dim3("block", block, MAX_BLOCK),
             whole_number("shared_mem", shared_mem),
-            default_backend() if backend is None else _backend(backend, "backend"),
+            checked_backend(backend),
             traced_blocks,
             whole_number("seed", seed or 0),
             timeout,
@@ -92,11 +96,11 @@ class Options:
         required = function.dimensions("reqntid")
         if required and required != self.block:
             raise ValueError(f"this kernel requires a block of {required}, not {self.block}")
-        registers = math.ceil(threads / WARP) * WARP * math.ceil(resources.registers / 8) * 8
-        if registers > REGISTERS_PER_BLOCK:
+        registers = math.ceil(threads / WARP) * registers_of_warp(resources.registers)
+        if registers > REGISTERS:
             raise ValueError(
                 f"{threads} threads of {resources.registers} registers need {registers}, "
-                f"but a block has {REGISTERS_PER_BLOCK}"
+                f"but a block has {REGISTERS}"
             )
         if resources.shared_bytes + self.shared_mem > target.max_shared_bytes:
             raise ValueError(

@@ -65,10 +65,8 @@ def test_it_runs_and_every_widget_answers(path, tmp_path, monkeypatch):
 
     # A saved copy has no live widgets, so each one's picture must be an output of its own.
     data = [output.get("data", {}) for output in outputs]
-    widgets = [
-        n for n, each in enumerate(data) if "application/vnd.jupyter.widget-view+json" in each
-    ]
-    assert widgets and all("<svg" in data[n + 1]["text/html"] for n in widgets)
+    widgets = [n for n, each in enumerate(data) if each.get("text/plain") == "(controls)"]
+    assert widgets and all(re.search("<svg|<table", data[n + 1]["text/html"]) for n in widgets)
 
     archs = {part["arch"] for part in notebook.metadata.labkit.launches if not part["traced"]}
     assert "CPU emulator" in str(outputs)
@@ -89,6 +87,7 @@ def test_the_solutions_are_right_and_other_parameters_work(path, tmp_path, monke
             "checkpoint": str(ROOT / "tests/data/escha/escha_linear.safetensors"),
             "prefix": "k3",
         },
+        "04": {"algorithm": "for_each", "threads": [64], "items": [3]},
     }[path.name[:2]]
     outputs = execute(notebook, tmp_path, monkeypatch, **parameters)
     assert printed(outputs).count("Correct.") == len(exercises(notebook))

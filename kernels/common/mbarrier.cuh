@@ -1,9 +1,9 @@
 // An mbarrier counts arrivals. When the last one comes, its phase ends and the next begins.
 #pragma once
 #include "operands.cuh"
+#include "patience.cuh"
 
 struct MBarrier {
-  static constexpr long long PATIENCE = 4'000'000'000;  // clock cycles: about two seconds
   unsigned long long state;
 
   __device__ void init(unsigned arrivals) {
@@ -24,11 +24,8 @@ struct MBarrier {
     return over;
   }
 
-  // A mistake here would spin for ever, so the wait gives up by the clock.
   __device__ void wait(unsigned parity) {
-    const long long start = clock64();
-    while (!is_over(parity)) {
-      if (clock64() - start > PATIENCE) __trap();
-    }
+    const Patience patience;
+    while (!is_over(parity)) patience.trap_if_spent();
   }
 };

@@ -101,7 +101,7 @@ CONFORMANCE(atomics_contended) {
   atomicAdd(&total, float(x % 64));
   const long long start = clock64();
   while (atomicCAS(&lock, 0, 1)) {
-    if (clock64() - start > MBarrier::PATIENCE) __trap();
+    if (clock64() - start > Patience::CYCLES) __trap();
   }
   __threadfence_block();
   *static_cast<volatile unsigned*>(&guarded) += x;

@@ -37,8 +37,8 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     bench = commands.add_parser("bench", help="measure speed beside a peer")
-    bench.add_argument("subject", choices=["emulator", "escha"])
-    bench.add_argument("--record", type=Path, metavar="FILE", help="for escha: also write JSON")
+    bench.add_argument("subject", choices=["emulator", "escha", "muh"])
+    bench.add_argument("--record", type=Path, metavar="FILE", help="for a GPU's: also write JSON")
     return parser
 
 
@@ -76,12 +76,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         from labkit.cli import doctor
 
         return doctor.report()
-    if options.subject == "escha":
-        from labkit.cli import escha_speed
+    if options.subject != "emulator":
+        from labkit.cli import gpu_speed
 
-        return escha_speed.report(options.record)
+        return gpu_speed.report(options.subject, options.record)
     if options.record:
-        parser.error("--record is for `bench escha`")
+        parser.error("--record is for a GPU's benchmarks, such as `bench escha`")
     from labkit.cli import emulator_speed
 
     return emulator_speed.report()

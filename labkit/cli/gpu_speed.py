@@ -1,14 +1,15 @@
-"""`labkit bench escha`."""
+"""`labkit bench` for a topic, whose `speed` module measures, and holds a recording."""
 
+import importlib
 import json
 import sys
 from pathlib import Path
 
 from labkit import gpu
-from labkit.topics.escha import speed
 
 
-def report(record: Path | None) -> int:
+def report(topic: str, record: Path | None) -> int:
+    speed = importlib.import_module(f"labkit.topics.{topic}.speed")
     if not gpu.device():
         print(speed.table(speed.recorded()))
         print(f"\nNothing was measured, because {gpu.why_absent()}.", file=sys.stderr)
@@ -16,6 +17,6 @@ def report(record: Path | None) -> int:
     measurements = speed.measure()
     print(speed.table(measurements))
     if record:
-        recording = measurements | {"command": "labkit bench escha"}
+        recording = measurements | {"command": f"labkit bench {topic}"}
         record.write_text(json.dumps(recording, indent=1) + "\n", encoding="utf-8")
     return 0

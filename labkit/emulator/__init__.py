@@ -13,6 +13,10 @@ from labkit.job import Binary, Job
 from labkit.results import Device, Run
 
 
+def device(arch: str) -> Device:
+    return Device("CPU emulator", arch, emulated=True)
+
+
 def run(binary: Binary, job: Job, traced_blocks: Container[int] | None, seed: int) -> Run:
     machine = Machine(binary, program_for(binary, job.entry), job, traced_blocks, seed)
     try:
@@ -23,7 +27,7 @@ def run(binary: Binary, job: Job, traced_blocks: Container[int] | None, seed: in
             machine.recorder.snapshot(block)
     return Run(
         job.name,
-        Device("CPU emulator", binary.arch, emulated=True),
+        device(binary.arch),
         machine.stdout.decode(errors="replace"),
         machine.report.findings,
         machine.recorder.counters(),

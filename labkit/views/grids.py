@@ -32,6 +32,7 @@ class Grid:
     columns: Sequence[object]
     cell_width: int = 44
     cells: dict[tuple[int, int], Cell] = field(default_factory=dict)  # by position
+    line: Sequence[int] = ()  # a boundary, as the number of columns to its left in each row
 
     @property
     def size(self) -> tuple[int, int]:
@@ -54,11 +55,16 @@ def draw(*grids: Grid, details: Mapping[Hashable, Detail] | None = None) -> str:
     details = details or {}
     above = max((CELL_HEIGHT * len(each.lines) + _GAP for each in details.values()), default=0)
     frames: list[str] = []
+    lines: list[str] = []
     partners: dict[Hashable, list[str]] = defaultdict(list)
     for number, grid in enumerate(grids):
         left = _LEFT + (0 if stacked else sum(widths[:number]))
         top = above + _TOP + (sum(heights[:number]) if stacked else 0)
         frames.append(_frame(grid, left, top))
+        if grid.line:
+            steps = (f"H{left + n * grid.cell_width}v{CELL_HEIGHT}" for n in grid.line)
+            start = f"M{left + grid.line[0] * grid.cell_width} {top}"
+            lines.append(f'<path class="line" d="{start}{"".join(steps)}"/>')
         for (row, column), cell in grid.cells.items():
             x, y = left + column * grid.cell_width, top + row * CELL_HEIGHT
             # An outline would lie under the cells of later groups, so their colour goes below all.
@@ -72,7 +78,7 @@ def draw(*grids: Grid, details: Mapping[Hashable, Detail] | None = None) -> str:
     opening = '<g class="cell" tabindex="-1">' if details else '<g class="cell">'
     groups = "".join(f"{opening}{''.join(cells)}</g>" for cells in partners.values())
     size = f'width="{width}" height="{above + height}"'
-    return f'<svg {size} role="img">{"".join(frames)}{groups}</svg>'
+    return f'<svg {size} role="img">{"".join(frames)}{groups}{"".join(lines)}</svg>'
 
 
 def _detail(detail: Detail, top: int, cell_width: int) -> str:

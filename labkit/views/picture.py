@@ -27,6 +27,7 @@ _STYLE = f"""<style>
   display: inline }}
 .labkit svg .cell text.detail {{ fill: currentColor; text-anchor: start; font: 13px sans-serif }}
 .labkit path.detail {{ fill: none; stroke: #1f3fbf; stroke-width: 2.5 }}
+.labkit path.line {{ fill: none; stroke: #1f3fbf; stroke-width: 4 }}
 .labkit table td, .labkit table th {{ text-align: left !important; padding: 2px 10px }}
 </style>"""
 

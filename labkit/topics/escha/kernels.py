@@ -8,12 +8,12 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from labkit.buffers import ArrayInfo, is_array
 from labkit.launch import default_arch
 from labkit.module import Module, compile
-from labkit.options import default_backend, whole_number
+from labkit.options import whole_number
 from labkit.paths import KERNELS
 from labkit.results import Run
+from labkit.topics.arrays import array_module, loadable, with_stream
 from labkit.topics.escha.codec import SYMBOLS, TILE, bits_per_weight, codebook_id, matrix_shape
 
 SOURCES = KERNELS / "escha"
@@ -40,30 +40,6 @@ class Result:
 def module(file: str) -> Module:
     arch = default_arch()
     return compile(SOURCES / file, "sm_80" if arch == "sm_75" else arch)  # sm_75 lacks the MMA
-
-
-def array_module(*arrays: Any) -> Any:
-    """CuPy if any of these is a device array, and otherwise NumPy."""
-    if not any(is_array(array) and not isinstance(array, np.ndarray) for array in arrays):
-        return np
-    import cupy
-
-    return cupy
-
-
-def loadable(xp: Any, array: Any, dtype: Any = None) -> Any:
-    """Contiguous, and aligned for 16-byte loads. It is copied only if it must be."""
-    array = xp.ascontiguousarray(xp.asarray(array), dtype)
-    info = ArrayInfo.of(array)
-    return array.copy() if (info.address - info.allocation_start) % 16 else array
-
-
-def with_stream(xp: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """Device arrays follow CuPy's rule: the work is enqueued on the current stream."""
-    emulated = (options.get("backend") or default_backend()) == "emulator"
-    if xp is np or emulated or options.get("check") or options.get("trace"):
-        return options
-    return options | {"stream": xp.cuda.get_current_stream()}
 
 
 def run_decode(

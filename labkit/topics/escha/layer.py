@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from labkit.topics.arrays import array_module, loadable, with_stream
 from labkit.topics.escha import kernels
 from labkit.topics.escha.codec import bits_per_weight, codebook_id, decode, matrix_shape
 from labkit.topics.escha.kernels import MAX_ROWS, RUN, Result, Surroundings
@@ -76,7 +77,7 @@ class Linear:
 
     def run(self, x: Any, **launch_options: Any) -> Result:
         """The fp16 output, and the last of the runs that made it."""
-        xp = kernels.array_module(x)
+        xp = array_module(x)
         x = kernels.activations(xp, x)
         if x.shape[-1] != self.inputs or not x.size:
             raise ValueError(f"x must be [..., {self.inputs}] and not empty, not {x.shape}")
@@ -95,9 +96,9 @@ class Linear:
         """On a GPU they are uploaded once. Each stream counts its own arrivals."""
 
         def upload() -> list[Any]:
-            scales = (kernels.loadable(xp, s, np.float32) for s in (self.scale_in, self.scale_out))
-            bias = None if self.bias is None else kernels.loadable(xp, self.bias, np.float16)
-            return [kernels.loadable(xp, self.code), *scales, bias]
+            scales = (loadable(xp, s, np.float32) for s in (self.scale_in, self.scale_out))
+            bias = None if self.bias is None else loadable(xp, self.bias, np.float16)
+            return [loadable(xp, self.code), *scales, bias]
 
         if xp is np:
             code, *vectors = upload()
@@ -124,13 +125,11 @@ def forward(
     **options: Any,
 ) -> Result:
     """One layer on up to 64 rows, in one launch or two."""
-    xp, (rows, inputs) = kernels.array_module(x), x.shape
+    xp, (rows, inputs) = array_module(x), x.shape
     if rows > fused_rows:
         rotated, rotate = xp.empty_like(x), kernels.module("gemm.cu")["rotate"]
         args = (x, rotated, around.scale_in, rows, inputs)
-        rotate(
-            (inputs // RUN, math.ceil(rows / 4)), (32, 4), args, **kernels.with_stream(xp, options)
-        )
+        rotate((inputs // RUN, math.ceil(rows / 4)), (32, 4), args, **with_stream(xp, options))
         x, around = rotated, replace(around, scale_in=None)
     unsummed = rows <= UNSUMMED_ROWS and codebook != "mul1"
     return kernels.run_gemm(

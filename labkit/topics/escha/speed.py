@@ -1,7 +1,5 @@
 """`labkit bench escha`: whole layers on a GPU, beside cuBLAS and exllamav3's recorded times."""
 
-import importlib.util
-import json
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from labkit import gpu
 from labkit.timing import benchmark
+from labkit.topics import measuring
 from labkit.topics.escha import kernels
 from labkit.topics.escha.codec import TILE
 from labkit.topics.escha.kernels import MAX_ROWS, RUN, Surroundings
 from labkit.topics.escha.layer import forward, hadamard
+from labkit.topics.measuring import Measurements, origin
 
 FORMAT_VERSION = 1
 RECORDING = Path(__file__).with_name("data") / "h100_speed.json"
@@ -29,7 +28,6 @@ EXLLAMAV3 = {
     (17408, 5120): {2: (58.5, 60.2, 63.7, 106.7), 3: (62.2, 63.9, 67.5, 113.6)},
     (8192, 28672): {2: (115.8, 117.5, 121.1, 245.8), 3: (121.7, 123.5, 125.7, 255.9)},
 }
-Measurements = dict[str, Any]
 
 
 class _Problem:
@@ -70,25 +68,20 @@ def _checked_time(
     error = float(np.linalg.norm(values - expected) / np.linalg.norm(expected))
     if not error < TOLERANCE:
         raise RuntimeError(f"a timed configuration is wrong: its relative error is {error:.1e}")
-    return {
-        "us": round(timing.median * 1e6, 2),
-        "spread": round(timing.spread * 1e6, 2),
-        "error": error,
-    }
+    return measuring.microseconds(timing) | {"error": error}
 
 
 def _cublas(problem: _Problem, rows: int) -> Measurements | None:
     """Unquantised fp16 weights, with no rotations, through torch if that is installed."""
-    if not importlib.util.find_spec("torch"):
+    if not measuring.has_torch():
         return None
-    import cupy
     import torch
 
     x = torch.as_tensor(problem.x[:rows], device="cuda")
     out = torch.empty((rows, problem.weights.shape[1]), dtype=torch.float16, device="cuda")
 
     def multiply(weights: Any) -> Any:
-        with torch.cuda.stream(torch.cuda.ExternalStream(cupy.cuda.get_current_stream().ptr)):
+        with measuring.torch_on_current_stream():
             return torch.matmul(x, weights.T, out=out)
 
     as_linear = torch.as_tensor(problem.weights, device="cuda").T.contiguous()
@@ -175,13 +168,7 @@ def _ceilings() -> Measurements:
 
 
 def measure(shapes: Sequence[tuple[int, int]] = tuple(EXLLAMAV3)) -> Measurements:
-    device = gpu.device()
-    if not device:
-        raise RuntimeError(f"timing needs a GPU, but {gpu.why_absent()}")
-    return {
-        "format_version": FORMAT_VERSION,
-        "card": device.name,
-        "driver": gpu.driver_version(),
+    return measuring.heading(FORMAT_VERSION) | {
         "cells": [cell for shape in shapes for bits in (2, 3) for cell in _cells(*shape, bits)],
         "steps": _steps(),
         "ceilings": _ceilings(),
@@ -189,17 +176,7 @@ def measure(shapes: Sequence[tuple[int, int]] = tuple(EXLLAMAV3)) -> Measurement
 
 
 def recorded() -> Measurements:
-    measurements: Measurements = json.loads(RECORDING.read_text(encoding="utf-8"))
-    if measurements["format_version"] != FORMAT_VERSION:
-        raise ValueError(f"{RECORDING.name} has format {measurements['format_version']}")
-    return measurements
-
-
-def origin(measurements: Measurements) -> str:
-    card = "{card}, driver {driver}".format(**measurements)
-    if "command" in measurements:
-        return f"Recorded on {card}, by `{measurements['command']}`"
-    return f"Measured just now on {card}"
+    return measuring.read_recording(RECORDING, FORMAT_VERSION)
 
 
 def speed_ups(measurements: Measurements, most_rows: int = MAX_ROWS) -> np.ndarray:

@@ -1,0 +1,46 @@
+"""How many blocks of a kernel one SM holds at a time, and which resource sets that."""
+
+import math
+from dataclasses import dataclass
+
+from labkit.hardware.targets import WARP, Target
+
+REGISTERS = 65536  # of an SM, and the most for one block
+_PARTITIONS = 4  # each has a quarter of the registers, and a warp lives in one
+_REGISTER_STEP = 8  # a thread's registers are rounded up to a multiple of this
+# Warps and blocks that an SM can hold, by compute capability.
+_SLOTS = {75: (32, 16), 80: (64, 32), 86: (48, 16), 87: (48, 16), 88: (48, 16)}
+_SLOTS |= dict.fromkeys((90, 100, 103), (64, 32))
+_SLOTS_ELSEWHERE = (48, 24)
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    blocks: int
+    fraction: float  # of the SM's warp slots
+    limited_by: str
+
+
+def registers_of_warp(registers: int) -> int:
+    return WARP * _round_up(registers, _REGISTER_STEP)
+
+
+def occupancy(target: Target, threads: int, registers: int, shared_bytes: int) -> Occupancy:
+    warp_slots, block_slots = _SLOTS.get(target.capability, _SLOTS_ELSEWHERE)
+    warps = math.ceil(threads / WARP)
+    # Since sm_80, the system keeps 1 KiB of each block's shared memory for itself.
+    reserved, step = (1024, 128) if target.capability >= 80 else (0, 256)
+    shared = max(_round_up(shared_bytes + reserved, step), 1)
+    warps_by_registers = REGISTERS // _PARTITIONS // registers_of_warp(registers) * _PARTITIONS
+    limits = {
+        "threads": warp_slots // warps,
+        "block slots": block_slots,
+        "registers": warps_by_registers // warps,
+        "shared memory": (target.max_shared_bytes + reserved) // shared,
+    }
+    tightest = min(limits, key=limits.__getitem__)
+    return Occupancy(limits[tightest], limits[tightest] * warps / warp_slots, tightest)
+
+
+def _round_up(value: int, step: int) -> int:
+    return math.ceil(value / step) * step

@@ -1,0 +1,97 @@
+"""Hardware descriptors, with the fields of muh's `hardware_capability`."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from labkit import gpu
+from labkit.hardware.targets import MAX_THREADS, WARP, Target
+from labkit.options import whole_number
+from labkit.topics.muh.names import Vendor
+
+KIB, MIB = 2**10, 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hardware:
+    """The selectors ask only for `vendor` and `arch_version`. The limits decide what fits."""
+
+    name: str = "your hardware"
+    vendor: Vendor = Vendor.unknown
+    arch_version: int = 0
+    warp_size: int = WARP
+    max_threads_per_block: int = MAX_THREADS
+    max_shared_memory_per_block: int = 48 * KIB
+    max_registers_per_thread: int = 255
+    l2_cache_size_bytes: int = 0  # 0, here and below, is "not known"
+    memory_bandwidth_gbps: int = 0
+    sm_count: int = 0
+    note: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "vendor", Vendor.checked("vendor", self.vendor))
+        for name in (field.name for field in fields(self) if field.type is int):
+            is_limit = name.startswith(("max_", "warp_"))
+            whole_number(name, getattr(self, name), least=int(is_limit))
+
+    def at_least(self, vendor: str, arch_version: int) -> bool:
+        return self.vendor == Vendor.checked("vendor", vendor) and self.arch_version >= arch_version
+
+
+def _nvidia(name: str, capability: int, sms: int, l2_bytes: int, gbps: int, note: str) -> Hardware:
+    return Hardware(
+        name=name,
+        vendor=Vendor.nvidia,
+        arch_version=capability,
+        max_shared_memory_per_block=Target(capability).max_shared_bytes,
+        l2_cache_size_bytes=l2_bytes,
+        memory_bandwidth_gbps=gbps,
+        sm_count=sms,
+        note=f"{note} A kernel must opt in to shared memory past 48 KiB, as these kernels do.",
+    )
+
+
+_NOMINAL = "NVIDIA's nominal figures, not read from a card."
+CARDS = {
+    "bi_v100": Hardware(
+        name="Iluvatar BI-V100",
+        vendor=Vendor.iluvatar,
+        arch_version=100,
+        l2_cache_size_bytes=6 * MIB,
+        memory_bandwidth_gbps=900,
+        sm_count=50,
+        note="As muh declares it. The real card has 16 SMs, not 50, and warps of 64, not 32. "
+        "The other figures are assumed or claimed, and another claim has 32 KiB of shared memory.",
+    ),
+    "a100": _nvidia("NVIDIA A100 80GB SXM", 80, 108, 40 * MIB, 2039, _NOMINAL),
+    "h100": _nvidia("NVIDIA H100 80GB HBM3", 90, 132, 50 * MIB, 3352, "As the card reports."),
+    "b200": _nvidia("NVIDIA B200", 100, 148, 126 * MIB, 8000, _NOMINAL),
+}
+
+
+def hardware(which: Any = "bi_v100") -> Hardware:
+    """The descriptor of a name in `CARDS`, or of "present", the GPU in this machine."""
+    if isinstance(which, Hardware):
+        return which
+    if not isinstance(which, str) or which not in (*CARDS, "present"):
+        raise ValueError(
+            f"hardware must be a Hardware or one of {', '.join(CARDS)}, present, not {which!r}"
+        )
+    return _present() if which == "present" else CARDS[which]
+
+
+def _present() -> Hardware:
+    device = gpu.device()
+    if not device:
+        raise RuntimeError(f"hardware='present' needs a GPU, but {gpu.why_absent()}")
+    import cupy
+
+    chip = cupy.cuda.Device().attributes
+    bits_a_second = 2 * chip["MemoryClockRate"] * 1000 * chip["GlobalMemoryBusWidth"]
+    return _nvidia(
+        device.name,
+        Target.parse(device.arch).capability,
+        chip["MultiProcessorCount"],
+        chip["L2CacheSize"],
+        round(bits_a_second / 8e9),
+        "As the card reports.",
+    )

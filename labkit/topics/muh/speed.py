@@ -1,0 +1,106 @@
+"""`labkit bench muh`: each algorithm's best policy on this GPU, beside its peers."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from labkit.topics import measuring
+from labkit.topics.measuring import Measurements, microseconds, origin
+from labkit.topics.muh.layouts import LAYOUTS
+from labkit.topics.muh.names import Algorithm, Determinism
+from labkit.topics.muh.peers import Peer, peers_of
+from labkit.topics.muh.problems import inputs_for
+from labkit.topics.muh.rules import select
+from labkit.topics.muh.sweeps import problem_for, sweep_over
+from labkit.topics.muh.workloads import Workload
+
+FORMAT_VERSION = 1
+RECORDING = Path(__file__).with_name("data") / "h100_speed.json"
+_FLOAT32 = np.dtype(np.float32)
+
+
+def measure() -> Measurements:
+    measurements = measuring.heading(FORMAT_VERSION)
+    measurements["algorithms"] = {name: _algorithm(name) for name in Algorithm}
+    return measurements | {"ceiling": measuring.streaming_ceiling()}
+
+
+def _algorithm(name: Algorithm) -> Measurements:
+    policy = select(name, **inputs_for(name, _FLOAT32))
+    work = problem_for(policy, _FLOAT32, None, "gpu")
+    swept = sweep_over(work, policy, None, None, {}, progress=True)
+    if any(not (trial.correct or trial.refusal) for trial in swept.trials):
+        raise RuntimeError(f"a variant is wrong: {swept}")
+
+    # The winner is timed afresh, so that a lucky sample in the sweep does not count.
+    winner = partial(work.compute, swept.best.policy)
+    peers = peers_of(name, work, winner(*(array.copy() for array in work.arrays)))
+    times = {
+        "labkit": _checked_time(work, winner),
+        "peers": {peer: _checked_time(work, compute, peer) for peer, compute in peers.items()},
+    }
+    if name == Algorithm.reduce:
+        times["levels"] = _levels(work)
+    return swept.measurements() | times
+
+
+def _levels(work: Workload) -> Measurements:
+    """What each level of determinism costs, with muh's policy for it."""
+    policies = {
+        level: select("reduce", accum_t="float32", determinism=level) for level in Determinism
+    }
+    return {
+        level: _checked_time(work, partial(work.compute, policy))
+        for level, policy in policies.items()
+    }
+
+
+def _checked_time(work: Workload, compute: Peer, name: str = "labkit") -> Any:
+    if isinstance(compute, str):
+        return compute
+    if not work.check(compute):
+        raise RuntimeError(f"{name} is wrong on {work.description}")
+    return microseconds(work.time(compute))
+
+
+def recorded() -> Measurements:
+    return measuring.read_recording(RECORDING, FORMAT_VERSION)
+
+
+def time_of(algorithm: Measurements, pick: str) -> float | None:
+    """Microseconds with the threads and items of "muh" or "CUB"."""
+    return next(us for *shape, us in algorithm["cells"] if shape == algorithm["picks"][pick])
+
+
+def table(measurements: Measurements) -> str:
+    ceiling = measurements["ceiling"]
+    lines = [
+        f"{origin(measurements)}. Microseconds (spread). They say nothing of a BI-V100.",
+        f"Streaming ceiling: {ceiling / 1e12:.2f} TB/s",
+    ]
+    for name, algorithm in measurements["algorithms"].items():
+        best, rate = algorithm["labkit"], algorithm["bytes"] / algorithm["labkit"]["us"] * 1e6
+        shape = "x".join(str(algorithm["best"][field]) for field in LAYOUTS[name].SHAPE)
+        lines += [
+            f"\n{name}: {algorithm['description']}",
+            _line(f"best policy, {shape}", best)
+            + f"  {rate / 1e12:.2f} TB/s, {rate / ceiling:.0%} of the ceiling",
+        ]
+        for pick, (threads, items) in algorithm["picks"].items():
+            label, us = f"{pick}'s shape, {threads}x{items}", time_of(algorithm, pick)
+            lines.append(f"  {label:28}{us:8.1f}")
+        for peer, time in algorithm["peers"].items():
+            if isinstance(time, str):
+                lines.append(f"  {peer} is left out: {time}")
+            else:
+                lines.append(
+                    _line(peer, time) + f"  best is {time['us'] / best['us']:.2f}x as fast"
+                )
+        lines += [_line(level, time) for level, time in algorithm.get("levels", {}).items()]
+    return "\n".join(lines)
+
+
+def _line(label: str, time: Measurements) -> str:
+    return f"  {label:28}{time['us']:8.1f} ({time['spread']:.1f})"

@@ -1,0 +1,47 @@
+import copy
+import re
+
+import pytest
+
+from labkit.topics import muh
+from labkit.topics.muh import peers
+
+
+def test_a_peer_that_is_not_installed_is_left_out_and_the_table_says_so(monkeypatch):
+    monkeypatch.setattr(peers.shutil, "which", lambda _: None)
+    monkeypatch.setattr(peers.measuring, "has_torch", lambda: False)
+    peers._cub_library.cache_clear()
+    measured = copy.deepcopy(muh.speed.recorded())
+    measured["algorithms"]["scan"]["peers"] = peers.peers_of("scan", None, None)
+    peers._cub_library.cache_clear()
+    text = muh.speed.table(measured)
+    assert "CUB is left out: nvcc" in text and "torch.cumsum is left out: torch is not" in text
+
+
+def test_the_heat_maps_mark_each_pick_and_say_where_they_are_from():
+    figure = muh.plot_heat_maps(muh.speed.recorded())
+    assert re.search(
+        "Recorded on NVIDIA H100.*nothing of a BI-V100", figure.get_suptitle(), re.DOTALL
+    )
+    for axes in figure.axes[:6]:
+        cells = [text.get_text().split() for text in axes.texts if text.get_text() != "no fit"]
+        assert sorted(name for _, *names in cells for name in names) == ["CUB", "best", "muh"]
+        best = next(int(us) for us, *names in cells if "best" in names)
+        assert best == min(int(us) for us, *_ in cells)
+
+
+def test_the_map_shows_where_the_formula_misleads():
+    explorer = muh.shared_memory_explorer()
+    assert ">46,608 M<" in explorer.picture.body and ">✗ 76,560<" in explorer.picture.body
+    assert ">✗ 50,704 !<" in explorer.picture.body
+    explorer.controls["algorithm"].value = "reduce"
+    assert "640x16: 192 bytes by the compiler, 81,920 by the formula" in explorer.picture.body
+    assert "✗" not in explorer.picture.body
+
+
+def test_a_descriptors_name_stays_text():
+    explorer = muh.policy_explorer(muh.Hardware(name="<i>", note="<u>"))
+    explorer.controls["hardware"].value = "<i>"
+    assert not re.search("<[iu]>", explorer.picture._repr_html_())
+    with pytest.raises(ValueError, match="not a C"):
+        muh.select("for_each").to_cpp("a; b")
