@@ -42,7 +42,7 @@ _VECTOR_DTYPES: dict[str, Any] = {
     **{f"float{n}": np.float32 for n in (2, 3, 4)},
     **{f"double{n}": np.float64 for n in (2, 3, 4)},
 }
-_CALLER = 4  # stack frames between a warning and the user's launch
+_CALLER = 5  # stack frames between a warning and the user's launch
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 Result = TypeVar("Result")
 
@@ -18,6 +19,16 @@ _START = (
 
 class ChildDied(RuntimeError):
     pass
+
+
+class Answer(NamedTuple):
+    value: Any
+    error: str | None
+
+    def result(self) -> Any:
+        if self.error:
+            raise RuntimeError(self.error)
+        return self.value
 
 
 class Child:
@@ -32,11 +43,11 @@ class Child:
         self.process: subprocess.Popen[bytes] | None = None
         self._lock = threading.RLock()
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def start(self) -> None:
         self.stop()
         self._connection, theirs = Pipe()
         with theirs:
-            return subprocess.Popen(
+            self.process = subprocess.Popen(
                 [
                     sys.executable,
                     "-c",
@@ -53,20 +64,36 @@ class Child:
         """`function(*args)` in the child. An interrupt kills the child, and so ends the call."""
         with self._lock:
             if self.process is None or self.process.poll() is not None:
-                self.process = self._start()
+                self.start()
             try:
-                self._connection.send((function, args))
-                while not self._connection.poll(0.1):
+                self.send(function, *args)
+                while not self.has_answered(0.1):
                     pass  # a blocking read would miss an interrupt that another thread received
-                result, error = self._connection.recv()
-            except (EOFError, ConnectionError):
-                raise ChildDied(f"exit status {self.process.wait()}") from None
+                answer = self.receive()
             except BaseException:
                 self.stop()
                 raise
-        if error:
-            raise RuntimeError(error)
-        return result
+        return answer.result()
+
+    def send(self, function: Callable[..., Any], *args: Any) -> None:
+        with self._noticing_death():
+            self._connection.send((function, args))
+
+    def has_answered(self, patience: float) -> bool:
+        """A child that has died counts too."""
+        return self._connection.poll(patience)
+
+    def receive(self) -> Answer:
+        with self._noticing_death():
+            return Answer(*self._connection.recv())
+
+    @contextmanager
+    def _noticing_death(self) -> Iterator[None]:
+        assert self.process
+        try:
+            yield
+        except (EOFError, ConnectionError):
+            raise ChildDied(f"exit status {self.process.wait()}") from None
 
     def stop(self) -> None:
         if self.process:

@@ -49,6 +49,14 @@ class Entry:
     def resources(self) -> Resources:
         return Resources.from_log(self.binary.log, self.symbol)
 
+    def check_fit(self, options: Options, device: Device | None) -> None:
+        target = Target.parse(device.arch if device else self.binary.arch)
+        options.check_fit(self.binary.syntax.kernels[self.symbol], self.resources, target)
+
+    def cubin_for(self, device: Device) -> bytes:
+        native = Target.parse(self.binary.arch).capability == Target.parse(device.arch).capability
+        return self.binary.cubin if native else _reassembled(self.binary.ptx, device.arch)
+
 
 class Kernel:
     """Call it to launch: `kernel(grid, block, args)`."""
@@ -73,28 +81,19 @@ class Kernel:
         stream: Any = None,
     ) -> Run:
         """Run the kernel and update its arrays in place. docs/api.md describes the options."""
-        if not isinstance(args, tuple | list):
-            raise TypeError(f"args must be a tuple such as (array,), not a {type(args).__name__}")
         stream = timed_stream.get() if stream is None else stream
         options = Options.checked(
             grid, block, shared_mem, backend, check, trace, seed, timeout, stream
         )
-        entry, buffers, parameters = self._bind(args)
-        job = Job(
-            self.name,
-            entry.symbol,
-            options.grid,
-            options.block,
-            options.shared_mem,
-            options.timeout,
-            buffers,
-            parameters,
-        )
-        run = _run(entry, job, options)
-        sys.stdout.write(run.stdout)
-        if any(finding.severity == "error" for finding in run.findings):
-            raise KernelError(run)
+        (run,) = concluded([_run(*self.job_for(args, options), options)])
         return run
+
+    def job_for(self, args: Sequence[Any], options: Options) -> tuple[Entry, Job]:
+        if not isinstance(args, tuple | list):
+            raise TypeError(f"args must be a tuple such as (array,), not a {type(args).__name__}")
+        entry, buffers, parameters = self._bind(args)
+        geometry = options.grid, options.block, options.shared_mem
+        return entry, Job(self.name, entry.symbol, *geometry, options.timeout, buffers, parameters)
 
 
 class CompiledKernel(Kernel):
@@ -134,14 +133,20 @@ def _run(entry: Entry, job: Job, options: Options) -> Run:
             )
         backend = "gpu"
     device = gpu_for(binary.arch, backend)
-    target = Target.parse(device.arch if device else binary.arch)
-    options.check_fit(binary.syntax.kernels[entry.symbol], entry.resources, target)
+    entry.check_fit(options, device)
     if not device:
         with gpu.on_host(job.buffers):
-            return emulator.run(binary, job, options.traced_blocks, options.seed)
-    native = Target.parse(binary.arch).capability == target.capability
-    cubin = binary.cubin if native else _reassembled(binary.ptx, device.arch)
-    return gpu.run(device, binary.identity, cubin, job, options.stream)
+            return emulator.run([(binary, job)], options.traced_blocks, options.seed)[0]
+    return gpu.run(device, binary.identity, entry.cubin_for(device), job, options.stream)
+
+
+def concluded(runs: list[Run]) -> list[Run]:
+    """Show what the kernels printed, and raise the first that failed."""
+    sys.stdout.write("".join(run.stdout for run in runs))
+    for run in runs:
+        if any(finding.severity == "error" for finding in run.findings):
+            raise KernelError(run)
+    return runs
 
 
 @cache

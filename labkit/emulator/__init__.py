@@ -1,6 +1,6 @@
 """The emulator: PTX executed with NumPy, many threads at a time. See docs/architecture.md."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -17,17 +17,38 @@ def device(arch: str) -> Device:
     return Device("CPU emulator", arch, emulated=True)
 
 
-def run(binary: Binary, job: Job, traced_blocks: Container[int] | None, seed: int) -> Run:
-    machine = Machine(binary, program_for(binary, job.entry), job, traced_blocks, seed)
+def run(
+    launches: Sequence[tuple[Binary, Job]], traced_blocks: Container[int] | None, seed: int
+) -> list[Run]:
+    """Several launches run side by side, a round each in turn, and so can wait for each other."""
+    machines = [
+        Machine(binary, program_for(binary, job.entry), job, traced_blocks, seed)
+        for binary, job in launches
+    ]
+    running = {machine.progress: Scheduler(machine) for machine in machines}
+    for machine in machines:
+        machine.progress.company = running.keys()
+    with np.errstate(all="ignore"):  # overflow and NaN are results here, not accidents
+        while running:
+            for progress, scheduler in list(running.items()):
+                if not _advance(scheduler):
+                    del running[progress]
+    return list(map(_result, machines))
+
+
+def _advance(scheduler: Scheduler) -> bool:
     try:
-        with np.errstate(all="ignore"):  # overflow and NaN are results here, not accidents
-            Scheduler(machine).run()
+        return scheduler.advance()
     except Fault:
-        for block in machine.blocks.values():
-            machine.recorder.snapshot(block)
+        for block in scheduler.machine.blocks.values():
+            scheduler.machine.recorder.snapshot(block)
+        return False
+
+
+def _result(machine: Machine) -> Run:
     return Run(
-        job.name,
-        device(binary.arch),
+        machine.job.name,
+        device(machine.binary.arch),
         machine.stdout.decode(errors="replace"),
         machine.report.findings,
         machine.recorder.counters(),

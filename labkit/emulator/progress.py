@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,13 +29,21 @@ class Progress:
         self.quiet_rounds = 0  # since memory last changed
         self.idle_rounds = 0  # since then, and since a thread last used up its turn
         self.stall: Finding | None = None  # who waited for what, in case a bounded wait gives up
+        self.company: Collection[Progress] = [self]  # of every launch that is running beside this
+        self._repeats = False
         self._now = 0
         self._states_seen: set[int] = set()
 
     def changed(self) -> None:
         """Something happened that another thread could be waiting for."""
-        self.quiet_rounds = self.idle_rounds = 0
-        self.stall = None
+        for progress in self.company:
+            progress.quiet_rounds = progress.idle_rounds = 0
+            progress.stall, progress._repeats = None, False
+
+    def worked(self) -> None:
+        """A thread used up its turn, so waits are not to expire yet."""
+        for progress in self.company:
+            progress.idle_rounds = 0
 
     def poll(self, threads: Threads, addresses: np.ndarray, in_vain: np.ndarray | bool) -> None:
         """The threads looked at these addresses. Those that did so in vain will give way."""
@@ -81,6 +90,6 @@ class Progress:
         arrays = [*machine.registers.values(), machine.calls.depth]
         positions = [(pc, threads.ids.tobytes()) for pc, threads in machine.waiting.items()]
         state = hash((*(hash(array.tobytes()) for array in arrays), *sorted(positions)))
-        repeated = state in self._states_seen
+        self._repeats |= state in self._states_seen
         self._states_seen.add(state)
-        return repeated
+        return all(progress._repeats for progress in self.company)

@@ -35,6 +35,7 @@ class Recorder:
         self._writes: list[RegisterWrite] = []
         self._snapshots: dict[int, Snapshot] = {}
         self._bytes = 0
+        self._traced_slots = 0, np.zeros(0, bool)  # as of that many blocks admitted
 
     def _location(self) -> Location:
         return self.machine.binary.locate(self.machine.program.instructions[self.machine.pc])[0]
@@ -71,8 +72,11 @@ class Recorder:
         return self._costs[key]
 
     def _traced(self, threads: Threads) -> np.ndarray:
-        numbers = self.machine.block_numbers.tolist()
-        return np.array([number in self._traced_blocks for number in numbers])[threads.slots]
+        if self._traced_slots[0] != self.machine.admitted:
+            numbers = self.machine.block_numbers.tolist()
+            kept = np.array([number in self._traced_blocks for number in numbers])
+            self._traced_slots = self.machine.admitted, kept
+        return self._traced_slots[1][threads.slots]
 
     def memory(
         self, access: Access, verb: str, registers: Sequence[str], values: np.ndarray
@@ -121,7 +125,7 @@ class Recorder:
         keep = self._traced(threads)
         if keep.any():
             blocks = self.machine.block_numbers[threads.slots[keep]]
-            kept = np.broadcast_to(values, threads.count)[keep]
+            kept = np.full(threads.count, values)[keep]
             self._spend(2 * blocks.nbytes + kept.nbytes + 512, threads)
             write = RegisterWrite(*self._location(), name, blocks, threads.in_block[keep], kept)
             self._writes.append(write)

@@ -24,19 +24,22 @@ class Scheduler:
         self.deadline = time.monotonic() + machine.job.timeout
         self.steps_in_turn = 0
 
-    def run(self) -> None:
+    def advance(self) -> bool:
+        """Run a round. False once the launch is over."""
         machine, progress = self.machine, self.machine.progress
-        while machine.waiting or machine.admit():
-            if time.monotonic() > self.deadline:
-                machine.report.stop(stalls.timed_out(machine))
-            self._round()
-            if progress.idle_rounds == _IDLE_BEFORE_NOTING:
-                progress.stall = stalls.stuck(machine)
-            # Later blocks normally start together, but the waiting ones may need them now.
-            if progress.quiet_rounds >= _IDLE_BEFORE_NOTING and machine.admit():
-                continue
-            if machine.waiting and progress.is_stuck() and not machine.admit():
-                machine.report.stop(stalls.stuck(machine))
+        if not (machine.waiting or machine.admit()):
+            return False
+        if time.monotonic() > self.deadline:
+            machine.report.stop(stalls.timed_out(machine))
+        self._round()
+        if progress.idle_rounds == _IDLE_BEFORE_NOTING:
+            progress.stall = stalls.stuck(machine)
+        # Later blocks normally start together, but the waiting ones may need them now.
+        if progress.quiet_rounds >= _IDLE_BEFORE_NOTING and machine.admit():
+            return True
+        if machine.waiting and progress.is_stuck() and not machine.admit():
+            machine.report.stop(stalls.stuck(machine))
+        return True
 
     def _round(self) -> None:
         machine = self.machine
@@ -101,5 +104,6 @@ class Scheduler:
             return True
         if self.steps_in_turn < TURN and time.monotonic() < self.deadline:
             return False
-        self.steps_in_turn = progress.idle_rounds = 0
+        self.steps_in_turn = 0
+        progress.worked()
         return True

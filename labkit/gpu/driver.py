@@ -67,11 +67,11 @@ def needs_copies(job: Job) -> bool:
     return any(buffer.host is not None and not buffer.table for buffer in job.buffers)
 
 
-def _device_bytes(buffer: Buffer) -> Any:
+def device_bytes(address: int, size: int) -> Any:
     import cupy
 
-    memory = cupy.cuda.UnownedMemory(buffer.device_address, buffer.size, None)
-    return cupy.ndarray(buffer.size, np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+    memory = cupy.cuda.UnownedMemory(address, size, None)
+    return cupy.ndarray(size, np.uint8, cupy.cuda.MemoryPointer(memory, 0))
 
 
 @contextmanager
@@ -83,13 +83,17 @@ def on_host(buffers: Sequence[Buffer]) -> Iterator[None]:
 
         cupy.cuda.runtime.deviceSynchronize()
     for buffer in on_device:
-        buffer.host = _device_bytes(buffer).get() if buffer.size else np.empty(0, np.uint8)
+        buffer.host = (
+            device_bytes(buffer.device_address, buffer.size).get()
+            if buffer.size
+            else np.empty(0, np.uint8)
+        )
     try:
         yield
     finally:
         for buffer in on_device:
             if buffer.writable and buffer.size:
-                _device_bytes(buffer).set(buffer.host)
+                device_bytes(buffer.device_address, buffer.size).set(buffer.host)
 
 
 def _launch(identity: str, cubin: bytes, job: Job, parameters: list[bytes], stream: Any) -> None:

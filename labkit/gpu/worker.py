@@ -5,6 +5,7 @@ the worker is replaced after any failure, and the reader's process is never the 
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,18 +18,27 @@ child = Child()
 
 
 def run(identity: str, cubin: bytes, job: Job) -> driver.Outcome:
-    sent = replace(job, buffers=[replace(buffer, uploads={}) for buffer in job.buffers])
     try:
-        outcome, contents = child.call(_run_and_return, identity, cubin, sent)
+        outcome, contents = child.call(*request(identity, cubin, job))
     except ChildDied as death:
         return driver.Outcome("", [Finding("fault", "error", f"the GPU worker died ({death})")])
     if outcome.findings:
         child.stop()
-        return outcome
+    else:
+        write_back(job, contents)
+    return outcome
+
+
+def request(identity: str, cubin: bytes, job: Job) -> tuple[Any, ...]:
+    """The call that launches `job` in another process, and returns its outcome and host buffers."""
+    sent = replace(job, buffers=[replace(buffer, uploads={}) for buffer in job.buffers])
+    return _run_and_return, identity, cubin, sent
+
+
+def write_back(job: Job, contents: list[np.ndarray | None]) -> None:
     for buffer, data in zip(job.buffers, contents, strict=True):
         if buffer.writable and buffer.host is not None:
             buffer.host[:] = data
-    return outcome
 
 
 def _run_and_return(
