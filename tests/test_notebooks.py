@@ -20,6 +20,7 @@ from labkit.views import Explorer
 
 isolation.child.call = None  # a widget never compiles
 TYPED = {"look_up": ["lane 9 column 3", "", "what?"], "descriptor": ["0x8000002000010040", "what?"]}
+TYPED["box"] = ["2:5, 1:15", "3:3,0:1", "5:2, 0:1", "0:99, 0:1", "what?"]
 explorers = [each for each in gc.get_objects() if type(each) is Explorer]
 assert explorers
 for explorer in explorers:
@@ -88,6 +89,7 @@ def test_the_solutions_are_right_and_other_parameters_work(path, tmp_path, monke
             "prefix": "k3",
         },
         "04": {"algorithm": "for_each", "threads": [64], "items": [3]},
+        "05": {"pes": 3},
     }[path.name[:2]]
     outputs = execute(notebook, tmp_path, monkeypatch, **parameters)
     assert printed(outputs).count("Correct.") == len(exercises(notebook))

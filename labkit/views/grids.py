@@ -46,6 +46,11 @@ class Detail:
 
     lines: Sequence[str]  # above the grids
     outlined: Sequence[tuple[int, int]] = ()  # positions in the first grid
+    spans: Sequence[tuple[int, int, int, int]] = ()  # also outlined: grid, row, column, columns
+
+    @property
+    def boxes(self) -> list[tuple[int, int, int, int]]:
+        return [*((0, row, column, 1) for row, column in self.outlined), *self.spans]
 
 
 def draw(*grids: Grid, details: Mapping[Hashable, Detail] | None = None) -> str:
@@ -54,13 +59,16 @@ def draw(*grids: Grid, details: Mapping[Hashable, Detail] | None = None) -> str:
     stacked = sum(widths) > _PAGE_WIDTH
     details = details or {}
     above = max((CELL_HEIGHT * len(each.lines) + _GAP for each in details.values()), default=0)
+    outlined = {grid for each in details.values() for grid, *_ in each.boxes}
     frames: list[str] = []
     lines: list[str] = []
+    corners: list[tuple[int, int, int]] = []  # with each grid's cell width
     partners: dict[Hashable, list[str]] = defaultdict(list)
     for number, grid in enumerate(grids):
         left = _LEFT + (0 if stacked else sum(widths[:number]))
         top = above + _TOP + (sum(heights[:number]) if stacked else 0)
         frames.append(_frame(grid, left, top))
+        corners.append((left, top, grid.cell_width))
         if grid.line:
             steps = (f"H{left + n * grid.cell_width}v{CELL_HEIGHT}" for n in grid.line)
             start = f"M{left + grid.line[0] * grid.cell_width} {top}"
@@ -68,28 +76,29 @@ def draw(*grids: Grid, details: Mapping[Hashable, Detail] | None = None) -> str:
         for (row, column), cell in grid.cells.items():
             x, y = left + column * grid.cell_width, top + row * CELL_HEIGHT
             # An outline would lie under the cells of later groups, so their colour goes below all.
-            see_through = bool(details) and number == 0 and not cell.marked
+            see_through = number in outlined and not cell.marked
             if see_through:
                 frames.append(_box(cell, x, y, grid.cell_width, ""))
             partners[cell.link].append(_cell(cell, x, y, grid.cell_width, see_through))
     width, height = (max(widths), sum(heights)) if stacked else (sum(widths), max(heights))
     for link, detail in details.items():
-        partners[link].append(_detail(detail, above + _TOP, grids[0].cell_width))
+        partners[link].append(_detail(detail, corners))
     opening = '<g class="cell" tabindex="-1">' if details else '<g class="cell">'
     groups = "".join(f"{opening}{''.join(cells)}</g>" for cells in partners.values())
     size = f'width="{width}" height="{above + height}"'
     return f'<svg {size} role="img">{"".join(frames)}{groups}{"".join(lines)}</svg>'
 
 
-def _detail(detail: Detail, top: int, cell_width: int) -> str:
+def _detail(detail: Detail, corners: list[tuple[int, int, int]]) -> str:
     lines = [
         label(0, CELL_HEIGHT * n + 12, text, style="detail") for n, text in enumerate(detail.lines)
     ]
-    outline = "".join(
-        f"M{_LEFT + column * cell_width + 1} {top + row * CELL_HEIGHT + 1}h{cell_width - 2}"
-        f"v{CELL_HEIGHT - 2}h{2 - cell_width}z"
-        for row, column in detail.outlined
-    )
+    outline = ""
+    for grid, row, column, columns in detail.boxes:
+        left, top, cell_width = corners[grid]
+        width = columns * cell_width - 2
+        outline += f"M{left + column * cell_width + 1} {top + row * CELL_HEIGHT + 1}"
+        outline += f"h{width}v{CELL_HEIGHT - 2}h{-width}z"
     return f'{"".join(lines)}<path class="detail" d="{outline}"/>'
 
 
