@@ -6,6 +6,7 @@ from labkit.buffers import pointers
 from labkit.module import compile, load_ptx
 from labkit.numba_kernels import from_numba
 from labkit.results import CompileError, KernelError
+from labkit.tensor_maps import tensor_map
 from labkit.timing import benchmark
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "from_numba",
     "load_ptx",
     "pointers",
+    "tensor_map",
 ]
 
 

@@ -4,15 +4,16 @@ import numbers
 import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from labkit.buffers import ArrayInfo, PointerTable, gather, is_array
+from labkit.buffers import ArrayInfo, Memory, PointerTable, TensorMap, gather, is_array
 from labkit.compiler.signatures import Signature
-from labkit.job import Buffer, Pointer
+from labkit.hardware.tensor_maps import MAP_BYTES
+from labkit.job import Buffer, Value
 from labkit.ptx.syntax import Variable
 
 _CPP_DTYPES: dict[str, Any] = {
@@ -72,11 +73,11 @@ def parameters_of(signature: Signature, variables: Sequence[Variable]) -> list[P
 
 def bind(
     name: str, parameters: Sequence[Parameter], args: Sequence[Any]
-) -> tuple[list[Buffer], list[bytes | Pointer]]:
+) -> tuple[list[Buffer], list[Value]]:
     signature = f"{name}({', '.join(map(str, parameters))})"
     if len(args) != len(parameters):
         raise TypeError(f"{signature} takes {len(parameters)} arguments, but got {len(args)}")
-    values: list[tuple[str, bytes | ArrayInfo | PointerTable]] = []
+    values: list[tuple[str, bytes | Memory]] = []
     for position, (parameter, value) in enumerate(zip(parameters, args, strict=True)):
         label = f"args[{position}]"
         try:
@@ -91,14 +92,21 @@ def bind(
 
 
 def place(
-    values: Sequence[tuple[str, bytes | ArrayInfo | PointerTable]],
-) -> tuple[list[Buffer], list[bytes | Pointer]]:
+    values: Sequence[tuple[str, bytes | Memory]],
+) -> tuple[list[Buffer], list[Value]]:
     """Replace each named array by a pointer into a buffer."""
     buffers, places = gather({name: each for name, each in values if not isinstance(each, bytes)})
     return buffers, [each if isinstance(each, bytes) else places[name] for name, each in values]
 
 
-def _convert(parameter: Parameter, value: Any) -> bytes | ArrayInfo | PointerTable:
+def _convert(parameter: Parameter, value: Any) -> bytes | Memory:
+    if isinstance(value, TensorMap):
+        points_to_numbers = parameter.plain_type.removesuffix("*") in _CPP_DTYPES
+        if points_to_numbers or not (parameter.takes_pointer or parameter.ptx.size == MAP_BYTES):
+            raise TypeError(
+                f"a tensor map is for a CUtensorMap or a pointer to one, not {parameter}"
+            )
+        return replace(value, by_pointer=parameter.takes_pointer)
     if isinstance(value, np.ndarray) and value.ndim == 0 and not parameter.takes_pointer:
         value = value[()]
     if value is None or isinstance(value, PointerTable) or is_array(value):
@@ -179,7 +187,7 @@ def _scalar_dtype(parameter: Parameter, value: Any, is_integer: bool) -> np.dtyp
     return np.dtype(f"i{size}" if is_integer and value < 0 else f"u{size}")
 
 
-def _wrong_dtype(value: bytes | ArrayInfo | PointerTable, parameter: Parameter) -> str:
+def _wrong_dtype(value: bytes | Memory, parameter: Parameter) -> str:
     """The name of a dtype in this argument that the signature does not expect, or ""."""
     if isinstance(value, PointerTable):
         dtypes, stars = [ArrayInfo.of(each).dtype for each in value.arrays if is_array(each)], "**"

@@ -7,13 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from labkit.job import ALLOCATION_ALIGNMENT, Buffer, Pointer
+from labkit.hardware.tensor_maps import MAP_BYTES, TensorLayout
+from labkit.job import ALLOCATION_ALIGNMENT, Buffer, MapOf, Pointer, Value
 
 
 @dataclass(frozen=True, eq=False)
 class PointerTable:
     arrays: tuple[Any, ...]
     uploads: dict[bytes, Any] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class TensorMap:
+    array: Any = field(repr=False)
+    layout: TensorLayout
+    by_pointer: bool = field(default=False, repr=False)
+    uploads: dict[bytes, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def box_bytes(self) -> int:
+        return self.layout.box_bytes
 
 
 def pointers(arrays: Iterable[Any]) -> PointerTable:
@@ -84,12 +97,15 @@ class ArrayInfo:
         return int(root.ctypes.data)
 
 
-def gather(
-    arguments: dict[str, ArrayInfo | PointerTable],
-) -> tuple[list[Buffer], dict[str, Pointer]]:
+Memory = ArrayInfo | PointerTable | TensorMap
+
+
+def gather(arguments: dict[str, Memory]) -> tuple[list[Buffer], dict[str, Value]]:
     """The buffers behind these named arguments, and where each argument points."""
     tables = {name: each for name, each in arguments.items() if isinstance(each, PointerTable)}
     arrays = {name: each for name, each in arguments.items() if isinstance(each, ArrayInfo)}
+    maps = {name: each for name, each in arguments.items() if isinstance(each, TensorMap)}
+    arrays |= {name: ArrayInfo.of(each.array) for name, each in maps.items()}
     for name, table in tables.items():
         for position, array in enumerate(table.arrays):
             if array is not None:
@@ -101,12 +117,21 @@ def gather(
         start = min(array.bounds[0] for array in group.values())
         places |= {name: Pointer(len(buffers), a.address - start) for name, a in group.items()}
         buffers.append(_buffer(group, start))
+
+    def in_a_buffer(name: str, table: list[Value], size: int, uploads: dict[bytes, Any]) -> Pointer:
+        host = np.zeros(size, np.uint8)
+        buffers.append(Buffer(name, size, 0, host=host, table=table, uploads=uploads))
+        return Pointer(len(buffers) - 1, 0)
+
+    values: dict[str, Value] = {**places}
     for name, table in tables.items():
-        places[name] = Pointer(len(buffers), 0)
-        entries = [places.get(f"{name}[{position}]") for position in range(len(table.arrays))]
-        host = np.zeros(8 * len(entries), np.uint8)
-        buffers.append(Buffer(name, host.size, 0, host=host, table=entries, uploads=table.uploads))
-    return buffers, places
+        entries = [values.get(f"{name}[{n}]", bytes(8)) for n in range(len(table.arrays))]
+        values[name] = in_a_buffer(name, entries, 8 * len(entries), table.uploads)
+    for name, each in maps.items():
+        values[name] = MapOf(places[name], each.layout)
+        if each.by_pointer:
+            values[name] = in_a_buffer(f"the map {name}", [values[name]], MAP_BYTES, each.uploads)
+    return buffers, values
 
 
 def _overlapping(arrays: dict[str, ArrayInfo]) -> list[dict[str, ArrayInfo]]:

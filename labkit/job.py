@@ -1,13 +1,14 @@
 """What the core hands to either back end: compiled code, memory and parameters."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from labkit.hardware.tensor_maps import TensorLayout
 from labkit.ptx.parser import parse
 from labkit.ptx.syntax import Instruction, Location, PtxModule
 from labkit.results.findings import Dim3
@@ -45,18 +46,35 @@ class Binary:
 
     def source_line(self, file: str, line: int) -> str:
         """The compiler places an `asm` statement at its last line, so the rest is added."""
-        text = self.ptx if file == PTX_FILE else self.sources.get(file, "")
-        lines = [each.strip() for each in text.split("\n", line)[:line]]
+        lines = [each.strip() for each in self._text(file).split("\n", line)[:line]]
         first = line - 1
         while 0 < first < len(lines) and lines[first].startswith((":", '"')):
             first -= 1
         return " ".join(lines[first:])
+
+    def excerpt(self, file: str, line: int) -> tuple[tuple[int, str], ...]:
+        lines = self._text(file).split("\n", line + 1)[: line + 1] if self._text(file) else []
+        return tuple(enumerate(lines, 1))[max(line - 3, 0) :]
+
+    def _text(self, file: str) -> str:
+        return self.ptx if file == PTX_FILE else self.sources.get(file, "")
 
 
 @dataclass(frozen=True)
 class Pointer:
     buffer: int  # an index into `Job.buffers`
     offset: int
+
+
+@dataclass(frozen=True)
+class MapOf:
+    """A tensor map, which each back end encodes once it knows the address."""
+
+    array: Pointer
+    layout: TensorLayout
+
+
+Value = bytes | Pointer | MapOf
 
 
 @dataclass
@@ -69,7 +87,7 @@ class Buffer:
     writable: bool = True
     host: np.ndarray | None = None  # its bytes, in place; None for device memory
     device_address: int = 0
-    table: Sequence[Pointer | None] = ()  # for `labkit.pointers`: what `host` is to hold
+    table: Sequence[Value] = ()  # what `host` is to hold: pointers, or a tensor map
     uploads: dict[bytes, Any] = field(default_factory=dict)  # keeps a table alive on the GPU
 
 
@@ -82,20 +100,22 @@ class Job:
     shared_mem: int
     timeout: float
     buffers: list[Buffer]
-    parameters: list[bytes | Pointer]
+    parameters: list[Value]
+    adjustable_registers: int = 0  # a thread's at launch, or 0 if ptxas ignored setmaxnreg
 
-    def link(self, addresses: Sequence[int]) -> list[bytes]:
-        """Given where each buffer was placed, fill the pointer tables and return the parameters."""
+    def link(
+        self, addresses: Sequence[int], encode: Callable[[TensorLayout, int], bytes]
+    ) -> list[bytes]:
+        """Given where each buffer was placed, fill the tables and return the parameters."""
 
-        def resolve(pointer: Pointer | None) -> int:
-            return addresses[pointer.buffer] + pointer.offset if pointer else 0
+        def resolve(value: Value) -> bytes:
+            if isinstance(value, MapOf):
+                return encode(value.layout, addresses[value.array.buffer] + value.array.offset)
+            if isinstance(value, Pointer):
+                return (addresses[value.buffer] + value.offset).to_bytes(8, "little")
+            return value
 
         for buffer in self.buffers:
             if buffer.table and buffer.host is not None:
-                buffer.host.view(np.uint64)[:] = [resolve(pointer) for pointer in buffer.table]
-        return [
-            resolve(parameter).to_bytes(8, "little")
-            if isinstance(parameter, Pointer)
-            else parameter
-            for parameter in self.parameters
-        ]
+                buffer.host[:] = np.frombuffer(b"".join(map(resolve, buffer.table)), np.uint8)
+        return list(map(resolve, self.parameters))

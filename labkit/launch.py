@@ -1,5 +1,6 @@
 """A kernel, and the choice of back end for each launch of it."""
 
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
@@ -11,8 +12,9 @@ from labkit import emulator, gpu
 from labkit.arguments import bind, parameters_of
 from labkit.compiler.assembler import Resources, assemble, disassemble
 from labkit.compiler.signatures import signature_of
-from labkit.hardware.targets import Target
-from labkit.job import Binary, Buffer, Job, Pointer
+from labkit.hardware.occupancy import registers_of_warp
+from labkit.hardware.targets import WARP, Target
+from labkit.job import Binary, Buffer, Job, Value
 from labkit.options import Dimensions, Options
 from labkit.results import Device, KernelError, Run
 
@@ -49,6 +51,11 @@ class Entry:
     def resources(self) -> Resources:
         return Resources.from_log(self.binary.log, self.symbol)
 
+    @cached_property
+    def adjustable_registers(self) -> int:
+        ignored = re.search(r"'?setmaxnreg'? ignored", self.binary.log)
+        return 0 if ignored else registers_of_warp(self.resources.registers) // WARP
+
     def check_fit(self, options: Options, device: Device | None) -> None:
         target = Target.parse(device.arch if device else self.binary.arch)
         options.check_fit(self.binary.syntax.kernels[self.symbol], self.resources, target)
@@ -63,7 +70,7 @@ class Kernel:
 
     name: str
 
-    def _bind(self, args: Sequence[Any]) -> tuple[Entry, list[Buffer], list[bytes | Pointer]]:
+    def _bind(self, args: Sequence[Any]) -> tuple[Entry, list[Buffer], list[Value]]:
         raise NotImplementedError
 
     def __call__(
@@ -93,7 +100,9 @@ class Kernel:
             raise TypeError(f"args must be a tuple such as (array,), not a {type(args).__name__}")
         entry, buffers, parameters = self._bind(args)
         geometry = options.grid, options.block, options.shared_mem
-        return entry, Job(self.name, entry.symbol, *geometry, options.timeout, buffers, parameters)
+        job = Job(self.name, entry.symbol, *geometry, options.timeout, buffers, parameters)
+        job.adjustable_registers = entry.adjustable_registers
+        return entry, job
 
 
 class CompiledKernel(Kernel):
@@ -120,7 +129,7 @@ class CompiledKernel(Kernel):
         sections = disassemble(self._entry.binary.cubin).split("//--------------------- ")
         return next(text for text in sections if text.startswith(f".text.{self._entry.symbol} "))
 
-    def _bind(self, args: Sequence[Any]) -> tuple[Entry, list[Buffer], list[bytes | Pointer]]:
+    def _bind(self, args: Sequence[Any]) -> tuple[Entry, list[Buffer], list[Value]]:
         return self._entry, *bind(self.name, self._parameters, args)
 
 

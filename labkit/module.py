@@ -7,13 +7,12 @@ from functools import cached_property
 from pathlib import Path
 
 from labkit.compiler import headers, nvrtc
-from labkit.compiler.assembler import assemble, disassemble
+from labkit.compiler.assembler import assemble, checked_target, disassemble
 from labkit.compiler.signatures import signature_of
 from labkit.hardware.targets import OLDEST, Target
 from labkit.job import Binary
 from labkit.launch import CompiledKernel, Entry, default_arch
 from labkit.paths import KERNELS
-from labkit.ptx.parser import target_of
 from labkit.results import CompileError
 
 
@@ -113,9 +112,7 @@ def load_ptx(text: str | Path) -> Module:
     ptx = headers.read(text) if isinstance(text, Path) else text
     if not isinstance(ptx, str):
         raise TypeError(f"load_ptx takes PTX text or a Path, not a {type(ptx).__name__}")
-    arch = target_of(ptx)
-    if not arch:
-        raise CompileError("this is not PTX: it has no .target line")
+    arch = checked_target(ptx)
     too_old = Target.parse(arch).capability < OLDEST.capability
     return Module(assemble(ptx, str(OLDEST) if too_old else arch))
 

@@ -16,7 +16,7 @@ from labkit.buffers import ArrayInfo, is_array
 from labkit.compiler import nvrtc
 from labkit.compiler.assembler import Resources, assemble
 from labkit.hardware.targets import Target
-from labkit.job import Buffer, Pointer
+from labkit.job import Buffer, Value
 from labkit.launch import Entry, Kernel, default_arch
 from labkit.module import Module
 from labkit.ptx.parser import parse
@@ -58,7 +58,7 @@ class NumbaKernel(Kernel):
             raise RuntimeError(f"{self.name} is compiled for its arguments: launch it first")
         return self._latest
 
-    def _bind(self, args: Sequence[Any]) -> tuple[Entry, list[Buffer], list[bytes | Pointer]]:
+    def _bind(self, args: Sequence[Any]) -> tuple[Entry, list[Buffer], list[Value]]:
         signature = inspect.signature(self._function.py_func)
         if len(args) != len(signature.parameters):
             count = len(signature.parameters)

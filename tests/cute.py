@@ -13,8 +13,9 @@ def _load(name):
 TMEM_MAPS = _load("tmem_ldst")["ldst"]
 MMA_OPERANDS = _load("tmem_ldst")["mma_operands"]
 TILES = _load("smem_descriptors")["cases"]
+ATOM_TILES = _load("smem_descriptors")["cases_with_32_byte_atoms"]
 INSTRUCTIONS = _load("instr_descriptors")["plain"]
-SWIZZLES = {"none": 0, "32B": 32, "64B": 64, "128B": 128}
+SWIZZLES = {"none": 0, "32B": 32, "64B": 64, "128B": 128, "128B_atom32B": 128}
 
 
 def tile_name(case):

@@ -15,6 +15,12 @@ struct MBarrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(shared_address(this)) : "memory");
   }
 
+  // Arrives, and makes the phase also wait for this many bytes of bulk copies.
+  __device__ void arrive_and_expect(unsigned bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                 :: "r"(shared_address(this)), "r"(bytes) : "memory");
+  }
+
   // Whether the phase with this parity is over. Phases count from 0, so wait with 0, 1, 0, ...
   __device__ bool is_over(unsigned parity) {
     unsigned over;

@@ -1,4 +1,4 @@
-// ldmatrix, stmatrix, mma.sync and wgmma. `in` holds the bits of the operands.
+// ldmatrix, stmatrix, movmatrix, mma.sync, wgmma and setmaxnreg. `in` holds the bits of the operands.
 #include "common/operands.cuh"
 #include "common/descriptors.cuh"
 #include "results.cuh"
@@ -30,7 +30,7 @@ CONFORMANCE(move_matrices) {
 // The second instruction of each pair adds to the result of the first.
 #define MMA(form, count, operands)                                                               \
   {                                                                                              \
-    unsigned d[4] = {};                                                                          \
+    unsigned d[4] = {FIRST};                                                                     \
     for (int step = 0; step < 2; ++step) {                                                       \
       const unsigned* ab = in + 12 * r.id() + 6 * step;                                          \
       asm volatile("mma.sync.aligned." form " " operands ";"                                     \
@@ -38,6 +38,7 @@ CONFORMANCE(move_matrices) {
     }                                                                                            \
     for (int i = 0; i < count; ++i) r.add(d[i]);                                                 \
   }
+#define FIRST 0
 #define D4 "{%0, %1, %2, %3}"
 #define D2 "{%0, %1}"
 #define K16 ", {%4, %5, %6, %7}, {%8, %9}, "
@@ -55,6 +56,51 @@ CONFORMANCE(mma_bf16) {
   Results r(out);
   MMA("m16n8k16.row.col.f32.bf16.bf16.f32", 4, D4 K16 D4)
   MMA("m16n8k8.row.col.f32.bf16.bf16.f32", 4, D4 K8 D4)
+}
+
+CONFORMANCE(mma_tf32) {
+  Results r(out);
+  MMA("m16n8k8.row.col.f32.tf32.tf32.f32", 4, D4 K16 D4)
+  MMA("m16n8k4.row.col.f32.tf32.tf32.f32", 4, D4 K8 D4)
+}
+
+CONFORMANCE(mma_fp8) {
+  Results r(out);
+  MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", 4, D4 K16 D4)
+  MMA("m16n8k32.row.col.f32.e5m2.e4m3.f32", 4, D4 K16 D4)
+  MMA("m16n8k16.row.col.f32.e5m2.e5m2.f32", 4, D4 K8 D4)
+  MMA("m16n8k32.row.col.f16.e4m3.e4m3.f16", 2, D2 K16 D2)
+}
+
+// The accumulator starts near an end of its range, so that some sums wrap or saturate.
+#define NEAR_THE_END(t) (0x7FFF'C000u + (t) % 2 * 0x8000)
+CONFORMANCE(mma_int8) {
+  Results r(out);
+#undef FIRST
+#define FIRST NEAR_THE_END(r.id())
+  MMA("m16n8k32.row.col.s32.s8.s8.s32", 4, D4 K16 D4)
+  MMA("m16n8k32.row.col.satfinite.s32.u8.s8.s32", 4, D4 K16 D4)
+  MMA("m16n8k16.row.col.s32.u8.u8.s32", 4, D4 K8 D4)
+  MMA("m8n8k16.row.col.satfinite.s32.s8.u8.s32", 2, D2 ", {%4}, {%8}, " D2)
+}
+
+CONFORMANCE(transpose_registers) {
+  Results r(out);
+  unsigned pair = in[threadIdx.x];
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  r.add(pair);
+}
+
+// One warpgroup gives up registers, and the other cannot go on until it has.
+__global__ void __maxnreg__(96) register_pool(const unsigned* in, unsigned long long* out) {
+  Results r(out);
+  if (threadIdx.x < 128) {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 152;");
+    r.add(in[threadIdx.x] + 1);
+  } else {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    r.add(in[threadIdx.x] * 3);
+  }
 }
 
 constexpr int IMAGE_WORDS = 8192;
@@ -101,4 +147,39 @@ CONFORMANCE(wgmma_f16) {
   WGMMA("m64n8k16.f32.f16.f16", 4, A_SHARED, "0, 0")
   WGMMA("m64n16k16.f16.f16.f16", 4, A_SHARED, "1, 1")
   WGMMA("m64n16k16.f32.f16.f16", 8, A_REGISTERS, "0")
+}
+
+// These types cannot be transposed. `scales` is empty for integers, which cannot be negated either.
+#define WGMMA_K_MAJOR(form, count, A, first, scales)                                             \
+  {                                                                                              \
+    unsigned d[8] = {first};                                                                     \
+    unsigned long long b = operands.b;                                                           \
+    asm volatile("wgmma.fence.sync.aligned;"                                                     \
+                 "wgmma.mma_async.sync.aligned." form " {" LIST_##count "}, " A ", %0, 1" scales ";" \
+                 "wgmma.mma_async.sync.aligned." form " {" LIST_##count "}, " A ", %0, 1" scales ";" \
+                 "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"             \
+                 : "+l"(b), EACH_8("+r", d) : "l"(operands.a), EACH_4("r", in + 4 * threadIdx.x) : "memory"); \
+    for (int i = 0; i < count; ++i) r.add(d[i]);                                                 \
+  }
+
+CONFORMANCE(wgmma_tf32) {
+  Results r(out);
+  const Operands operands = load_image(in);
+  WGMMA_K_MAJOR("m64n16k8.f32.tf32.tf32", 8, A_SHARED, 0x3F81'2345, ", 1, -1")
+  WGMMA_K_MAJOR("m64n8k8.f32.tf32.tf32", 4, A_REGISTERS, 0, ", 1, 1")
+}
+
+CONFORMANCE(wgmma_fp8) {
+  Results r(out);
+  const Operands operands = load_image(in);
+  WGMMA_K_MAJOR("m64n16k32.f32.e4m3.e4m3", 8, A_SHARED, 0x4381'2345, ", 1, 1")
+  WGMMA_K_MAJOR("m64n8k32.f32.e5m2.e4m3", 4, A_REGISTERS, 0, ", -1, 1")
+  WGMMA_K_MAJOR("m64n16k32.f16.e4m3.e4m3", 4, A_SHARED, 0, ", 1, 1")
+}
+
+CONFORMANCE(wgmma_int8) {
+  Results r(out);
+  const Operands operands = load_image(in);
+  WGMMA_K_MAJOR("m64n16k32.s32.s8.u8", 8, A_SHARED, NEAR_THE_END(r.id()), "")
+  WGMMA_K_MAJOR("m64n8k32.satfinite.s32.s8.s8", 4, A_REGISTERS, NEAR_THE_END(r.id()), "")
 }

@@ -173,3 +173,11 @@ CONFORMANCE(printing) {
   r.add(printf("%s|%8s|%-8s|%.2s|%c%c|%p|%*d|\n", "text", "right", "left", "cut", 'o', 'k', nullptr, 6, 12));
   r.add(printf("UTF-8: →\n"));
 }
+
+CONFORMANCE(vector_atomics) {
+  Results r(out);
+  float2* mine = reinterpret_cast<float2*>(r.next);
+  r.add(make_float2(in[threadIdx.x] % 1000, 0.1f));
+  r.add(atomicAdd(mine, make_float2(0.3f, threadIdx.x)));
+  asm volatile("red.global.add.noftz.v2.f16x2 [%0], {%1, %1};" :: "l"(mine), "r"(0x3C00'1234) : "memory");
+}

@@ -8,12 +8,18 @@ from dataclasses import dataclass
 from labkit.compiler.cache import cached
 from labkit.compiler.isolation import isolated
 from labkit.job import PTX_FILE, Binary
+from labkit.ptx.parser import without_comments
 from labkit.results import CompileError
 
 NEWEST_PTX = (9, 0)  # the ISA version of CUDA 13.0
 _TARGETS_TO_SUGGEST = ("sm_80", "sm_89", "sm_90", "sm_90a", "sm_100a", "sm_103a", "sm_120a")
 _PTXAS_ERROR = re.compile(r"^ptxas .*?line (\d+); (?:error|fatal)\s*: (.*)", re.MULTILINE)
 _ERRORS_SHOWN = 5
+_OPENING = {
+    ".version 8.8": r"\.version\s+\d+\.\d+\b",
+    ".target sm_90a": r"\.target\s+sm_\d{2,3}[af]?\b(\s*,\s*\w+)*",
+    ".address_size 64": r"\.address_size\s+64\b|(?!\.address_size)",
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,28 @@ class Resources:
             stack_bytes=figure("bytes stack frame"),
             shared_bytes=figure("bytes smem"),
         )
+
+
+def checked_target(ptx: str) -> str:
+    """From the opening directives, about which ptxas complains with no line."""
+    text, position = without_comments(ptx), 0
+    if "\0" in ptx:
+        raise _at(ptx, ptx.index("\0"), "there is a NUL byte, so this is not text")
+    if ".target" not in text:
+        raise CompileError("this is not PTX: it has no .target line")
+    if stray := re.search(r"[^\0-\x7f]", re.sub(r'"[^"\n]*"', lambda m: " " * len(m[0]), text)):
+        raise _at(text, stray.start(), f"{stray[0]!r} is not ASCII")
+    for example, pattern in _OPENING.items():
+        position += len(text[position:]) - len(text[position:].lstrip())
+        if not (match := re.compile(pattern).match(text, position)):
+            raise _at(text, position, f"expected a directive such as `{example}`")
+        position = match.end()
+    return re.findall(r"sm_\w+", text[:position])[0]
+
+
+def _at(text: str, position: int, message: str) -> CompileError:
+    line = text.count("\n", 0, position) + 1
+    return CompileError(f"{PTX_FILE}({line}): error: {message}")
 
 
 def assemble(ptx: str, arch: str, sources: dict[str, str] | None = None) -> Binary:
@@ -89,7 +117,11 @@ def _run_ptxas(ptx: str, arch: str) -> tuple[bytes, str]:
 def explain_refusal(binary: Binary) -> CompileError:
     """ptxas's errors, moved from lines of PTX to lines of source."""
     errors = _PTXAS_ERROR.findall(binary.log)
-    if not errors:
+    if not errors:  # it may still name a symbol or a target, which has a line
+        names = re.findall(r"(?<=')[\w$%]+(?=')|(?<=target )sm_\w+", binary.log)
+        places = [binary.ptx.find(name) for name in names if name in binary.ptx]
+        if places and not binary.sources:
+            return _at(binary.ptx, places[0], binary.log.strip())
         return CompileError(binary.log.strip())
     functions = binary.syntax.functions.values() if binary.sources else ()
     instructions = {each.ptx_line: each for f in functions for each in f.instructions}

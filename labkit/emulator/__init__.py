@@ -5,6 +5,7 @@ from collections.abc import Container, Sequence
 import numpy as np
 
 from labkit.emulator import isa  # noqa: F401  (importing it registers the instructions)
+from labkit.emulator.blanks import Trial, investigate
 from labkit.emulator.machine import Machine
 from labkit.emulator.program import program_for
 from labkit.emulator.report import Fault
@@ -21,8 +22,23 @@ def run(
     launches: Sequence[tuple[Binary, Job]], traced_blocks: Container[int] | None, seed: int
 ) -> list[Run]:
     """Several launches run side by side, a round each in turn, and so can wait for each other."""
+    machines = _execute(launches, traced_blocks, seed)
+    if len(machines) == 1:
+        finding = investigate(machines[0], lambda trial: _execute(launches, None, seed, trial)[0])
+        findings = machines[0].report.findings
+        if finding:  # ahead of any error, which is then its consequence
+            findings.insert(sum(each.severity == "warning" for each in findings), finding)
+    return list(map(_result, machines))
+
+
+def _execute(
+    launches: Sequence[tuple[Binary, Job]],
+    traced_blocks: Container[int] | None,
+    seed: int,
+    trial: Trial | None = None,
+) -> list[Machine]:
     machines = [
-        Machine(binary, program_for(binary, job.entry), job, traced_blocks, seed)
+        Machine(binary, program_for(binary, job.entry), job, traced_blocks, seed, trial)
         for binary, job in launches
     ]
     running = {machine.progress: Scheduler(machine) for machine in machines}
@@ -33,7 +49,7 @@ def run(
             for progress, scheduler in list(running.items()):
                 if not _advance(scheduler):
                     del running[progress]
-    return list(map(_result, machines))
+    return machines
 
 
 def _advance(scheduler: Scheduler) -> bool:

@@ -22,7 +22,8 @@ class CallStack:
         self.machine = machine
         self.frame = np.zeros(machine.size, np.int64)  # where in local memory the frame begins
         self.depth = np.zeros(machine.size, np.int64)
-        self._call_sites = np.zeros((MAX_DEPTH, machine.size), np.int32)
+        makes_calls = len(machine.program.routines) > 1
+        self._call_sites = np.zeros((MAX_DEPTH * makes_calls, machine.size), np.int32)
         # A function has one set of registers, so one that can be re-entered saves them.
         self._saved: dict[tuple[int, Register], np.ndarray] = defaultdict(
             lambda: np.zeros(machine.size, np.uint64)

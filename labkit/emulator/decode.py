@@ -107,10 +107,16 @@ class Decoder(Operands):
         return lambda threads: write(threads, function(*[read(threads) for read in readers]))
 
 
+def name_of(full_name: str) -> str:
+    """The longest start of an instruction that has a builder."""
+    starts = (full_name.rsplit(".", dropped)[0] for dropped in range(full_name.count(".")))
+    return next((start for start in starts if start in BUILDERS), full_name.partition(".")[0])
+
+
 def decode(program: Program, pc: int) -> Step:
     full_name = program.instructions[pc].name
     parts = full_name.split(".")
-    name = ".".join(parts[:2]) if ".".join(parts[:2]) in BUILDERS else parts[0]
+    name = name_of(full_name)
     decoder = Decoder(program, pc, name)
     try:
         builders = [b for types, b in BUILDERS.get(name, ()) if not types or set(types) & {*parts}]
@@ -122,6 +128,14 @@ def decode(program: Program, pc: int) -> Step:
     except NotImplementedError as gap:
         where = "" if str(gap) == full_name else f", in {full_name}"
         message = f"the emulator does not support {gap}{where}"
+        built = Step(lambda threads: threads.machine.report.fail("unsupported", message, threads))
+    except (
+        AssertionError,
+        LookupError,
+        TypeError,
+        ValueError,
+    ):  # ptxas took it, so the gap is ours
+        message = f"the emulator does not support these operands of {full_name}"
         built = Step(lambda threads: threads.machine.report.fail("unsupported", message, threads))
     step = built if isinstance(built, Step) else Step(built)
     if decoder.instruction.guard:

@@ -7,19 +7,25 @@ from typing import Any
 
 import numpy as np
 
+from labkit.emulator.accumulators import Accumulators
+from labkit.emulator.blanks import Blanks, Trial
 from labkit.emulator.calls import CallStack
+from labkit.emulator.clocks import WAITS, Agent
 from labkit.emulator.literals import DTYPES, bits_dtype
 from labkit.emulator.memory import Memory
-from labkit.emulator.ordering import Accumulators, Clocks
+from labkit.emulator.ordering import Ordering
 from labkit.emulator.program import Program, align_up
 from labkit.emulator.progress import Progress
+from labkit.emulator.races import Races
 from labkit.emulator.recorder import Recorder
 from labkit.emulator.report import Report
+from labkit.emulator.signals import Signals
 from labkit.emulator.tensor_memory import TensorMemory
 from labkit.emulator.threads import Queue, Threads, lane_masks
 from labkit.hardware.targets import WARP
 from labkit.job import Binary, Job
-from labkit.ptx.syntax import Register
+from labkit.ptx.syntax import Location, Register
+from labkit.results import Finding
 
 # The window is wide enough for NumPy to outweigh Python, and bounded so that memory is too.
 WINDOW_THREADS = 8192
@@ -43,11 +49,15 @@ class Registers(dict[Register, np.ndarray]):
 class Block:
     slot: int
     number: int  # its linear index in the grid
-    clocks: Clocks | None  # only where the program has asynchronous instructions
     tmem: TensorMemory | None
     barriers: Any = None  # see isa/barrier.py
     mbarriers: dict[int, Any] = field(default_factory=dict)  # by address; see isa/mbarrier.py
     commits: list[Any] = field(default_factory=list)  # tcgen05.commit arrivals still to be made
+    # The tickets of committed wgmma and bulk groups that nobody has waited for, by thread.
+    groups: dict[tuple[str, int], list[int]] = field(default_factory=dict)
+    register_counts: dict[int, int] = field(default_factory=dict)  # by warp, after setmaxnreg
+    copy_agents: dict[int, int] = field(default_factory=dict)  # by mbarrier; see isa/bulk_copy.py
+    stores_in_flight: dict[int, int] = field(default_factory=dict)  # each thread's latest ticket
 
 
 class Machine:
@@ -56,9 +66,17 @@ class Machine:
     stride: int  # threads in a slot: a block, padded to whole warps
     memory: Memory
     progress: Progress
+    ordering: Ordering
+    size: int  # threads in the window
 
     def __init__(
-        self, binary: Binary, program: Program, job: Job, traced: Container[int] | None, seed: int
+        self,
+        binary: Binary,
+        program: Program,
+        job: Job,
+        traced: Container[int] | None,
+        seed: int,
+        trial: Trial | None = None,
     ) -> None:
         self.binary, self.program, self.job = binary, program, job
         self.block_threads = math.prod(job.block)
@@ -90,6 +108,13 @@ class Machine:
         self.progress = Progress(self)
         self.report = Report(self)
         self.recorder = Recorder(self, traced)
+        self.ordering = Ordering(self)
+        self.signals, self.races, self.blanks = Signals(self), Races(self), Blanks(self, trial)
+        self.copy_groups: Any = None  # see isa/async_copy.py
+
+    def location(self) -> Location:
+        """The source line of the instruction that is being executed."""
+        return self.binary.locate(self.program.instructions[self.pc])[0]
 
     def admit(self) -> bool:
         """Start the next blocks of the grid in the free slots. False if none could start."""
@@ -97,9 +122,8 @@ class Machine:
         if not len(free):
             return False
         for slot in free.tolist():
-            clocks = Clocks(self, slot) if self.program.asynchronous else None
-            tmem = TensorMemory(clocks) if clocks and self.program.uses_tmem else None
-            self.blocks[slot] = Block(slot, self.admitted, clocks, tmem)
+            tmem = TensorMemory(self) if self.program.uses_tmem else None
+            self.blocks[slot] = Block(slot, self.admitted, tmem)
             self.block_numbers[slot] = self.admitted
             self.admitted += 1
         ids = free[:, None] * self.stride + np.arange(self.block_threads)
@@ -107,6 +131,9 @@ class Machine:
         self.live_threads[free] = self.block_threads
         self.live_lanes |= lane_masks(threads.warps, threads.lanes, len(self.live_lanes))
         self.memory.refresh_shared(free)
+        self.races.admit(free)
+        self.ordering.admit(threads)
+        self.signals.admit(threads)
         self.calls.reset(threads)
         self.accumulators.reset(threads)
         self.waiting.add(self.program.routines[self.program.kernel].start, threads)
@@ -122,8 +149,20 @@ class Machine:
             block = self.blocks[slot]
             if block.tmem:
                 block.tmem.check_all_freed()
+            self._check_stores_done(block)
             self.recorder.snapshot(block)
             del self.blocks[slot]
+
+    def _check_stores_done(self, block: Block) -> None:
+        for thread, ticket in block.stores_in_flight.items():
+            if self.ordering.unknown_to(thread, np.array([ticket]))[0]:
+                message = (
+                    "the block exits while a bulk store may still be reading its shared memory"
+                )
+                site, fix = self.ordering.site(ticket, "the store"), WAITS[Agent.BULK_READ][1]
+                self.report.add_warning(
+                    Finding("lifetime", "warning", message, (site,), f"add {fix}")
+                )
 
     def is_live(self, thread: int) -> bool:
         return bool(self.live_lanes[thread // WARP] >> thread % WARP & 1)

@@ -6,11 +6,12 @@ runs far off either end of an array still names that array, and never lands in a
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
+from labkit.emulator import map_format
 from labkit.emulator.threads import Threads
 from labkit.results.findings import Kind
 
@@ -27,6 +28,11 @@ POISON = 0xFFF7FFF7
 
 def base(window: int) -> int:
     return (2 * window + 1) << (WINDOW_BITS - 1)
+
+
+def in_parameters(addresses: np.ndarray) -> np.ndarray:
+    """Some compilers keep only the low 32 bits of a parameter's address."""
+    return np.where(addresses >> 32, addresses, addresses + base(PARAMETERS))
 
 
 def poisoned(rows: int, row_bytes: int) -> np.ndarray:
@@ -63,6 +69,11 @@ class Access:
     def indices(self, dtype: np.dtype) -> np.ndarray:
         return self.offsets >> (dtype.itemsize.bit_length() - 1)
 
+    def shifted(self, distance: int) -> Access:
+        if not distance:
+            return self
+        return replace(self, addresses=self.addresses + distance, offsets=self.offsets + distance)
+
 
 class Memory:
     def __init__(self, machine: Machine) -> None:
@@ -78,7 +89,7 @@ class Memory:
 
         parameters = np.zeros(program.parameter_bytes, np.uint8)
         for offset, data in zip(
-            program.parameter_offsets.values(), job.link(addresses), strict=True
+            program.parameter_offsets.values(), job.link(addresses, map_format.encode), strict=True
         ):
             parameters[offset : offset + len(data)] = np.frombuffer(data, np.uint8)
         self.regions[PARAMETERS] = Region(
@@ -86,6 +97,8 @@ class Memory:
         )
 
         self.shared_end: int = program.dynamic_start + job.shared_mem
+        self.shared_start = 0 if program.uses_reserved else SHARED_START
+        self.has_shared = self.shared_end > self.shared_start
         self.shared = poisoned(machine.slots, self.shared_end + -self.shared_end % 128)
         self.regions[SHARED] = Region("shared memory", "shared", base(SHARED), self.shared.ravel())
         self.local = poisoned(machine.size, 0)
@@ -108,6 +121,8 @@ class Memory:
         """Check that each thread may `verb` (load, store, ...) `size` bytes at its address."""
         if space == "shared":
             addresses = (addresses & 0xFFFF_FFFF) + base(SHARED)
+        elif space == "param":
+            addresses = in_parameters(addresses)
         low, high = int(addresses.min()), int(addresses.max())
         request = _Request(self, space, size, verb)
         if low >> WINDOW_BITS == high >> WINDOW_BITS:
@@ -120,6 +135,15 @@ class Memory:
             low, high = int(part.min()), int(part.max())
             accesses.append(request.check(threads.where(rows), rows, part, low, high))
         return accesses
+
+    def locate_many(self, thread: Threads, addresses: np.ndarray, size: int, verb: str) -> Access:
+        """One thread's accesses at many generic addresses, which must lie in one region."""
+        everyone = Threads(self.machine, thread.ids.repeat(len(addresses)))
+        everyone.index = everyone.ids
+        accesses = self.locate(everyone, "", addresses, size, verb)
+        if len(accesses) > 1:
+            self.machine.report.fail("out-of-bounds", f"a {verb} spans several arrays", thread)
+        return replace(accesses[0], threads=thread)
 
     def read(self, thread: Threads, address: int, size: int) -> bytes:
         """For the runtime's own functions: one thread's aligned value at a generic address."""
@@ -175,7 +199,9 @@ class _Request:
             offsets = addresses + threads.ids * memory.local.shape[1]
         else:
             is_shared = region.space == "shared"
-            first, last = (SHARED_START, memory.shared_end) if is_shared else (0, len(region.data))
+            first, last = (
+                (memory.shared_start, memory.shared_end) if is_shared else (0, len(region.data))
+            )
             if low - region.base < first or high - region.base + self.size > last:
                 outside = (addresses < first) | (addresses + self.size > last)
                 refuse(outside, shared_extent(memory) if is_shared else f"which has {last} bytes")

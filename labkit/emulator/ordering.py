@@ -1,155 +1,175 @@
-"""Which asynchronous operations each warp knows to have finished.
+"""Happens-before: what each thread knows to have happened.
 
-An operation's values are worked out when it is issued, and all that it touches is stamped with its
-ticket. To touch them again, a warp must have waited for that ticket, or have synchronised with a
-warp that did. So a missing wait is found whichever way the warps happened to run.
+Every access is stamped with a ticket. An asynchronous operation's values are worked out when it is
+issued, and what it touches is stamped too. To touch the same memory, a thread must know of that
+ticket through its waits and barriers. So a race is found whichever way the threads happened to run.
 """
 
 from __future__ import annotations
 
-import itertools
-from collections import defaultdict
-from enum import IntEnum
-from typing import TYPE_CHECKING
+from array import array
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from labkit.emulator import clocks
+from labkit.emulator.clocks import NOTHING, TIME, Agent, Clock, recast
 from labkit.emulator.threads import Threads
-from labkit.hardware.descriptors import CHUNK
-from labkit.hardware.targets import WARP
-from labkit.ptx.syntax import Register
-from labkit.results import Site
+from labkit.hardware.targets import MAX_THREADS, WARP
+from labkit.results import Finding, Site
 
 if TYPE_CHECKING:
     from labkit.emulator.machine import Machine
 
-
-class Stream(IntEnum):
-    """A warp's operations of one stream finish in order."""
-
-    MMA = 0
-    STORE = 1
-    LOAD = 2
-    LOAD_ISSUED = 3  # a tcgen05.ld has at least begun
-    WGMMA = 4
+# How far an access is morally strong, in the PTX memory model's words.
+WEAK, BLOCK_WIDE, GPU_WIDE = range(3)
 
 
-REMEDY = {
-    Stream.MMA: "tcgen05.commit, and a wait on its mbarrier",
-    Stream.STORE: "tcgen05.wait::st in the storing warp, and a barrier if that is another warp",
-    Stream.LOAD: "tcgen05.wait::ld in the loading warp, and a barrier if that is another warp",
-    Stream.WGMMA: "wgmma.commit_group and wgmma.wait_group",
-}
+class Knowledge:
+    """For each thread of the window. Most kernels need only the times, which NumPy keeps fast."""
 
-# A ticket is one integer, so that NumPy can hold many: serial number, pc, thread and stream, from
-# the high bits to the low. A later ticket is larger, and 0 stands for no operation.
-_THREAD_SHIFT, _PC_SHIFT, _SERIAL_SHIFT = 3, 13, 33
+    def __init__(self, size: int) -> None:
+        # It knows what was done up to these times by itself, its warp, its block and its cp.async.
+        self.times = np.zeros((4, size), np.int64)
+        self.own, self.warp, self.block, self.copied = self.times
+        self.clock = np.full(size, NOTHING)  # all else
+        self.serial = np.zeros(size, np.int64)  # of that clock
+
+    def set_clock(self, index: Any, clock: Clock) -> None:
+        self.clock[index], self.serial[index] = clock, clock.serial
+
+    def clocks_of(self, ids: np.ndarray) -> Iterator[tuple[Any, Clock]]:
+        """Each clock among these threads, with the rows that have it."""
+        serials = self.serial[ids]
+        if (serials == serials[0]).all():
+            yield slice(None), self.clock[ids[0]]
+            return
+        order = np.argsort(serials, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(serials[order])) + 1):
+            yield rows, self.clock[ids[rows[0]]]
 
 
-def stream_of(ticket: int) -> Stream:
-    return Stream(ticket & 7)
+class Ordering:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.agents = np.zeros(machine.size, np.int64)  # each thread's ticket, with no time
+        self.known = Knowledge(machine.size)
+        self.converged = np.zeros(machine.size, np.int64)  # when it last was in a shuffle or vote
+        self.has_news = np.zeros(machine.size, bool)  # knows what its warp may not
+        self.now = 0
+        self._pcs, self._strengths = array("i", [0]), bytearray(1)  # by time
+        self.issuers: dict[int, int] = {}  # by time, for a ticket that names no thread
 
+    def admit(self, threads: Threads) -> None:
+        blocks = self.machine.block_numbers[threads.slots] % clocks.BLOCKS
+        in_block = threads.in_block << clocks.THREAD_SHIFT
+        self.agents[threads.index] = blocks << clocks.BLOCK_SHIFT | in_block
+        self.known.times[:, threads.index] = self.tick()
+        self.known.set_clock(threads.index, NOTHING)
+        self.has_news[threads.index] = False
 
-def thread_of(ticket: int) -> int:
-    return ticket >> _THREAD_SHIFT & 1023
+    def tick(self, strength: int = WEAK) -> int:
+        """A new time, for the instruction that is being executed."""
+        if self.now == TIME:
+            message = f"the launch is past the emulator's limit of {TIME:,} memory steps"
+            self.machine.report.stop(Finding("limit", "error", message))
+        self._pcs.append(self.machine.pc)
+        self._strengths.append(strength)
+        self.now += 1
+        return self.now
 
+    def issue(self, agent: Agent, thread: int) -> int:
+        """A ticket that is later than all of that agent's so far."""
+        return int(recast(self.agents[thread], agent)) | self.tick()
 
-class Clocks:
-    """One block's vector clocks: `known[warp, stream, issuing warp]` is a ticket."""
+    def strengths(self, tickets: np.ndarray) -> np.ndarray:
+        return np.frombuffer(self._strengths, np.uint8)[tickets & TIME]
 
-    def __init__(self, machine: Machine, slot: int) -> None:
-        self.machine, self.slot = machine, slot
-        warps = machine.stride // WARP
-        self.known = np.zeros((warps, len(Stream), warps), np.int64)
-        self.issued = np.zeros((len(Stream), warps), np.int64)
-        self.through_memory = np.zeros_like(self.issued)  # passed on by flags and atomics
-        self.latest_mma: dict[int, int] = {}  # by thread, because a commit covers only its own
-        self.wgmma_groups: dict[int, list[int]] = defaultdict(list)  # by warp
-        # For each issuing warp: its latest operation to read each 16 bytes of shared memory.
-        self.fetched: dict[int, np.ndarray] = defaultdict(
-            lambda: np.zeros(machine.memory.shared.shape[1] // CHUNK, np.int64)
-        )
-        self._serial = itertools.count(1)
-
-    def issue(self, stream: Stream, thread: int) -> int:
-        ticket = next(self._serial) << _SERIAL_SHIFT | self.machine.pc << _PC_SHIFT
-        ticket |= thread << _THREAD_SHIFT | stream
-        self.issued[stream, thread // WARP] = ticket
-        return ticket
-
-    def finish(self, stream: Stream, warp: int) -> None:
-        """The warp has waited for all of its own operations in this stream."""
-        self.known[warp, stream, warp] = self.issued[stream, warp]
-
-    def release(self, warps: np.ndarray | list[int]) -> np.ndarray:
-        """All that these warps know."""
-        return self.known[warps].max(axis=0)
-
-    def acquire(self, warps: np.ndarray | list[int], knowledge: np.ndarray) -> None:
-        self.known[warps] = np.maximum(self.known[warps], knowledge)
-
-    def unfinished(
-        self, warps: np.ndarray | int, tickets: np.ndarray, stream: Stream | None = None
-    ) -> np.ndarray:
-        """Which of the tickets the warps do not know to have finished."""
-        streams = tickets & 7 if stream is None else stream
-        return tickets > self.known[warps, streams, (tickets >> _THREAD_SHIFT & 1023) // WARP]
+    def pc_of(self, ticket: int) -> int:
+        return self._pcs[ticket & TIME]
 
     def site(self, ticket: int, note: str) -> Site:
-        pc = ticket >> _PC_SHIFT & (2 ** (_SERIAL_SHIFT - _PC_SHIFT) - 1)
-        thread = self.slot * self.machine.stride + thread_of(ticket)
-        return self.machine.report.site(thread, pc, note)
+        block = clocks.block_of(ticket)
+        thread = self.issuers.get(ticket & TIME, clocks.thread_of(ticket))
+        return self.machine.report.site_in(block, thread, self.pc_of(ticket), note)
 
-    def check_overwrite(self, threads: Threads, addresses: np.ndarray) -> None:
-        """Shared memory must stay as it is while a tensor core may be reading it."""
-        for fetched in self.fetched.values():
-            tickets = fetched[addresses // CHUNK]
-            if (early := self.unfinished(threads.in_block // WARP, tickets)).any():
-                row = int(early.argmax())
-                ticket = int(tickets[row])
-                message = (
-                    f"shared address {addresses[row]:#x} is overwritten while an MMA may still be "
-                    f"reading it. It needs {REMEDY[stream_of(ticket)]}"
-                )
-                self.machine.report.fail(
-                    "race", message, threads, row, self.site(ticket, "the MMA")
-                )
+    def unknown(self, ids: np.ndarray, tickets: np.ndarray) -> np.ndarray:
+        """Which of the tickets their threads do not know of. The two arrays pair up."""
+        known, apart = self.known, (tickets ^ self.agents[ids]) >> clocks.THREAD_SHIFT
+        until = np.where(apart < WARP, known.warp[ids], known.block[ids] * (apart < MAX_THREADS))
+        is_own_copy = apart << clocks.THREAD_SHIFT == Agent.COPY << clocks.KIND_SHIFT
+        until = np.where(is_own_copy, known.copied[ids], until)
+        pending = (apart != 0) & (tickets & TIME > until)
+        if pending.any():
+            pending[pending] = ~self.in_clocks(ids[pending], tickets[pending])
+        return pending
+
+    def in_clocks(self, ids: np.ndarray, tickets: np.ndarray) -> np.ndarray:
+        covered, wanted = np.zeros(len(ids), bool), clocks.proofs(tickets)
+        for rows, clock in self.known.clocks_of(ids):
+            covered[rows] = clock.covers(wanted[:, rows])
+        return covered
+
+    def unknown_to(self, thread: int, tickets: np.ndarray) -> np.ndarray:
+        """As `unknown`, for one thread and tickets of any shape, which come in long runs."""
+        flat = tickets.ravel()
+        starts = np.flatnonzero(np.diff(flat, prepend=-1))
+        pending = self.unknown(np.full(len(starts), thread), flat[starts])
+        return pending.repeat(np.diff(starts, append=flat.size)).reshape(tickets.shape)
+
+    def release(self, ids: np.ndarray, as_of: Knowledge | None = None) -> Clock:
+        """All that these threads of one block know, now or at an earlier point."""
+        known, agents = as_of or self.known, self.agents[ids]
+        parts = [clock.tickets for _, clock in known.clocks_of(ids)]
+        parts += [recast(agents[0], Agent.BLOCK) | known.block[ids].max()]
+        if as_of is None and _whole_warps(ids):
+            parts += [recast(agents[::WARP], Agent.WARP) | self.tick()]
+        else:
+            parts += [recast(agents, Agent.WARP) | known.warp[ids]]
+            parts += [agents | (known.own[ids] if as_of else self.tick())]
+        if self.machine.program.copies:
+            parts += [recast(agents, Agent.COPY) | known.copied[ids]]
+        return Clock(*parts)
+
+    def acquire(self, ids: np.ndarray, clock: Clock) -> None:
+        for rows, own in list(self.known.clocks_of(ids)):
+            if (joined := own | clock) is not own:
+                self.known.set_clock(ids[rows], joined)
+                self.has_news[ids[rows]] = True
+
+    def synchronize(self, ids: np.ndarray) -> None:
+        """Any threads of one block learn all that any of them knows."""
+        self.known.set_clock(ids, self.release(ids))
+
+    def synchronize_warps(self, threads: Threads) -> None:
+        """For warps that have come with all of their live threads."""
+        if self.has_news[threads.index].any():
+            for _, warp in threads.split(threads.warps):
+                if self.has_news[warp.index].any():
+                    self._share(warp.ids)
+            self.has_news[threads.index] = False
+        self.known.warp[threads.index] = self.tick()
+
+    def synchronize_blocks(self, threads: Threads) -> None:
+        """For blocks that have come with all of their threads."""
+        if self.machine.program.copies or self.known.serial[threads.index].any():
+            for _, block in threads.split(threads.slots):
+                self._share(block.ids)
+            self.has_news[threads.index] = False
+        self.known.warp[threads.index] = self.known.block[threads.index] = self.tick()
+
+    def _share(self, ids: np.ndarray) -> None:
+        joined = NOTHING
+        for _, clock in self.known.clocks_of(ids):
+            joined |= clock
+        if self.machine.program.copies:
+            joined |= Clock(recast(self.agents[ids], Agent.COPY) | self.known.copied[ids])
+        self.known.set_clock(ids, joined)
 
 
-def order_through_memory(threads: Threads, releases: bool, acquires: bool) -> None:
-    """Flags and atomics synchronise too. Any such write is taken to reach any later such read."""
-    if threads.machine.program.asynchronous:
-        for _, group in threads.split(threads.slots):
-            clocks, warps = group.block.clocks, np.unique(group.in_block // WARP)
-            assert clocks
-            if releases:
-                clocks.through_memory = np.maximum(clocks.through_memory, clocks.release(warps))
-            if acquires:
-                clocks.acquire(warps, clocks.through_memory)
-
-
-class Accumulators:
-    """The ticket of the wgmma, if any, whose result each register holds."""
-
-    def __init__(self, machine: Machine) -> None:
-        self.tickets: dict[Register, np.ndarray] = defaultdict(
-            lambda: np.zeros(machine.size, np.int64)
-        )
-        self.waited_for = np.zeros(machine.size, np.int64)  # by each thread
-
-    def reset(self, threads: Threads) -> None:
-        for tickets in (*self.tickets.values(), self.waited_for):
-            tickets[threads.index] = 0
-
-    def check(self, register: Register, threads: Threads) -> None:
-        tickets = self.tickets[register][threads.index]
-        if (early := tickets > self.waited_for[threads.index]).any():
-            row = int(early.argmax())
-            clocks = threads.machine.blocks[threads.slots[row]].clocks
-            assert clocks
-            message = (
-                f"the accumulator {register.name} is read before its wgmma is known to have "
-                f"finished. It needs {REMEDY[Stream.WGMMA]}"
-            )
-            wgmma = clocks.site(int(tickets[row]), "the wgmma")
-            threads.machine.report.fail("race", message, threads, row, wgmma)
+def _whole_warps(ids: np.ndarray) -> bool:
+    """For ascending threads, which fill a warp if every 32 of them begin and end in one."""
+    return len(ids) % WARP == 0 and bool(
+        (ids[::WARP] // WARP == ids[WARP - 1 :: WARP] // WARP).all()
+    )

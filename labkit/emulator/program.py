@@ -113,7 +113,12 @@ class Program:
 
         names = {instruction.name.partition(".")[0] for instruction in self.instructions}
         self.uses_tmem = "tcgen05" in names
-        self.asynchronous = self.uses_tmem or "wgmma" in names
+        self.wants_clusters = kernel.dimensions("reqnctapercluster") not in (None, (1, 1, 1))
+        self.copies = any(re.match(r"cp\.async\.c[ag]", each.name) for each in self.instructions)
+        # Cooperative groups keep the barriers of large tiles in the reserved first KiB.
+        self.uses_reserved = any(
+            "%reserved_smem" in text for each in self.instructions for text in each.operands
+        )
         self.accumulators = _wgmma_accumulators(self.instructions)
 
     def _append(self, function: Function, reentrant: bool) -> None:

@@ -37,14 +37,11 @@ class Recorder:
         self._bytes = 0
         self._traced_slots = 0, np.zeros(0, bool)  # as of that many blocks admitted
 
-    def _location(self) -> Location:
-        return self.machine.binary.locate(self.machine.program.instructions[self.machine.pc])[0]
-
     def count(self, access: Access, size: int) -> None:
         if access.region.space not in ("shared", "global"):
             return
         requests, cost = self._cost(access, size)
-        counters = self._counters[self._location()]
+        counters = self._counters[self.machine.location()]
         if access.region.space == "shared":
             counters.shared_requests += requests
             counters.bank_conflicts += cost
@@ -60,13 +57,17 @@ class Recorder:
         lowest = int(access.addresses.min()) + skew
         pattern = access.addresses + (skew - lowest // period * period)
         who = threads.ids.tobytes() if threads.index is threads.ids else threads.first
-        key = (is_shared, size, hash(who), hash(pattern.tobytes()))
+        pairs_up = self.machine.program.instructions[self.machine.pc].name.startswith("ld.")
+        key = (is_shared, size, pairs_up, hash(who), hash(pattern.tobytes()))
         if key not in self._costs:
             if len(self._costs) == _PATTERNS_KEPT:
                 self._costs.clear()
             requests = 1 + int(np.count_nonzero(np.diff(threads.warps)))
             if is_shared:
-                self._costs[key] = requests, banks.bank_conflicts(threads.ids, pattern, size)
+                self._costs[key] = (
+                    requests,
+                    banks.bank_conflicts(threads.ids, pattern, size, pairs_up),
+                )
             else:
                 self._costs[key] = requests, banks.sectors(threads.ids, pattern)
         return self._costs[key]
@@ -95,13 +96,28 @@ class Recorder:
                 address=access.addresses[:, None] + element * values.itemsize,
             )
 
+    def bulk(self, access: Access, verb: str, values: np.ndarray) -> None:
+        """One thread's copy, with a row of `values` for each of the access's addresses."""
+        if self.tracing:
+            addresses = access.addresses[:, None] + np.arange(values.shape[1]) * values.itemsize
+            self.rows(
+                access.threads,
+                values.reshape(1, -1),
+                space=access.region.space,
+                access=verb,
+                register="",
+                element=np.arange(values.size),
+                buffer=access.region.name if access.region.space == "global" else "",
+                address=addresses.ravel(),
+            )
+
     def rows(self, threads: Threads, values: np.ndarray, **columns: Any) -> None:
         """One row for each of `values`, indexed [thread, ...]. The columns broadcast against it."""
         keep = self._traced(threads)
         if not keep.any():
             return
         self._spend(int(keep.sum()) * values[0].size * _ROW_BYTES, threads)
-        file, line = self._location()
+        file, line = self.machine.location()
         per_thread = (slice(None), *[None] * (values.ndim - 1))
         columns = _ABSENT | {
             "step": len(self._chunks),
@@ -127,7 +143,9 @@ class Recorder:
             blocks = self.machine.block_numbers[threads.slots[keep]]
             kept = np.full(threads.count, values)[keep]
             self._spend(2 * blocks.nbytes + kept.nbytes + 512, threads)
-            write = RegisterWrite(*self._location(), name, blocks, threads.in_block[keep], kept)
+            write = RegisterWrite(
+                *self.machine.location(), name, blocks, threads.in_block[keep], kept
+            )
             self._writes.append(write)
 
     def _spend(self, size: int, threads: Threads) -> None:

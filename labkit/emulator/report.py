@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NoReturn
 import numpy as np
 
 from labkit.emulator.threads import Threads
+from labkit.ptx.syntax import Location
 from labkit.results import Finding, Site
 from labkit.results.findings import Dim3, Kind
 
@@ -34,36 +35,49 @@ class Report:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self.findings: list[Finding] = []
-        self._warned: set[tuple[Kind, int]] = set()
+        self._warned: set[tuple[Kind, Location]] = set()
 
     def site(self, thread: int, pc: int | None = None, note: str = "") -> Site:
         machine = self.machine
-        instruction = machine.program.instructions[machine.pc if pc is None else pc]
-        (file, line), *callers = machine.binary.locate(instruction)
         slot, in_block = divmod(int(thread), machine.stride)
+        block = int(machine.block_numbers[slot])
+        return self.site_in(block, in_block, machine.pc if pc is None else pc, note)
+
+    def site_in(self, block: int, thread: int, pc: int, note: str) -> Site:
+        """For a thread of any block, even one that has ended."""
+        binary, job = self.machine.binary, self.machine.job
+        (file, line), *callers = binary.locate(self.machine.program.instructions[pc])
         return Site(
             file,
             line,
-            _coordinates(int(machine.block_numbers[slot]), machine.job.grid),
-            _coordinates(in_block, machine.job.block),
-            machine.binary.source_line(file, line),
+            _coordinates(block, job.grid),
+            _coordinates(thread, job.block),
+            binary.source_line(file, line),
             tuple(callers),
             note,
+            binary.excerpt(file, line),
         )
 
     def fail(
-        self, kind: Kind, message: str, threads: Threads, row: int = 0, *also: Site
+        self, kind: Kind, message: str, threads: Threads, row: int = 0, *also: Site, fix: str = ""
     ) -> NoReturn:
         """An error by `threads.ids[row]`, at the instruction that is being executed."""
-        self.stop(Finding(kind, "error", message, (self.site(threads.ids[row]), *also)))
+        self.stop(Finding(kind, "error", message, (self.site(threads.ids[row]), *also), fix))
 
     def stop(self, *findings: Finding) -> NoReturn:
         self.findings += findings
         raise Fault
 
-    def warn(self, kind: Kind, message: str, threads: Threads, row: int = 0, *also: Site) -> None:
-        """Once for each instruction, however many threads and blocks do the same."""
-        if (kind, self.machine.pc) not in self._warned:
-            self._warned.add((kind, self.machine.pc))
+    def warn(
+        self, kind: Kind, message: str, threads: Threads, row: int = 0, *also: Site, fix: str = ""
+    ) -> None:
+        if (kind, self.machine.location()) not in self._warned:
             sites = (self.site(threads.ids[row]), *also)
-            self.findings.append(Finding(kind, "warning", message, sites))
+            self.add_warning(Finding(kind, "warning", message, sites, fix))
+
+    def add_warning(self, finding: Finding) -> None:
+        """Once for each line, however many threads and blocks do the same."""
+        key = finding.kind, self.machine.location()
+        if key not in self._warned:
+            self._warned.add(key)
+            self.findings.append(finding)

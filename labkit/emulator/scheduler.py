@@ -12,6 +12,7 @@ from labkit.emulator import stalls
 from labkit.emulator.decode import Step
 from labkit.emulator.machine import Machine
 from labkit.emulator.threads import Queue, Threads
+from labkit.results import Finding
 
 TURN = 2000  # instructions, after which a loop lets others run
 COHORTS = 3  # with a seed, the warps are dealt into this many sets, which run one after another
@@ -29,6 +30,9 @@ class Scheduler:
         machine, progress = self.machine, self.machine.progress
         if not (machine.waiting or machine.admit()):
             return False
+        if machine.program.wants_clusters:
+            message = "the emulator does not support a kernel that is launched in clusters"
+            machine.report.stop(Finding("unsupported", "error", message))
         if time.monotonic() > self.deadline:
             machine.report.stop(stalls.timed_out(machine))
         self._round()
@@ -78,6 +82,8 @@ class Scheduler:
 
     def _route(self, pc: int, step: Step, threads: Threads) -> None:
         machine = self.machine
+        if step.explain and pc in machine.waiting:  # some of those have yet to meet the guard
+            threads |= machine.waiting.pop(pc)
         if step.guard:
             enabled = step.guard(threads)
             if not enabled.all():
@@ -85,8 +91,6 @@ class Scheduler:
                 threads = threads.where(enabled)
                 if not threads:
                     return
-        if step.explain and pc in machine.waiting:
-            threads |= machine.waiting.pop(pc)
         assert step.route
         for destination, group in step.route(threads):
             waits = step.explain and destination == pc

@@ -1,19 +1,24 @@
 """One block's TMEM: its cells, its allocations, and the operations in flight on it."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from labkit.emulator.clocks import KIND, WAITS, Agent, agent_of, recast
 from labkit.emulator.memory import POISON
-from labkit.emulator.ordering import REMEDY, Clocks, Stream, stream_of
 from labkit.emulator.report import spans
 from labkit.emulator.threads import Threads
 from labkit.hardware.tmem import ALLOCATION_SIZES, COLUMNS, LANES
 from labkit.results import Finding, Site
 
+if TYPE_CHECKING:
+    from labkit.emulator.machine import Machine
+
 Cells = tuple[np.ndarray, np.ndarray]  # lanes and columns, which broadcast together
-_OPERATIONS = {Stream.MMA: "tcgen05.mma", Stream.STORE: "tcgen05.st", Stream.LOAD: "tcgen05.ld"}
 
 
 @dataclass(frozen=True)
@@ -23,8 +28,8 @@ class Allocation:
 
 
 class TensorMemory:
-    def __init__(self, clocks: Clocks) -> None:
-        self.clocks, self.report = clocks, clocks.machine.report
+    def __init__(self, machine: Machine) -> None:
+        self.machine, self.ordering, self.report = machine, machine.ordering, machine.report
         self.cells = np.full((LANES, COLUMNS), POISON, np.uint32)
         self.allocations: dict[int, Allocation] = {}  # by first column
         self.relinquished: Site | None = None
@@ -89,15 +94,26 @@ class TensorMemory:
 
     def read(self, threads: Threads, cells: Cells, ticket: int) -> np.ndarray:
         self._check_allocated(threads, cells[1])
-        in_order = Stream.MMA if stream_of(ticket) is Stream.MMA else None
-        self._check_finished(threads, cells, self._written[cells], "read", in_order)
+        written = self._written[cells]
+        queue = ticket if agent_of(ticket) is Agent.MMA else 0
+        self._check_finished(threads, cells, written, "read", queue)
+        if not written.all():
+            lanes, columns = (np.broadcast_to(axis, written.shape)[written == 0] for axis in cells)
+            fill = self.machine.blanks.met(
+                threads.first, f"TMEM lane {lanes[0]}, column {columns[0]}"
+            )
+            if fill is not None:
+                self.cells[lanes, columns] = fill * 0x01010101
         self._read[threads.warp_in_block][cells] = ticket
         return self.cells[cells]
 
     def write(self, threads: Threads, cells: Cells, values: np.ndarray, ticket: int) -> None:
         self._check_allocated(threads, cells[1])
-        self._check_finished(threads, cells, self._written[cells], "overwritten", stream_of(ticket))
-        self._check_readers(threads, cells, "overwritten", stream_of(ticket))
+        written = self._written[cells]
+        if agent_of(ticket) is Agent.TMEM_STORE:  # two stores of one value do not race
+            written = written * (((written ^ ticket) & KIND != 0) | (self.cells[cells] != values))
+        self._check_finished(threads, cells, written, "overwritten", ticket)
+        self._check_readers(threads, cells, "overwritten", ticket)
         self._written[cells] = ticket
         self.cells[cells] = values
 
@@ -117,19 +133,22 @@ class TensorMemory:
         message = f"TMEM columns {spans(stray)} are outside the allocated columns {held}"
         self.report.fail("out-of-bounds", message, threads)
 
-    def _check_readers(
-        self, threads: Threads, cells: Cells, verb: str, in_order: Stream | None = None
-    ) -> None:
-        warp = threads.warp_in_block
+    def _begun(self, threads: Threads, tickets: np.ndarray, like: int) -> np.ndarray:
+        """Which tickets are of the same kind as `like`, and known at least to have been issued."""
+        issues = recast(tickets, Agent.THREAD)
+        return ((tickets ^ like) & KIND == 0) & ~self.ordering.unknown_to(threads.first, issues)
+
+    def _check_readers(self, threads: Threads, cells: Cells, verb: str, queue: int = 0) -> None:
         for reader, read in self._read.items():
             tickets = read[cells]
+            if not tickets.any():
+                continue
             # Hardware is known to tolerate these two, once the load has at least begun.
-            if reader == warp or verb == "freed":
-                begun = ~self.clocks.unfinished(warp, tickets, Stream.LOAD_ISSUED)
-                tolerated = begun & (tickets & 7 == Stream.LOAD)
+            if reader == threads.warp_in_block or verb == "freed":
+                tolerated = self._begun(threads, tickets, recast(0, Agent.TMEM_LOAD))
                 self._check_finished(threads, cells, tickets * tolerated, verb, warn=True)
                 tickets = tickets * ~tolerated
-            self._check_finished(threads, cells, tickets, verb, in_order)
+            self._check_finished(threads, cells, tickets, verb, queue)
 
     def _check_finished(
         self,
@@ -137,20 +156,22 @@ class TensorMemory:
         cells: Cells,
         tickets: np.ndarray,
         verb: str,
-        in_order: Stream | None = None,
+        queue: int = 0,
         warn: bool = False,
     ) -> None:
-        """Operations in the stream `in_order` need no wait, because this one queues behind them."""
-        queue = -1 if in_order is None else in_order
-        early = self.clocks.unfinished(threads.warp_in_block, tickets) & (tickets & 7 != queue)
+        """The operation with the ticket `queue` runs behind earlier ones of its kind, unaided."""
+        early = self.ordering.unknown_to(threads.first, tickets)
+        if queue and early.any():
+            early &= ~self._begun(threads, tickets, queue)
         if not early.any():
             return
         ticket = int(tickets[early][0])
         lane, column = (np.broadcast_to(axis, early.shape)[early][0] for axis in cells)
-        operation = _OPERATIONS[stream_of(ticket)]
+        operation, wait = WAITS[agent_of(ticket)]
         message = (
             f"TMEM lane {lane}, column {column} is {verb} before a {operation} that uses it is "
-            f"known to have finished. It needs {REMEDY[stream_of(ticket)]}"
+            f"known to have finished. It needs {wait}"
         )
         announce = self.report.warn if warn else self.report.fail
-        announce("race", message, threads, 0, self.clocks.site(ticket, f"the {operation}"))
+        other = self.ordering.site(ticket, f"the {operation}")
+        announce("race", message, threads, 0, other, fix="add that wait between the two")

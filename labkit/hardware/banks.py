@@ -9,19 +9,38 @@ BANK_BYTES = 4
 SECTOR_BYTES = 32
 
 
-def bank_conflicts(threads: np.ndarray, addresses: np.ndarray, size: int) -> int:
+def bank_conflicts(
+    threads: np.ndarray, addresses: np.ndarray, size: int, pairs_up: bool = False
+) -> int:
     """The extra passes that these accesses of `size` bytes need, summed over their warps.
 
-    A pass serves one word from each bank, to any number of threads. Wider accesses are served
-    half a warp (8 bytes) or a quarter of a warp (16 bytes) at a time.
+    A pass serves one word from each bank, to any number of threads.
     """
     width = max(size, BANK_BYTES)
-    together = BANKS * BANK_BYTES // width
-    group, word = _distinct(threads // together, addresses // width)
+    places = BANKS * BANK_BYTES // width
+    group, word = _distinct(served_together(threads, addresses, size, pairs_up), addresses // width)
     groups = int(group[-1]) + 1
-    depth = np.bincount(group * together + word % together, minlength=groups * together)
-    passes = depth.reshape(groups, together).max(axis=1)
+    depth = np.bincount(group * places + word % places, minlength=groups * places)
+    passes = depth.reshape(groups, places).max(axis=1)
     return int(passes.sum() - np.count_nonzero(passes))
+
+
+def served_together(
+    threads: np.ndarray, addresses: np.ndarray, size: int, pairs_up: bool
+) -> np.ndarray:
+    """A number for each thread, which those that can conflict share.
+
+    8 bytes are served half a warp at a time, and 16 bytes a quarter. A plain load `pairs_up`: it
+    serves twice as many if, all through the warp, threads 1 apart or 2 apart share addresses.
+    """
+    group = threads // (BANKS * BANK_BYTES // max(size, BANK_BYTES))
+    if not pairs_up or size <= BANK_BYTES:
+        return group
+    table = np.full((threads.max() // WARP + 1, WARP), -1)
+    table.ravel()[threads] = addresses
+    partners = table[:, np.arange(WARP) ^ [[1], [2]]].swapaxes(0, 1)
+    paired = ((partners == table) | (partners < 0) | (table < 0)).all(axis=2).any(axis=0)
+    return group & ~paired[threads // WARP].astype(int)
 
 
 def sectors(threads: np.ndarray, addresses: np.ndarray) -> int:

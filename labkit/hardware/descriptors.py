@@ -68,11 +68,13 @@ def matrix_fields(family: str) -> tuple[Field, ...]:
     return MATRIX_FIELDS[family]
 
 
-def swizzled(addresses: np.ndarray, width: int, base_offset: int = 0) -> np.ndarray:
-    """XOR each chunk's number with its 128-byte line's. This acts on absolute addresses."""
+def swizzled(
+    addresses: np.ndarray, width: int, base_offset: int = 0, atom: int = CHUNK
+) -> np.ndarray:
+    """XOR each atom's number with its 128-byte line's. This acts on absolute addresses."""
     if not width:
         return addresses
-    return addresses ^ (((addresses >> 7) - base_offset & (width // CHUNK - 1)) << 4)
+    return addresses ^ ((addresses >> 7) - base_offset & (width // atom - 1)) * atom
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class MatrixDescriptor:
     sbo: int
     swizzle: int = 0
     base_offset: int = 0
+    atom: int = CHUNK  # what the swizzle moves; tcgen05's 128-byte one can also move 32 bytes
 
     def __post_init__(self) -> None:
         if self.swizzle not in SWIZZLES:
@@ -91,10 +94,19 @@ class MatrixDescriptor:
         for name, value in (("start", self.start), ("lbo", self.lbo), ("sbo", self.sbo)):
             if value % CHUNK or not 0 <= value < 2**18:
                 raise ValueError(f"{name} must be a multiple of 16 below 256 KiB, not {value}")
+        if self.atom != CHUNK and (self.atom, self.swizzle) != (32, 128):
+            raise ValueError(f"a swizzle of {self.swizzle} has no atoms of {self.atom} bytes")
+
+    @property
+    def phase(self) -> int:
+        """How many 128-byte lines into the swizzle's pattern the operand starts."""
+        return (self.start >> 7) - self.base_offset & max(self.swizzle // self.atom - 1, 0)
 
     def encode(self, family: str = "tcgen05") -> int:
         fields = matrix_fields(family)
         codes = {width: code for code, width in SWIZZLE_OF_CODE[family].items()}
+        if self.atom != CHUNK and family != "tcgen05":
+            raise ValueError("only tcgen05 has 32-byte atoms")
         return _pack(
             fields,
             start=self.start // CHUNK,
@@ -102,20 +114,20 @@ class MatrixDescriptor:
             sbo=self.sbo // CHUNK,
             version=1,
             base_offset=self.base_offset,
-            swizzle=codes[self.swizzle],
+            swizzle=codes[self.swizzle] if self.atom == CHUNK else 1,
         )
 
     @classmethod
     def decode(cls, word: int, family: str = "tcgen05") -> "MatrixDescriptor":
-        """Raises ValueError for an illegal word, and NotImplementedError for a rare legal mode."""
+        """Raises ValueError for an illegal word."""
         raw = _unpack(matrix_fields(family), word)
         if raw.get("lbo_mode"):
             raise ValueError("bit 52 makes LBO an absolute address, which only sm_103a allows")
+        start, lbo, sbo = (raw[field.name] * CHUNK for field in _ADDRESSING)
         if family == "tcgen05" and raw["swizzle"] == 1:
-            raise NotImplementedError("swizzle code 1 (128 bytes in 32-byte atoms)")
+            return cls(start, lbo, sbo, 128, raw["base_offset"], atom=32)
         if raw["swizzle"] not in SWIZZLE_OF_CODE[family]:
             raise ValueError(f"swizzle code {raw['swizzle']} in bits 61-63 does not exist")
-        start, lbo, sbo = (raw[field.name] * CHUNK for field in _ADDRESSING)
         return cls(start, lbo, sbo, SWIZZLE_OF_CODE[family][raw["swizzle"]], raw["base_offset"])
 
     def addresses(self, rows: int, depth: int, major: str, element_bytes: int = 2) -> np.ndarray:
@@ -123,16 +135,18 @@ class MatrixDescriptor:
         if major not in MAJORS:
             raise ValueError(f"major must be 'K' or 'MN', not {major!r}")
         row, k = np.indices((rows, depth))
-        # Memory holds lines of `width` bytes along the major axis, in groups of eight lines.
+        # Memory holds lines of `width` bytes along the major axis, in groups of eight or four.
+        group = 8 * CHUNK // self.atom
         line, byte = (row, k * element_bytes) if major == "K" else (k, row * element_bytes)
         width = self.swizzle or CHUNK
         if major == "K" and self.swizzle:
-            offset = line // 8 * self.sbo + byte
+            offset = line // group * self.sbo + byte
         elif major == "MN" and not self.swizzle:
-            offset = line // 8 * self.lbo + byte // width * self.sbo + byte % width
+            offset = line // group * self.lbo + byte // width * self.sbo + byte % width
         else:
-            offset = line // 8 * self.sbo + byte // width * self.lbo + byte % width
-        return swizzled(self.start + offset + line % 8 * width, self.swizzle, self.base_offset)
+            offset = line // group * self.sbo + byte // width * self.lbo + byte % width
+        plain = self.start + offset + line % group * width
+        return swizzled(plain, self.swizzle, self.base_offset, self.atom)
 
 
 INSTRUCTION_FIELDS = (

@@ -79,3 +79,13 @@ def matrix_lanes(m: int) -> np.ndarray:
     """The lane of each row of an MMA's D or A. 64 rows take half of every quarter."""
     row = np.arange(m)
     return row if m == LANES else QUARTER * (row // 16) + row % 16
+
+
+def copy_lanes(rows: int, multicast: str) -> tuple[np.ndarray, np.ndarray]:
+    """The lanes that tcgen05.cp writes, and the row of the source that each one gets."""
+    lane = np.arange(LANES)
+    if rows == 4:
+        return lane[::QUARTER], np.arange(rows)
+    if multicast == "warpx2::01_23":
+        return lane, lane // 64 * QUARTER + lane % QUARTER
+    return lane, lane % rows

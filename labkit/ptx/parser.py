@@ -45,14 +45,14 @@ def split_operands(text: str) -> list[str]:
     return _OPERAND.findall("".join(text.split()))
 
 
-def target_of(text: str) -> str | None:
-    match = re.search(r"^\s*\.target\s+(sm_\w+)", text, re.MULTILINE)
-    return match[1] if match else None
+def without_comments(text: str) -> str:
+    """With every line still at its number."""
+    return _STRING_OR_COMMENT.sub(lambda m: m[1] or "\n" * m[0].count("\n"), text)
 
 
 class _Parser:
     def __init__(self, text: str) -> None:
-        self.text = _STRING_OR_COMMENT.sub(lambda m: m[1] or "\n" * m[0].count("\n"), text)
+        self.text = without_comments(text)
         self.files = dict(re.findall(r'\.file\s+(\d+)\s+"([^"]*)"', self.text))
         self.module = PtxModule(Scope(), [], {})
         self.scope = self.module.scope

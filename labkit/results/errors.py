@@ -19,6 +19,10 @@ class KernelError(Exception):
     def findings(self) -> list[Finding]:
         return self.run.findings
 
+    def _render_traceback_(self) -> list[str]:
+        """For IPython: the kernel's lines matter, and labkit's own frames do not."""
+        return [f"KernelError: {self}"]
+
     def __str__(self) -> str:
         heading = f"{self.run.kernel} failed on {self.run.device}"
         return "\n".join([heading, *map(str, self.findings)])

@@ -1,6 +1,6 @@
 """What went wrong in a kernel, and where."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Dim3 = tuple[int, int, int]
@@ -20,6 +20,17 @@ Kind = Literal[
     "fault",
 ]
 
+_USUAL_FIXES: dict[Kind, str] = {
+    "out-of-bounds": "guard the index, or check the sizes, strides and shared_mem of the launch",
+    "misaligned": "align the pointer and its strides to the access, or use a narrower one",
+    "uninitialized": "initialise it, and put a barrier between that and its first use",
+    "divergence": "let all of its threads reach it with the same operands, outside the branch",
+    "deadlock": "make the arrivals, expected bytes and parity of the wait match what is sent",
+    "lifetime": "allocate once, free the same columns once, and put barriers around their use",
+    "descriptor": "compare each field with the table in the 02_umma_qk_gemm notebook",
+    "unsupported": "the kernel may be right: run it on a GPU that has this feature",
+}
+
 
 @dataclass(frozen=True)
 class Site:
@@ -32,6 +43,7 @@ class Site:
     source: str = ""  # the text of that line
     callers: tuple[tuple[str, int], ...] = ()  # (file, line) of each call it was inlined at
     note: str = ""  # the part that this thread plays in the finding
+    excerpt: tuple[tuple[int, str], ...] = field(default=(), repr=False)  # numbered nearby lines
 
     def __str__(self) -> str:
         lines = [f"{self.file}:{self.line}, block {self.block}, thread {self.thread}"]
@@ -49,7 +61,13 @@ class Finding:
     severity: Severity
     message: str
     sites: tuple[Site, ...] = ()  # none on a GPU, which does not say where
+    fix: str = ""  # the likeliest one
+
+    def __post_init__(self) -> None:
+        if self.sites and not self.fix:
+            object.__setattr__(self, "fix", _USUAL_FIXES.get(self.kind, ""))
 
     def __str__(self) -> str:
         heading = f"{self.severity} [{self.kind}]: {self.message}"
-        return "\n  at ".join([heading, *map(str, self.sites)])
+        text = "\n  at ".join([heading, *map(str, self.sites)])
+        return text + f"\n  likely fix: {self.fix}" * bool(self.fix)

@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from tests.conformance import inputs, scalar
-from tests.conformance.cases import CASES, scalar_family
+from tests.conformance import coverage, inputs, scalar
+from tests.conformance.cases import CASES, random_programs, scalar_family
 from tests.conformance.recording import recorded
 
 # The PTX ISA's largest errors, as (relative, absolute). One unit in the last place is at most 2**-23.
@@ -86,3 +86,15 @@ def test_the_gpu_gives_what_was_recorded(case):
 def test_the_emulator_agrees_on_more_operands_than_are_recorded(family):
     emulated, hardware = (scalar_family(family, 16384, backend=b) for b in ("emulator", "gpu"))
     assert_agree(family, emulated.results, hardware.results)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("first", range(100, 200, 20))
+def test_the_emulator_agrees_on_more_random_programs(first):
+    seeds = range(first, first + 20)
+    emulated, hardware = (random_programs(seeds, backend=b) for b in ("emulator", "gpu"))
+    assert_agree("random_programs", emulated.results, hardware.results)
+
+
+def test_the_table_of_instructions_is_current():
+    assert coverage.PAGE.read_text(encoding="utf-8") == coverage.page()

@@ -99,5 +99,5 @@ def test_fresh_shared_memory_and_tmem_are_not_zero_in_any_block():
         "unsigned* out",
     )
     out = np.zeros(140, np.uint32)
-    peek(70, 32, (out,), check=True)
+    assert failure(peek, 70, 32, (out,)).kind == "uninitialized"
     assert np.isnan(out.view(np.float32)).all()

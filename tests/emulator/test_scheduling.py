@@ -92,9 +92,9 @@ def test_the_seed_varies_the_schedule_and_repeats_it():
     assert len({order(seed) for seed in range(5)}) == 5
 
 
-def test_some_seed_shows_a_missing_barrier():
+def test_some_seed_shows_a_missing_barrier_between_volatile_accesses():
     racy = kernel(
-        "__shared__ volatile int s[128]; s[threadIdx.x] = 1; out[threadIdx.x] = s[127 - threadIdx.x];",
+        "__shared__ volatile int s[128]; s[threadIdx.x] = 0; __syncthreads(); s[threadIdx.x] = 1; out[threadIdx.x] = s[127 - threadIdx.x];",
         "int* out",
     )
     outs = [ints(128) for _ in range(4)]
@@ -236,15 +236,15 @@ def test_an_interrupt_stops_a_launch_and_the_next_one_works(interrupt_after):
 
 
 def test_memory_does_not_grow_with_the_grid():
-    fill = kernel("out[blockIdx.x * 256 + threadIdx.x] = blockIdx.x;", "int* out")
+    fill = kernel("atomicAdd(out + threadIdx.x, 1);", "int* out")
 
     def peak(blocks):
-        out = ints(blocks * 256)
+        out = ints(256)
         tracemalloc.start()
         fill(blocks, 256, (out,), check=True)
         used = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert np.array_equal(out, np.arange(blocks).repeat(256))
+        assert (out == blocks).all()
         return used
 
     assert peak(16384) < 1.1 * peak(64)

@@ -18,8 +18,10 @@ using Cell = tmem::Shape32x32b<1>;
 PREAMBLE = """__shared__ unsigned slot; __shared__ MBarrier done; __shared__ volatile short operand[2048];
 unsigned v[1] = {threadIdx.x}; const auto tile = matrix_descriptor(shared_address((void*)operand), {128, 256, 0, 0});
 if (threadIdx.x == 0) done.init(1);
+for (int i = threadIdx.x; i < 2048; i += blockDim.x) operand[i] = i;
+publish_to_tensor_cores();
 """
-ALLOCATED = "const unsigned base = tmem::allocate(32), own = tmem::own_lanes(base);\n"
+ALLOCATED = "const unsigned base = tmem::allocate(32), own = tmem::own_lanes(base);\nif (WARP < 4) { unsigned first[1] = {7}; Cell::store(own, first); tmem::wait_for_stores(); } tmem::sync_block();\n"
 LOAD, STORE = "Cell::load(own, v);", "Cell::store(own, v);"
 WAIT_LD, WAIT_ST = "tmem::wait_for_loads();", "tmem::wait_for_stores();"
 ISSUE = "if (threadIdx.x == 0) MMA(GOOD, tile);"
@@ -161,7 +163,7 @@ def test_what_hardware_tolerates_is_a_warning_with_the_right_values():
         ("MMA(GOOD & ~(1 << 4), tile)", "descriptor", "bf16 x bf16 to f16"),
         ("MMA(GOOD | 4, tile)", "unsupported", "sparse"),
         ("MMA(GOOD, tile | 3ull << 61)", "descriptor", "swizzle code 3"),
-        ("MMA(GOOD, tile | 1ull << 61)", "unsupported", "32-byte atoms"),
+        ("MMA(GOOD, tile | 1ull << 61)", "descriptor", "32-byte atoms"),
         ("MMA(GOOD, tile | 1ull << 52)", "descriptor", "bit 52"),
         ("MMA(GOOD, tile | 1024ull << 32)", "out-of-bounds", "element [8, 0]"),
         ("MMA(instruction_descriptor(128, 40, 0, 0), tile)", "out-of-bounds", "columns 32-39"),
@@ -176,6 +178,8 @@ WGMMA = """
 __shared__ volatile short operand[1024];
 const auto tile = matrix_descriptor(shared_address((void*)operand), {128, 256, 0, 0});
 float d[32] = {}, e[32] = {};
+for (int i = threadIdx.x; i < 1024; i += 128) operand[i] = i;
+publish_to_tensor_cores(); __syncthreads(); out += threadIdx.x;
 #define COMMIT asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory")
 #define WAIT(n) asm volatile("wgmma.wait_group.sync.aligned " #n ";" : EACH_32("+f", d), EACH_32("+f", e) :: "memory")
 wgmma::begin();
@@ -200,7 +204,7 @@ wgmma::multiply<0, 0>(d, tile, tile);
     ],
 )
 def test_wgmma_is_not_finished_until_its_group_is_waited_for(rest, is_race):
-    multiply, args = kernel(WGMMA + rest, "float* out", "sm_90a"), (np.zeros(1, np.float32),)
+    multiply, args = kernel(WGMMA + rest, "float* out", "sm_90a"), (np.zeros(128, np.float32),)
     if is_race:
         finding = failure(multiply, 1, 128, args)
         assert finding.kind == "race" and "wgmma::multiply" in sources(finding)[1]

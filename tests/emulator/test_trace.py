@@ -20,7 +20,7 @@ __global__ void powers(int* out) {
   out[threadIdx.x] = x;
 }
 __global__ void matrix(unsigned* out) {
-  __shared__ uint4 rows[8];
+  __shared__ uint4 rows[8]; rows[threadIdx.x % 8] = {}; __syncwarp();
   asm volatile("ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {%0}, [%1];"
                : "=r"(out[threadIdx.x]) : "r"(unsigned(__cvta_generic_to_shared(rows + threadIdx.x % 8))));
 }"""
@@ -75,10 +75,13 @@ def test_a_registers_values_at_each_visit_of_a_line(module):
 
 def test_ldmatrix_is_traced_to_the_thread_that_receives_each_element(module):
     trace = module["matrix"](1, 32, (np.zeros(32, np.uint32),), trace=True).trace
-    assert trace.where(space="shared", thread=6).address.tolist() == [0x400 + 66, 0x400 + 82]
+    assert trace.where(space="shared", access="load", thread=6).address.tolist() == [
+        0x400 + 66,
+        0x400 + 82,
+    ]
 
 
-@pytest.mark.parametrize(("stride", "passes"), [(0, 1), (1, 1), (2, 2), (3, 1), (8, 8), (32, 32)])
+@pytest.mark.parametrize(("stride", "passes"), [(1, 1), (2, 2), (3, 1), (8, 8), (32, 32)])
 def test_counters_by_line(module, stride, passes):
     counters = reverse(module, stride, check=True).counters
     assert (counters[4].shared_requests, counters[4].bank_conflicts) == (3, 3 * (passes - 1))

@@ -7,11 +7,13 @@ from labkit.hardware.descriptors import SWIZZLES, InstructionDescriptor, MatrixD
 from tests import cute
 
 
-@pytest.mark.parametrize("case", cute.TILES, ids=cute.tile_name)
+@pytest.mark.parametrize("case", cute.TILES + cute.ATOM_TILES, ids=cute.tile_name)
 def test_every_descriptor_addresses_what_cute_laid_out(case):
     rows, depth, fields = case["mma_rows"], case["mma_k"], case["fields_sm100"]
     sizes = (16 * fields[name] for name in ("start", "lbo", "sbo"))
-    first = MatrixDescriptor(*sizes, cute.SWIZZLES[case["swizzle"]])
+    first = MatrixDescriptor(
+        *sizes, cute.SWIZZLES[case["swizzle"]], atom=32 if case in cute.ATOM_TILES else 16
+    )
     for family, words in (("tcgen05", case["desc_sm100"]), ("wgmma", case["desc_sm90"])):
         if words:
             assert first.encode(family) == int(words[0][0], 16)

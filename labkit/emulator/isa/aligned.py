@@ -32,7 +32,9 @@ def together_when_possible(
     def route(threads: Threads) -> Moves:
         done = is_whole(threads)
         if done.any():
-            done[done] = attempt(threads.where(done))
+            whole = threads.where(done)
+            threads.machine.ordering.synchronize_warps(whole)
+            done[done] = attempt(whole)
         return [(d.pc + 1, threads.where(done)), (d.pc, threads.where(~done))]
 
     def explain(threads: Threads) -> Stall:
@@ -44,6 +46,16 @@ def together_when_possible(
         return Stall(f"wait at {d.name}, which needs all {width} threads together", missing)
 
     return Step(route=route, explain=explain)
+
+
+def each_thread(execute: Execute) -> Execute:
+    """The opposite: every thread that comes issues an operation of its own."""
+
+    def execute_all(threads: Threads) -> None:
+        for _, thread in threads.split(threads.ids):
+            execute(thread)
+
+    return execute_all
 
 
 def agreed(threads: Threads, values: np.ndarray, what: str) -> int:

@@ -7,11 +7,11 @@ import numpy as np
 from labkit.emulator.decode import Decoder, Execute, instruction
 from labkit.emulator.isa.bits import LOGIC
 from labkit.emulator.isa.floating import FLOATS, format_of
-from labkit.emulator.isa.load_store import ORDERINGS, SCOPES, before_writing
+from labkit.emulator.isa.load_store import semantics_of
 from labkit.emulator.isa.move import space_of
 from labkit.emulator.literals import DTYPES, bits_dtype
 from labkit.emulator.memory import Access
-from labkit.emulator.ordering import order_through_memory
+from labkit.emulator.ordering import GPU_WIDE
 from labkit.emulator.threads import Threads
 from labkit.hardware.numbers import F32
 
@@ -36,25 +36,33 @@ _UPDATES: dict[str, Update] = {
 
 @instruction("atom", "red")
 def atomic(d: Decoder) -> Execute:
-    d.refuse("async", "v2", "v4", "v8")
-    d.ignore("noftz", "L2::cache_hint", *SCOPES, *ORDERINGS)
-    space, t = space_of(d), d.type()
+    d.refuse("async")
+    d.ignore("noftz", "L2::cache_hint", "v2", "v4", "v8")
+    semantics, space, t = semantics_of(d, GPU_WIDE), space_of(d), d.type()
     name = d.one_of("add") if t in FLOATS else d.one_of(*_UPDATES)
     first = 1 if d.name == "atom" else 0
-    destination = d.text(0) if d.name == "atom" else "_"
-    read_address, write = d.address(first, space), d.target(destination, t)
-    readers = [d.source(first + 1 + n, t) for n in range(2 if name == "cas" else 1)]
+    # A vector is one atomic for each of its elements.
+    operands = [d.items(first + 1 + n) for n in range(2 if name == "cas" else 1)]
+    readers = [[d.source(item, t) for item in items] for items in zip(*operands, strict=True)]
+    destinations = d.items(0) if d.name == "atom" else ["_"] * len(readers)
+    destinations *= len(readers) // len(destinations)
+    read_address, writers = d.address(first, space), [d.target(each, t) for each in destinations]
 
     def execute(threads: Threads) -> None:
         machine, size = threads.machine, DTYPES[t].itemsize
-        operands = [read(threads).copy() for read in readers]
-        for access in machine.memory.locate(threads, space, read_address(threads), size, "atomic"):
-            before_writing(access)
-            old = _apply(access, t, _UPDATES[name], [values[access.rows] for values in operands])
-            machine.recorder.count(access, size)
-            machine.recorder.memory(access, "atomic", [destination], old[:, None])
-            write(access.threads, old)
-        order_through_memory(threads, releases=True, acquires=d.name == "atom")
+        values = [[read(threads).copy() for read in each] for each in readers]
+        whole = size * len(readers)
+        for access in machine.memory.locate(threads, space, read_address(threads), whole, "atomic"):
+            machine.races.update(access, whole, semantics.strength)
+            machine.recorder.count(access, whole)
+            for n, write in enumerate(writers):
+                part = access.shifted(n * size)
+                old = _apply(part, t, _UPDATES[name], [each[access.rows] for each in values[n]])
+                machine.recorder.memory(part, "atomic", [destinations[n]], old[:, None])
+                write(access.threads, old)
+            machine.signals.wrote(access, semantics, is_atomic=True)
+            if d.name == "atom":
+                machine.signals.read(access, semantics)
 
     return execute
 

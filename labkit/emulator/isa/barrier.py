@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from labkit.emulator.clocks import NOTHING, Clock
 from labkit.emulator.decode import Decoder, Moves, Stall, Step, instruction
-from labkit.emulator.machine import Block
+from labkit.emulator.machine import Block, Machine
 from labkit.emulator.threads import Threads
 from labkit.hardware.targets import WARP
 
@@ -23,7 +24,7 @@ class _Warp:
     waits: bool  # false for bar.arrive
     threads: int = 0
     votes: int = 0
-    knowledge: np.ndarray | int = 0  # its vector clock when it arrived
+    knowledge: Clock = NOTHING  # when it arrived, if it does not wait
 
 
 @dataclass
@@ -69,23 +70,19 @@ class _BarrierInstruction:
         plain = not self.counted and numbers.min() == numbers.max() < BARRIERS
         slots = np.flatnonzero(present).tolist()
         if whole_blocks and plain and not any(machine.blocks[slot].barriers for slot in slots):
-            self._pass_together(threads, slots)
+            self._pass_together(threads)
             return [(self.pc + 1, threads)]
         passes = np.zeros(threads.count, bool)
         for rows, group in threads.split(threads.slots):
             passes[rows] = self._one_block(group)
         return [(self.pc + 1, threads.where(passes)), (self.pc, threads.where(~passes))]
 
-    def _pass_together(self, threads: Threads, slots: list[int]) -> None:
+    def _pass_together(self, threads: Threads) -> None:
         machine = threads.machine
         if self.action == "red":
             votes = np.bincount(threads.slots, self.read_vote(threads))[threads.slots]
             self._write_result(threads, votes, machine.block_threads)
-        if machine.program.asynchronous:
-            for slot in slots:
-                clocks = machine.blocks[slot].clocks
-                assert clocks
-                clocks.known[:] = clocks.known.max(axis=0)
+        machine.ordering.synchronize_blocks(threads)
 
     def _write_result(self, threads: Threads, votes: np.ndarray, voters: np.ndarray | int) -> None:
         self.write(
@@ -140,14 +137,13 @@ class _BarrierInstruction:
 def _settle(block: Block, threads: Threads) -> None:
     """Count the warps that are now whole, and open the barriers that are now full."""
     machine, state = threads.machine, block.barriers
-    warps = machine.stride // WARP
-    live = np.bitwise_count(machine.live_lanes[block.slot * warps :][:warps])
+    live = _live_counts(machine, block)
     for index, warp in list(state.gathering.items()):
         if warp.threads == live[index]:
             del state.gathering[index]
-            warp.knowledge = block.clocks.release([index]) if block.clocks else 0
             state.arrived.setdefault(warp.barrier, []).append(warp)
             if not warp.waits:
+                warp.knowledge = machine.ordering.release(_ids(machine, block, index))
                 _release(state, index)
 
     for arrivals in state.arrived.values():
@@ -163,20 +159,37 @@ def _settle(block: Block, threads: Threads) -> None:
                     "The hardware stops counting them, so it opens"
                 )
                 machine.report.warn("divergence", message, threads)
-            _open(block, arrivals[:needed])
+            _open(machine, block, arrivals[:needed])
             del arrivals[:needed]
             machine.progress.changed()
 
 
-def _open(block: Block, arrivals: list[_Warp]) -> None:
+def _open(machine: Machine, block: Block, arrivals: list[_Warp]) -> None:
     tally = np.sum([(warp.votes, warp.threads) for warp in arrivals], axis=0)
     waiting = [warp.index for warp in arrivals if warp.waits]
     for index in waiting:
         _release(block.barriers, index)
         block.barriers.tally[index * WARP : (index + 1) * WARP] = tally
-    if block.clocks:
-        known = np.array([warp.knowledge for warp in arrivals])
-        block.clocks.acquire(waiting, np.max(known, axis=0))
+    if not waiting:
+        return
+    ordering, first = machine.ordering, block.slot * machine.stride
+    if len(waiting) == len(arrivals) == np.count_nonzero(_live_counts(machine, block)):
+        ordering.synchronize_blocks(Threads(machine, first + np.arange(machine.block_threads)))
+        return
+    ids = np.concatenate([_ids(machine, block, index) for index in sorted(waiting)])
+    ordering.synchronize(ids)
+    for warp in arrivals:
+        ordering.acquire(ids, warp.knowledge)
+
+
+def _ids(machine: Machine, block: Block, warp: int) -> np.ndarray:
+    in_block = np.arange(warp * WARP, min((warp + 1) * WARP, machine.block_threads))
+    return block.slot * machine.stride + in_block
+
+
+def _live_counts(machine: Machine, block: Block) -> np.ndarray:
+    warps = machine.stride // WARP
+    return np.bitwise_count(machine.live_lanes[block.slot * warps :][:warps])
 
 
 def _release(state: _BlockState, warp: int) -> None:

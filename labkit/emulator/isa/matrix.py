@@ -1,6 +1,6 @@
 """A warp's matrix instructions: ldmatrix, stmatrix and mma.sync."""
 
-from collections.abc import Sequence
+import re
 
 import numpy as np
 
@@ -12,8 +12,7 @@ from labkit.emulator.memory import Access
 from labkit.emulator.operands import Operand, Reader, Writer
 from labkit.emulator.threads import Threads
 from labkit.hardware.fragments import Coordinates, fragment
-from labkit.hardware.numbers import FORMATS
-from labkit.hardware.tensor_core import multiply_accumulate
+from labkit.hardware.tensor_core import ELEMENTS, values_of, warp_multiply_accumulate
 
 _HALF = np.dtype(np.uint16)
 
@@ -23,7 +22,7 @@ class Fragment:
 
     def __init__(self, d: Decoder, operand: Operand, element: str, layout: Coordinates) -> None:
         self._d, self.names = d, d.items(operand)
-        self._dtype = FORMATS[element].dtype if element in FORMATS else _HALF
+        self._dtype = ELEMENTS.get(element, _HALF)
         self._register_type = "f32" if element == "f32" else "b32"
         self._row, self._column = layout
         self._shape = (self._row.max() + 1, self._column.max() + 1)
@@ -107,24 +106,42 @@ def move_matrices(d: Decoder) -> Step:
     return together(d, execute)
 
 
-def sixteen_bit_types(d: Decoder, count: int) -> Sequence[str]:
+@instruction("movmatrix")
+def transpose(d: Decoder) -> Step:
+    for modifier in ("m8n8", "trans", "b16"):
+        d.one_of(modifier)
+    write = Fragment(d, 0, "b16", fragment(8, 8)).writer()
+    read = Fragment(d, 1, "b16", fragment(8, 8)).reader()
+    return together(d, lambda threads: write(threads, read(threads).swapaxes(1, 2)))
+
+
+def mma_types(d: Decoder, count: int) -> list[str]:
     """An MMA's types in order: D, A, B and perhaps C."""
-    d.refuse("sp", "sp::ordered_metadata", *"tf32 f64 e4m3 e5m2 s8 u8 s4 u4 b1".split())
-    return [d.one_of("f32", "f16", "bf16") for _ in range(count)]
+    d.refuse("sp", "sp::ordered_metadata", "block_scale", *"f64 s4 u4 b1 e2m1 e2m3 e3m2".split())
+    return [d.one_of(*ELEMENTS) for _ in range(count)]
+
+
+def run_of(element: str) -> int:
+    """An operand's elements in one register."""
+    return 4 // ELEMENTS[element].itemsize
 
 
 @instruction("mma")
 def multiply(d: Decoder) -> Step:
-    d_type, a_type, b_type, c_type = sixteen_bit_types(d, 4)
-    depth = {"m16n8k8": 8, "m16n8k16": 16}[d.one_of("m16n8k8", "m16n8k16")]
+    d_type, a_type, b_type, c_type = mma_types(d, 4)
+    d.refuse("m8n8k4")
+    shape = d.one_of("m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32", "m8n8k16")
+    rows, columns, depth = map(int, re.findall(r"\d+", shape))
+    saturate = d.flag("satfinite")
     d.ignore("row", "col")  # the only layouts that these shapes have
-    write_d = Fragment(d, 0, d_type, fragment(16, 8)).writer()
-    read_a = Fragment(d, 1, a_type, fragment(16, depth)).reader()
-    read_b = Fragment(d, 2, b_type, fragment(8, depth)).reader()
-    read_c = Fragment(d, 3, c_type, fragment(16, 8)).reader()
+    write_d = Fragment(d, 0, d_type, fragment(rows, columns)).writer()
+    read_a = Fragment(d, 1, a_type, fragment(rows, depth, run_of(a_type))).reader()
+    read_b = Fragment(d, 2, b_type, fragment(columns, depth, run_of(b_type))).reader()
+    read_c = Fragment(d, 3, c_type, fragment(rows, columns)).reader()
 
     def execute(threads: Threads) -> None:
-        a, b, c = read_a(threads), read_b(threads), read_c(threads)
-        write_d(threads, multiply_accumulate(a, b, c, FORMATS[a_type], FORMATS[d_type]))
+        a, b = values_of(read_a(threads), a_type), values_of(read_b(threads), b_type)
+        types = d_type, a_type, b_type
+        write_d(threads, warp_multiply_accumulate(a, b, read_c(threads), types, saturate))
 
     return together(d, execute)

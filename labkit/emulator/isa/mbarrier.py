@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from labkit.emulator import memory
+from labkit.emulator.clocks import NOTHING, TIME, Agent, Clock
 from labkit.emulator.decode import Decoder, Execute, instruction
 from labkit.emulator.isa.load_store import ORDERINGS, SCOPES
 from labkit.emulator.isa.move import space_of
 from labkit.emulator.machine import Block
+from labkit.emulator.operands import Operand
 from labkit.emulator.threads import Threads
-from labkit.hardware.targets import WARP
 
 MAX_COUNT = 2**20 - 1
 
@@ -20,19 +21,23 @@ MAX_COUNT = 2**20 - 1
 class MBarrier:
     expected: int
     pending: int
+    made: int  # the ticket of its init
     phase: int = 0
     bytes_owed: int = 0
-    # What the warps that have arrived know, and what a wait for a finished phase passes on.
-    arriving: np.ndarray | int = 0
-    published: np.ndarray | int = 0
+    # What the threads that have arrived know, and what a wait for a finished phase passes on.
+    arriving: Clock = NOTHING
+    published: Clock = NOTHING
 
     def __str__(self) -> str:
         owed = f"{self.pending} of {self.expected} arrivals"
-        owed += f" and {self.bytes_owed} bytes" if self.bytes_owed else ""
+        if self.bytes_owed > 0:
+            owed += f" and {self.bytes_owed} bytes"
+        elif self.bytes_owed:
+            owed += f", and has had {-self.bytes_owed} bytes more than it was told to expect"
         return f"whose phase {self.phase} (parity {self.phase % 2}) is still owed {owed}"
 
-    def arrive(self, count: int, knowledge: np.ndarray | int = 0) -> None:
-        self.arriving = np.maximum(self.arriving, knowledge)
+    def arrive(self, count: int, knowledge: Clock = NOTHING) -> None:
+        self.arriving |= knowledge
         self.pending -= count
         if self.pending == 0 and self.bytes_owed == 0:
             self.phase, self.pending = self.phase + 1, self.expected
@@ -45,7 +50,7 @@ class Commit:
 
     thread: int
     barrier: MBarrier
-    knowledge: np.ndarray
+    knowledge: Clock
 
 
 def _deliver_commits(block: Block, barrier: MBarrier) -> bool:
@@ -63,10 +68,12 @@ def _deliver_commits(block: Block, barrier: MBarrier) -> bool:
 Group = tuple[np.ndarray, Threads, int]
 
 
-def addressed(d: Decoder, operand: int) -> Callable[[Threads], Iterator[Group]]:
+def addressed(
+    d: Decoder, operand: Operand, space: str = ""
+) -> Callable[[Threads], Iterator[Group]]:
     """For each mbarrier that some threads name: their rows, those threads, and its address."""
     d.ignore("b64", *SCOPES, *ORDERINGS)
-    space = space_of(d)
+    space = space or space_of(d)
     read_address = d.address(operand, space)
 
     def groups(threads: Threads) -> Iterator[Group]:
@@ -89,6 +96,15 @@ def barrier_at(threads: Threads, address: int) -> MBarrier:
     if barrier is None:
         message = f"the mbarrier at shared address {address:#x} has not been initialised"
         threads.machine.report.fail("uninitialized", message, threads)
+    ordering = threads.machine.ordering
+    if (barrier.made & TIME) > ordering.known.block[threads.first]:
+        early = ordering.unknown(threads.ids, np.full(threads.count, barrier.made))
+        if early.any():
+            message = f"the mbarrier at shared address {address:#x} may not be initialised yet"
+            init, fix = ordering.site(barrier.made, "its init"), "put a barrier after the init"
+            threads.machine.report.fail(
+                "race", message, threads, int(early.argmax()), init, fix=fix
+            )
     return barrier
 
 
@@ -102,7 +118,8 @@ def initialize(d: Decoder) -> Execute:
             if not 1 <= count <= MAX_COUNT:
                 message = f"an mbarrier expects 1 to {MAX_COUNT} arrivals, not {count}"
                 threads.machine.report.fail("limit", message, group)
-            group.block.mbarriers[address] = MBarrier(count, count)
+            made = threads.machine.ordering.issue(Agent.THREAD, group.first)
+            group.block.mbarriers[address] = MBarrier(count, count, made)
         threads.machine.progress.changed()
 
     return execute
@@ -147,19 +164,20 @@ def arrive(d: Decoder) -> Execute:
     def execute(threads: Threads) -> None:
         states = np.zeros(threads.count, np.int64)
         for rows, group, address in groups(threads):
-            barrier, clocks = barrier_at(group, address), group.block.clocks
-            knowledge = clocks.release(np.unique(group.in_block // WARP)) if clocks else 0
+            barrier = barrier_at(group, address)
             counts, owed = read_count(group).astype(np.int64), read_bytes(group)
             while len(rows):  # once for each phase that these arrivals fall in
                 totals = counts.cumsum()
                 taken = int(np.searchsorted(totals, barrier.pending, side="right"))
                 if not taken:
                     message = f"an arrival of {counts[0]} is too many for the mbarrier, {barrier}"
-                    threads.machine.report.fail("limit", message, threads, int(rows[0]))
+                    fix = "match its count to the arrivals, and wait for a phase before the next"
+                    threads.machine.report.fail("limit", message, threads, int(rows[0]), fix=fix)
                 pending_before = barrier.pending - totals[:taken] + counts[:taken]
                 states[rows[:taken]] = pending_before << 32 | barrier.phase
                 barrier.bytes_owed += int(owed[:taken].sum())
                 barrier.expected -= drops * int(totals[taken - 1])
+                knowledge = threads.machine.ordering.release(threads.ids[rows[:taken]])
                 barrier.arrive(int(totals[taken - 1]), knowledge)
                 rows, counts, owed = rows[taken:], counts[taken:], owed[taken:]
         write(threads, states)
@@ -188,9 +206,8 @@ def wait(d: Decoder) -> Execute:
             while (parity == barrier.phase % 2).all() and _deliver_commits(block, barrier):
                 progress.changed()
             over[rows], addresses[rows] = parity != barrier.phase % 2, address
-            if block.clocks and over[rows].any():
-                warps = np.unique(group.in_block[over[rows]] // WARP)
-                block.clocks.acquire(warps, np.asarray(barrier.published))
+            if over[rows].any():
+                threads.machine.ordering.acquire(group.ids[over[rows]], barrier.published)
         progress.poll(threads, addresses + memory.base(memory.SHARED), ~over)
         write(threads, over)
 

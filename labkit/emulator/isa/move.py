@@ -71,8 +71,10 @@ def _passing_tickets_on(
 def convert_address(d: Decoder) -> Execute:
     """Only shared addresses differ from generic ones here."""
     direction = -1 if d.flag("to") else 1
-    shift = direction * memory.base(memory.SHARED) if space_of(d) == "shared" else 0
-    t = d.type()
+    space, t = space_of(d), d.type()
+    if space == "param" and direction == 1:
+        return d.elementwise(lambda a: memory.in_parameters(a.astype(np.int64)), t, t)
+    shift = direction * memory.base(memory.SHARED) if space == "shared" else 0
     return d.elementwise(lambda a: a.astype(np.int64) + shift if shift else a, t, t)
 
 

@@ -2,32 +2,38 @@
 
 import numpy as np
 
+from labkit.emulator.clocks import Agent, Clock
 from labkit.emulator.decode import Decoder, Execute, instruction
+from labkit.emulator.isa.aligned import each_thread
 from labkit.emulator.isa.mbarrier import Commit, addressed, barrier_at
-from labkit.emulator.isa.operand_fetch import DEPTH, fetch
+from labkit.emulator.isa.operand_fetch import fetch
 from labkit.emulator.isa.tcgen05_tmem import single_block, tmem_of
-from labkit.emulator.ordering import Stream
 from labkit.emulator.tensor_memory import Cells
 from labkit.emulator.threads import Threads
 from labkit.hardware import tmem
-from labkit.hardware.descriptors import InstructionDescriptor
-from labkit.hardware.numbers import FORMATS
-from labkit.hardware.tensor_core import multiply_accumulate
+from labkit.hardware.descriptors import OPERAND_TYPES, InstructionDescriptor
+from labkit.hardware.tensor_core import ELEMENTS, depth_of, multiply_accumulate, values_of
+
+_RESULTS = {"f16": ("f32", "f16"), "tf32": ("f32",), "f8f6f4": ("f32", "f16"), "i8": ("s32",)}
+_A_COLUMNS = 8  # of TMEM, for one instruction's 32 bytes of each row
 
 
-def _decode(thread: Threads, word: int) -> InstructionDescriptor:
+def _decode(thread: Threads, word: int, kind: str) -> InstructionDescriptor:
     report = thread.machine.report
     try:
-        mma = InstructionDescriptor.decode(word)
+        mma = InstructionDescriptor.decode(word, kind)
         if mma.m not in (64, 128) or not 8 <= mma.n <= 256:
             raise ValueError(f"M must be 64 or 128 and N 8 to 256, not {mma.m} and {mma.n}")
-        if mma.d not in ("f32", mma.a):
-            raise ValueError(f"kind::f16 does not take {mma.a} x {mma.b} to {mma.d}")
+        if mma.d not in _RESULTS[kind] or (mma.d, mma.a) == ("f16", "bf16"):
+            raise ValueError(f"kind::{kind} does not take {mma.a} x {mma.b} to {mma.d}")
+        is_8_bit = kind in ("f8f6f4", "i8")
+        if mma.n % 16 and ((kind == "i8" and mma.n > 32) or (is_8_bit and mma.b_major == "MN")):
+            raise ValueError(f"N must be a multiple of 16 for these operands, not {mma.n}")
     except ValueError as error:
         report.fail("descriptor", f"the instruction descriptor {word:#010x}: {error}", thread)
     if mma.sparse:
         report.fail("unsupported", "the emulator does not support a sparse MMA", thread)
-    if mma.a != mma.b:
+    if not {mma.a, mma.b} <= ELEMENTS.keys() or (kind == "f16" and mma.a != mma.b):
         report.fail("unsupported", f"the emulator does not support {mma.a} x {mma.b}", thread)
     return mma
 
@@ -37,6 +43,10 @@ def _matrix_cells(thread: Threads, name: str, address: int, rows: int, columns: 
     if lane not in ((0, 16) if rows == 64 else (0,)):
         message = f"{name}'s TMEM address names lane {lane}, where {rows} rows cannot begin"
         thread.machine.report.fail("out-of-bounds", message, thread)
+    if column % 4:
+        message = f"{name} starts at TMEM column {column}, which is not a multiple of 4"
+        fix = "align it to 4 columns, as Triton does; the ISA does not say what hardware needs"
+        thread.machine.report.warn("misaligned", message, thread, fix=fix)
     return lane + tmem.matrix_lanes(rows)[:, None], column + np.arange(columns)
 
 
@@ -58,8 +68,8 @@ def _record(thread: Threads, name: str, verb: str, cells: Cells, values: np.ndar
 def multiply(d: Decoder) -> Execute:
     """`[d], a or [a], b, idesc, {lanes to skip} (optional), accumulate, scale (optional)`"""
     single_block(d)
-    d.refuse("sp", "ws")
-    d.one_of("kind::f16")
+    d.refuse("sp", "ws", "block_scale", "ashift")
+    kind = d.one_of(*(f"kind::{name}" for name in OPERAND_TYPES)).removeprefix("kind::")
     d.ignore(*(f"collector::a::{use}" for use in ("fill", "use", "lastuse", "discard")))
     a_in_tmem = d.text(1).startswith("[")
     read_d, read_a = d.address(0), d.address(1) if a_in_tmem else d.source(1, "u64")
@@ -70,60 +80,78 @@ def multiply(d: Decoder) -> Execute:
     scale = 2.0 ** -d.immediate(rest[1]) if len(rest) > 1 else 1.0
 
     def operand_a(thread: Threads, mma: InstructionDescriptor, ticket: int) -> np.ndarray:
-        word = int(read_a(thread)[0])
+        word, dtype = int(read_a(thread)[0]), ELEMENTS[mma.a]
         if not a_in_tmem:
-            return fetch(thread, ticket, "A", word, mma.m, mma.a_major, mma.a)
+            return fetch(thread, ticket, "A", word, (mma.m, depth_of(mma.a)), mma.a_major, dtype)
         if mma.a_major != "K":
             thread.machine.report.fail("descriptor", "an A operand in TMEM must be K-major", thread)
-        lanes, columns = _matrix_cells(thread, "A", word, mma.m, DEPTH // 2)
-        values = tmem_of(thread).read(thread, (lanes, columns), ticket).view(FORMATS[mma.a].dtype)
-        _record(thread, "A", "load", (lanes, columns.repeat(2)), values)
+        lanes, columns = _matrix_cells(thread, "A", word, mma.m, _A_COLUMNS)
+        values = tmem_of(thread).read(thread, (lanes, columns), ticket).view(dtype)
+        _record(thread, "A", "load", (lanes, columns.repeat(4 // dtype.itemsize)), values)
         return values
 
     def issue(thread: Threads) -> None:
-        memory, mma = tmem_of(thread), _decode(thread, int(read_idesc(thread)[0]))
-        ticket = memory.clocks.issue(Stream.MMA, int(thread.in_block[0]))
-        memory.clocks.latest_mma[thread.first] = ticket
-        a = operand_a(thread, mma, ticket).astype(np.float64)
-        b = fetch(thread, ticket, "B", int(read_b(thread)[0]), mma.n, mma.b_major, mma.b)
+        memory, mma = tmem_of(thread), _decode(thread, int(read_idesc(thread)[0]), kind)
+        ticket = memory.ordering.issue(Agent.MMA, thread.first)
+        a, shape = values_of(operand_a(thread, mma, ticket), mma.a), (mma.n, depth_of(mma.b))
+        b = fetch(thread, ticket, "B", int(read_b(thread)[0]), shape, mma.b_major, ELEMENTS[mma.b])
         lanes, columns = _matrix_cells(thread, "D", int(read_d(thread)[0]), mma.m, mma.n)
         if skip_words:
             words = np.concatenate([read(thread) for read in skip_words])
             kept = (words[lanes // 32] >> lanes % 32 & 1 == 0).ravel()
             a, lanes = a[kept], lanes[kept]
 
-        result = FORMATS[mma.d]  # an f16 result takes the low half of a cell
+        result = ELEMENTS[mma.d]
+        bits = np.dtype(f"u{result.itemsize}")  # an f16 result takes the low half of a cell
         c = np.zeros((len(a), mma.n))
         if read_accumulate(thread)[0]:
-            bits = memory.read(thread, (lanes, columns), ticket).astype(result.bits_dtype)
-            c = bits.view(result.dtype).astype(np.float64) * scale
-        a = -a if mma.negate_a != mma.negate_b else a
-        bits = multiply_accumulate(a, b, c, FORMATS[mma.a], result).view(result.bits_dtype)
-        memory.write(thread, (lanes, columns), bits, ticket)
-        _record(thread, "D", "store", (lanes, columns), bits)
+            held = memory.read(thread, (lanes, columns), ticket).astype(bits)
+            c = held.view(result).astype(np.float64) * scale
+        a, b = -a if mma.negate_a != mma.negate_b else a, values_of(b, mma.b)
+        sums = multiply_accumulate(a, b, c, (mma.d, mma.a, mma.b), saturate=mma.saturate).view(bits)
+        memory.write(thread, (lanes, columns), sums, ticket)
+        _record(thread, "D", "store", (lanes, columns), sums)
 
-    def execute(threads: Threads) -> None:
-        for _, thread in threads.split(threads.ids):  # 32 threads would issue 32 MMAs
-            issue(thread)
+    return each_thread(issue)  # 32 threads would issue 32 MMAs
 
-    return execute
+
+@instruction("tcgen05.cp")
+def copy(d: Decoder) -> Execute:
+    """`[TMEM address], descriptor`: a K-major matrix from shared memory, in order with the MMAs."""
+    single_block(d)
+    d.refuse("b8x16")
+    shape = d.one_of("128x256b", "128x128b", "64x128b", "32x128b", "4x256b")
+    rows, bits = map(int, shape.removesuffix("b").split("x"))
+    lanes, sources = tmem.copy_lanes(rows, d.choice("warpx2::02_13", "warpx2::01_23", "warpx4"))
+    read_address, read_descriptor = d.address(0), d.source(1, "u64")
+
+    def issue(thread: Threads) -> None:
+        memory, word = tmem_of(thread), int(read_descriptor(thread)[0])
+        ticket = memory.ordering.issue(Agent.MMA, thread.first)
+        words = fetch(thread, ticket, "source", word, (rows, bits // 32), "K", np.dtype(np.uint32))
+        _, columns = _matrix_cells(
+            thread, "the copy", int(read_address(thread)[0]), 128, bits // 32
+        )
+        memory.write(thread, (lanes[:, None], columns), words[sources], ticket)
+        _record(thread, "D", "store", (lanes[:, None], columns), words[sources])
+
+    return each_thread(issue)
 
 
 @instruction("tcgen05.commit")
 def commit(d: Decoder) -> Execute:
     """One arrival, once all earlier MMAs of the committing thread have finished."""
     single_block(d)
+    d.refuse("multicast::cluster")
     d.one_of("mbarrier::arrive::one")
     groups = addressed(d, 0)
 
     def execute(threads: Threads) -> None:
         for _, group, address in groups(threads):
-            barrier, clocks = barrier_at(group, address), tmem_of(group).clocks
+            barrier, ordering = barrier_at(group, address), threads.machine.ordering
             for _, thread in group.split(group.ids):
-                warp = thread.warp_in_block
-                knowledge = clocks.release([warp])
-                latest = clocks.latest_mma.get(thread.first, 0)
-                knowledge[Stream.MMA, warp] = max(knowledge[Stream.MMA, warp], latest)
+                finished = Clock(ordering.issue(Agent.MMA, thread.first))
+                knowledge = ordering.release(thread.ids) | finished
                 group.block.commits.append(Commit(thread.first, barrier, knowledge))
         threads.machine.progress.changed()
 

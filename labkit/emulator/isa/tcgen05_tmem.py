@@ -2,15 +2,14 @@
 
 import numpy as np
 
+from labkit.emulator.clocks import Agent, Clock
 from labkit.emulator.decode import Decoder, Execute, Step, instruction
 from labkit.emulator.isa.aligned import agreed, together, together_when_possible
 from labkit.emulator.isa.load_store import store_rows
 from labkit.emulator.isa.move import space_of
-from labkit.emulator.ordering import Stream
 from labkit.emulator.tensor_memory import Cells, TensorMemory
 from labkit.emulator.threads import Threads
 from labkit.hardware import tmem
-from labkit.hardware.targets import WARP
 
 
 def tmem_of(threads: Threads) -> TensorMemory:
@@ -47,6 +46,7 @@ def allocate(d: Decoder) -> Step:
                 (access,) = machine.memory.locate(writer, space, address, 4, "store")
                 store_rows(access, value)
                 machine.recorder.memory(access, "store", [""], value)
+                machine.ordering.synchronize_warps(warp)  # the whole warp may read the address
                 done[rows] = True
         return done
 
@@ -127,9 +127,8 @@ def load(d: Decoder) -> Step:
     writers = [d.target(name, "b32") for name in transfer.names]
 
     def execute(warp: Threads) -> None:
-        memory, cells, index = tmem_of(warp), transfer.cells(warp), warp.warp_in_block
-        ticket = memory.clocks.issue(Stream.LOAD, index * WARP)
-        memory.clocks.known[index, Stream.LOAD_ISSUED, index] = ticket
+        memory, cells = tmem_of(warp), transfer.cells(warp)
+        ticket = memory.ordering.issue(Agent.TMEM_LOAD, warp.first)
         parts = memory.read(warp, cells, ticket).astype(np.uint16 if transfer.packed else np.uint32)
         transfer.record(warp, "load", cells, parts)
         for write, values in zip(writers, parts.view(np.uint32)[:, :, 0].T, strict=True):
@@ -148,9 +147,7 @@ def store(d: Decoder) -> Step:
         memory, cells = tmem_of(warp), transfer.cells(warp)
         registers = np.stack([read(warp) for read in readers], axis=1)[:, :, None]
         parts = registers.view(np.uint16) if transfer.packed else registers
-        memory.write(
-            warp, cells, parts, memory.clocks.issue(Stream.STORE, warp.warp_in_block * WARP)
-        )
+        memory.write(warp, cells, parts, memory.ordering.issue(Agent.TMEM_STORE, warp.first))
         transfer.record(warp, "store", cells, parts)
 
     return _each_warp(d, execute)
@@ -158,8 +155,13 @@ def store(d: Decoder) -> Step:
 
 @instruction("tcgen05.wait::ld", "tcgen05.wait::st")
 def wait(d: Decoder) -> Step:
-    stream = Stream.LOAD if d.name.endswith("ld") else Stream.STORE
-    return _each_warp(d, lambda warp: tmem_of(warp).clocks.finish(stream, warp.warp_in_block))
+    agent = Agent.TMEM_LOAD if d.name.endswith("ld") else Agent.TMEM_STORE
+
+    def execute(warp: Threads) -> None:
+        ordering = warp.machine.ordering
+        ordering.acquire(warp.ids, Clock(ordering.issue(agent, warp.first)))
+
+    return _each_warp(d, execute)
 
 
 @instruction("tcgen05.fence::before_thread_sync", "tcgen05.fence::after_thread_sync")

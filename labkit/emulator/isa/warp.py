@@ -10,6 +10,7 @@ from labkit.emulator.isa.bits import LOGIC
 from labkit.emulator.memory import POISON
 from labkit.emulator.operands import Reader, Writer
 from labkit.emulator.threads import Threads, lane_masks
+from labkit.hardware.numbers import F32
 from labkit.hardware.targets import WARP
 
 
@@ -64,6 +65,8 @@ class _Meeting:
         results: Sequence[np.ndarray] = []
         if passing:
             gathering = Gathering(passing, team[complete], present[complete])
+            if self.writers:  # a shuffle or vote, since __syncwarp has no result
+                machine.ordering.converged[passing.index] = machine.ordering.now + 1
             results = self.compute(gathering, *(values[complete] for values in inputs))
 
         moves = []
@@ -121,7 +124,17 @@ def _collective(
 
 @instruction("bar.warp")
 def synchronize(d: Decoder) -> Step:
-    return _collective(d, lambda gathering: ())
+    def compute(g: Gathering) -> list[np.ndarray]:
+        machine, threads = g.threads.machine, g.threads
+        whole = g.present == machine.live_lanes[threads.warps]
+        if whole.any():
+            machine.ordering.synchronize_warps(threads.where(whole))
+        for team in np.unique(g.team[~whole]):
+            machine.ordering.synchronize(threads.ids[g.team == team])
+            machine.ordering.has_news[threads.ids[g.team == team]] = True
+        return []
+
+    return _collective(d, compute)
 
 
 @instruction("shfl")
@@ -178,7 +191,9 @@ def match(d: Decoder) -> Step:
 @instruction("redux")
 def reduce(d: Decoder) -> Step:
     operations = {"add": np.add, "min": np.minimum, "max": np.maximum, **LOGIC}
-    name, t = d.one_of(*operations), d.one_of("u32", "s32", "b32")
+    name, t = d.one_of(*operations), d.one_of("u32", "s32", "b32", "f32")
+    if t == "f32":
+        return _reduce_floats(d, name)
 
     def compute(g: Gathering, values: np.ndarray) -> list[np.ndarray]:
         limits = np.iinfo(values.dtype)
@@ -186,6 +201,20 @@ def reduce(d: Decoder) -> Step:
         return [operations[name].reduce(g.table(values, neutral), axis=1)[g.team]]
 
     return _collective(d, compute, (t,), (t,))
+
+
+def _reduce_floats(d: Decoder, name: str) -> Step:
+    absolute, keeps_nan = d.flag("abs"), d.flag("NaN")
+
+    def compute(g: Gathering, values: np.ndarray) -> list[np.ndarray]:
+        bits = (np.abs(values) if absolute else values).view(np.int32)
+        sign = 1 if name == "max" else -1
+        ranks = sign * (bits ^ bits >> 31 & 0x7FFF_FFFF).astype(np.int64)  # -0 is below +0
+        ranks[np.isnan(values)] = 2**32 if keeps_nan else -(2**32)
+        best = g.table(ranks, -(2**33)).argmax(axis=1)[g.team]
+        return [F32.canonical(g.table(bits, 0)[g.team, best].view(np.float32))]
+
+    return _collective(d, compute, ("f32",), ("f32",))
 
 
 @instruction("elect")

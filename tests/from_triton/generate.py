@@ -1,0 +1,92 @@
+"""Writes `tests/data/triton/`. It needs no GPU, and Triton is not a dependency of the lab:
+
+uv run --with triton==3.9.0 python -m tests.from_triton.generate
+"""
+
+import json
+import re
+from pathlib import Path
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.experimental.gluon._runtime import GluonASTSource
+
+from tests.from_triton import kernels
+
+FORMAT_VERSION = 1
+DATA = Path(__file__).parents[1] / "data" / "triton"
+
+
+def product(element, stages=1, tile=(128, 64, 64), by_columns=True):
+    types = f"*{element} *{element} *{'i32' if element == 'i8' else 'fp32'} i32 i32"
+    constants = dict(zip(("TM", "TN", "TK"), tile, strict=True), B_BY_COLUMNS=by_columns)
+    return kernels.product, types, constants, stages
+
+
+def mapped_product(specialize):
+    types = "tensordesc<bf16[128,64]> tensordesc<bf16[64,64]> tensordesc<fp32[128,64]> i32"
+    return kernels.mapped_product, types, {"SPECIALIZE": specialize}, 3
+
+
+def cases():
+    """Each is a name, a compute capability, a kernel, its types, its constants and its stages."""
+    for sm in (80, 90, 100):
+        yield "fp16_kn", sm, *product("fp16", by_columns=False)
+        yield "bf16_nk", sm, *product("bf16")
+        yield "bf16_kn_3stage", sm, *product("bf16", stages=3, by_columns=False)
+        yield "fp16_nk_m64", sm, *product("fp16", tile=(64, 32, 32))
+        yield "tf32_kn", sm, *product("fp32", stages=2, tile=(64, 32, 32), by_columns=False)
+        yield "int8_nk", sm, *product("i8", tile=(128, 32, 64))
+        yield "softmax", sm, kernels.softmax, "*fp32 *fp32 u32", {}, 1
+        yield "attention", sm, kernels.attention, "*fp16 *fp16 *fp16 *fp32", {}, 2
+    for sm in (90, 100):
+        yield "fp8_nk", sm, *product("fp8e4nv", tile=(64, 32, 64))
+        yield "tma", sm, *mapped_product(specialize=False)
+    yield "tma_specialized", 100, *mapped_product(specialize=True)
+    yield "own_maps", 90, kernels.mapped_transpose, "*fp32 *fp32 i32 i32", {}, 1
+    yield "statistics", 90, kernels.statistics, "*i32 *i32 *i32 *i32 *fp32 *i32 *i32", {}, 1
+    for name, swizzle in (("sw32", 32), ("sw64", 64), ("sw128", 128), ("a_tmem", 128)):
+        constants = {"SWIZZLE": swizzle, "A_IN_TMEM": name == "a_tmem"}
+        yield f"gluon_{name}", 100, kernels.one_tile, "*bf16 *bf16 *fp32", constants, 1
+
+
+def compile_case(sm, kernel, types, constants, stages):
+    types = types.split()
+    signature = dict(zip(kernel.arg_names, types + ["constexpr"] * len(constants), strict=True))
+    # Pointers and signed sizes are multiples of 16.
+    hints = {(n,): [["tt.divisibility", 16]] for n, kind in enumerate(types) if kind[0] in "*i"}
+    source = (GluonASTSource if kernel.is_gluon() else ASTSource)(
+        kernel, signature, constants, hints
+    )
+    options = {"num_warps": 4, "num_stages": stages, "ptx_version": 88}
+    return triton.compile(source, GPUTarget("cuda", sm, 32), options)
+
+
+if __name__ == "__main__":
+    triton.knobs.compilation.disable_line_info = True
+    launches = {}
+    for name, sm, kernel, types, constants, stages in cases():
+        compiled = compile_case(sm, kernel, types, constants, stages)
+        lines = (
+            " ".join(line.split()) for line in re.sub("//.*", "", compiled.asm["ptx"]).split("\n")
+        )
+        (DATA / f"sm{sm}_{name}.ptx").write_text("\n".join(filter(None, lines)) + "\n")
+        about = compiled.metadata
+        launches[f"sm{sm}_{name}"] = {
+            "kernel": about.name,
+            "threads": 32 * about.num_warps,
+            "shared": about.shared,
+            "scratch": about.global_scratch_size,
+            "types": types,
+            "constants": constants,
+            "maps": [
+                {key: each[key] for key in ("block_size", "swizzle")}
+                for each in about.tensordesc_meta or ()
+            ],
+        }
+    listed = ",\n".join(
+        f"{json.dumps(name)}: {json.dumps(each)}" for name, each in launches.items()
+    )
+    heading = f'"format_version": {FORMAT_VERSION}, "triton": "{triton.__version__}"'
+    (DATA / "launches.json").write_text(f'{{{heading}, "launches": {{\n{listed}\n}}}}\n')

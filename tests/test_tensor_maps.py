@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+
+import labkit
+from tests.emulator.helpers import failure
+
+SOURCE = """#include "common/copies.cuh"
+__global__ void move(const __grid_constant__ CUtensorMap from, const CUtensorMap* to, int x, int y, int bytes) {
+  __shared__ alignas(1024) char tile[4096];
+  __shared__ MBarrier arrived;
+  arrived.init(1);
+  arrived.arrive_and_expect(bytes);
+  tma::load(tile, from, x, y, arrived);
+  arrived.wait(0);
+  tma::store(*to, 0, y, tile);
+  tma::commit();
+  if (bytes != 64) tma::wait_until_read<0>();
+}
+__global__ void copied(CUtensorMap map, int i) {
+  __shared__ alignas(128) char tile[128];
+  ((char*)&map)[i] = 0;
+  tma::store(map, 0, 0, tile);
+}
+__global__ void plain(float* x) {}"""
+MATRIX = np.arange(20 * 64, dtype=np.float32).reshape(20, 64)
+
+
+@pytest.fixture(scope="module")
+def module():
+    return labkit.compile(SOURCE, "sm_90a")
+
+
+@pytest.mark.parametrize("swizzle", [0, 64, 128])
+def test_a_box_goes_in_and_out_with_zeros_past_the_edge(module, backend, swizzle):
+    view, out = MATRIX[::2, 8:32], np.full((16, 16), -1, np.float32)
+    source, target = (labkit.tensor_map(each, (8, 16), swizzle=swizzle) for each in (view, out))
+    run = module["move"](1, 1, (source, target, 12, 4, source.box_bytes), backend=backend)
+    assert np.array_equal(out[4:12], np.pad(view, 8)[12:20, 20:36]) and not run.findings
+    assert (out[:4] == -1).all() and (out[12:] == -1).all()
+
+
+@pytest.mark.gpu
+def test_device_arrays_on_a_stream_and_on_the_emulator(module):
+    import cupy
+
+    for options in ({"stream": cupy.cuda.get_current_stream()}, {"check": True}):
+        out = cupy.zeros((8, 16), np.float32)
+        maps = [labkit.tensor_map(each, (8, 16)) for each in (cupy.asarray(MATRIX), out)]
+        module["move"](1, 1, (*maps, 4, 0, 512), **options)
+        assert np.array_equal(out.get(), MATRIX[:8, 4:20])
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "expected_bytes", "kind", "message"),
+    [
+        (1, 0, 512, "misaligned", "starts at element 1"),
+        (0, -1, 512, "out-of-bounds", "cannot start at (0, -1)"),
+        (0, 0, 640, "deadlock", "owed 0 of 1 arrivals and 128 bytes"),
+        (0, 0, 384, "deadlock", "128 bytes more than it was told"),
+    ],
+)
+def test_a_bad_copy_is_found(module, x, y, expected_bytes, kind, message):
+    maps = [labkit.tensor_map(MATRIX.copy(), (8, 16)) for _ in range(2)]
+    finding = failure(module["move"], 1, 1, (*maps, x, y, expected_bytes))
+    assert finding.kind == kind and message in str(finding)
+
+
+def test_a_store_over_a_rows_end_and_one_that_is_not_waited_for_are_warnings(module):
+    out = np.zeros((2, 16), np.float32)
+    maps = labkit.tensor_map(MATRIX, (2, 8)), labkit.tensor_map(out[:, :5], (2, 8))
+    spill, unfinished = module["move"](1, 1, (*maps, 0, 0, 64), check=True).findings
+    assert "3 elements after the end" in spill.message and out[0, 7] == 7
+    assert (unfinished.kind, unfinished.severity) == ("lifetime", "warning")
+
+
+def test_a_map_that_is_not_one_or_lies_in_local_memory_is_found(module):
+    good, cube = labkit.tensor_map(MATRIX, (1, 4)), labkit.tensor_map(MATRIX[None], (1, 1, 4))
+    for kernel, args, message in [
+        ("move", (np.zeros(1, "V128")[0], good, 0, 0, 16), "not made by labkit.tensor_map"),
+        ("move", (cube, good, 0, 0, 16), "2-D copy with a tensor map of 3"),
+        ("copied", (good, 127), "in local memory"),
+    ]:
+        finding = failure(module[kernel], 1, 1, args)
+        assert finding.kind == "descriptor" and message in finding.message
+    with pytest.raises(TypeError, match="tensor map is for a CUtensorMap"):
+        module["plain"](1, 1, (good,))
+
+
+@pytest.mark.parametrize(
+    ("array", "box", "options", "message"),
+    [
+        ([1.0], 4, {}, "not a list"),
+        (MATRIX, 4, {}, "its box as many"),
+        (MATRIX, (1.5, 4), {}, "whole numbers"),
+        (MATRIX, (257, 4), {}, "1 to 256"),
+        (MATRIX, (1, 3), {}, "has 12 bytes"),
+        (MATRIX, (1, 16), {"swizzle": 32}, "no more than the swizzle's 32"),
+        (MATRIX, (1, 4), {"swizzle": 16}, "swizzle must be one of"),
+        (MATRIX, (1, 4), {"fill": 0}, "fill must be"),
+        (MATRIX.view("i4"), (1, 4), {"fill": "nan"}, "no NaN"),
+        (MATRIX.T, (1, 4), {}, "last dimension must be contiguous"),
+        (MATRIX[:, 1:], (1, 4), {}, "not 4 past one"),
+        (MATRIX[::-1], (1, 4), {}, "outer strides"),
+        (np.zeros((3, 5), "f4"), (1, 4), {}, "multiples of 16 bytes, not .20"),
+        (MATRIX[:0], (1, 4), {}, "each size"),
+        (np.zeros(4, "c16"), 1, {}, "cannot move"),
+    ],
+)
+def test_what_the_tma_cannot_do_is_refused(array, box, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        labkit.tensor_map(array, box, **options)
