@@ -1,7 +1,9 @@
 """Figures, widgets and exercises for notebooks."""
 
+from labkit.views.banks import draw_banks, draw_counters
 from labkit.views.exercises import check_answer
 from labkit.views.explorer import Explorer
+from labkit.views.findings import explain
 from labkit.views.source import show_source
 
-__all__ = ["Explorer", "check_answer", "show_source"]
+__all__ = ["Explorer", "check_answer", "draw_banks", "draw_counters", "explain", "show_source"]

@@ -28,6 +28,11 @@ _STYLE = f"""<style>
 .labkit svg .cell text.detail {{ fill: currentColor; text-anchor: start; font: 13px sans-serif }}
 .labkit path.detail {{ fill: none; stroke: #1f3fbf; stroke-width: 2.5 }}
 .labkit path.line {{ fill: none; stroke: #1f3fbf; stroke-width: 4 }}
+.labkit .finding {{ border-left: 4px solid #e69500; padding: 2px 10px; margin: 6px 0 }}
+.labkit .finding.error {{ border-color: #d32f2f }}
+.labkit .site {{ margin: 6px 0 }}
+.labkit .site pre {{ margin: 2px 0 !important; font-size: 12px; background: #8881 !important }}
+.labkit .site mark {{ background: #fff3a0; color: {INK} }}
 .labkit table td, .labkit table th {{ text-align: left !important; padding: 2px 10px }}
 </style>"""
 

@@ -14,5 +14,9 @@ def show_source(path: Path, first: str, last: str = "}") -> Markdown:
     if not match:
         raise ValueError(f"{path.name} has no lines from {first!r} to {last!r}")
     line = text.count("\n", 0, match.start()) + 1
-    fence = "`" * (3 + match[0].count("`"))
-    return Markdown(f"{fence}c++\n// {path.name}, from line {line}\n{match[0]}\n{fence}")
+    return Markdown(fenced(f"// {path.name}, from line {line}\n{match[0]}", "c++"))
+
+
+def fenced(code: str, language: str) -> str:
+    fence = "`" * (3 + code.count("`"))
+    return f"{fence}{language}\n{code.rstrip()}\n{fence}"

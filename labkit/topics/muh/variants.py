@@ -26,7 +26,8 @@ _CPP: dict[np.dtype, str] = {
     np.dtype(f"i{size}"): f"signed {name}" for size, name in _WHOLE.items()
 }
 _CPP |= {np.dtype(f"u{size}"): f"unsigned {name}" for size, name in _WHOLE.items()}
-_CPP |= {np.dtype("f4"): "float", np.dtype("f8"): "double", **HALVES}
+_CPP |= {np.dtype(f"f{size}"): name for size, name in ((4, "float"), (8, "double"))}
+_CPP |= HALVES
 _HEADERS = {"__half": "<cuda_fp16.h>", "__nv_bfloat16": "<cuda_bf16.h>"}
 _ATOMIC = ReduceAlgorithm.BLOCK_REDUCE_WARP_REDUCTIONS_NONDETERMINISTIC
 

@@ -1,0 +1,16 @@
+#include "ones.cuh"
+
+// Four MMAs along K, into freshly allocated TMEM.
+__global__ void product(int* out) {
+  __shared__ MBarrier done;
+  if (threadIdx.x == 0) done.init(1);
+  const auto ones = tile_of_ones();
+  const unsigned d = tmem::allocate(32), shape = instruction_descriptor(128, 32, 0, 0);
+  if (threadIdx.x == 0) {
+    for (int k = 0; k < 4; ++k) umma::multiply(d, ones, ones, shape, /*accumulate=*/true);
+    umma::commit(done);
+  }
+  umma::wait(done, 0);
+  out[threadIdx.x] = load_result(d);
+  tmem::release(d, 32);
+}

@@ -1,0 +1,39 @@
+"""A run's findings, each with its source lines, its threads and the likely fix."""
+
+from html import escape
+
+from labkit.results import Finding, KernelError, Run, Site
+from labkit.views.picture import Picture
+
+
+def explain(outcome: Run | KernelError) -> Picture:
+    run = outcome.run if isinstance(outcome, KernelError) else outcome
+    if not isinstance(run, Run):
+        raise TypeError(f"explain takes a run or a KernelError, not a {type(run).__name__}")
+    count = len(run.findings)
+    verdict = f"{count} finding{'s' * (count > 1)}" if count else "no findings"
+    verdict = verdict if count or run.checked else "not checked; launch it with check=True"
+    body = "".join(map(_finding, run.findings))
+    return Picture(f"{run.kernel}: {verdict}", body, origin=f"Run on: {run.device}")
+
+
+def _finding(finding: Finding) -> str:
+    fix = f"<div><b>Likely fix:</b> {escape(finding.fix)}.</div>" if finding.fix else ""
+    return (
+        f'<div class="finding {finding.severity}"><b>{finding.severity}, {finding.kind}:</b> '
+        f"{escape(finding.message)}.{''.join(map(_site, finding.sites))}{fix}</div>"
+    )
+
+
+def _site(site: Site) -> str:
+    who = f"{site.file}:{site.line}, thread {site.thread} of block {site.block}"
+    who += f": {site.note}" * bool(site.note)
+    who += "".join(f"; called from {file}:{line}" for file, line in site.callers)
+    lines = (
+        f"<mark>▶{number:4}  {escape(text)}</mark>"
+        if number == site.line
+        else f" {number:4}  {escape(text)}"
+        for number, text in site.excerpt
+    )
+    listing = "\n".join(lines)
+    return f'<div class="site">{escape(who)}<pre>{listing}</pre></div>'

@@ -1,0 +1,70 @@
+import json
+
+import pytest
+
+import labkit
+from labkit.topics.clinic import CASES, patient
+from labkit.views import draw_banks, explain
+
+# The finding's kind and severity, and words from each line that it must name.
+EXPECTED = {
+    "missing_barrier": ("race", "error", ["row[threadIdx.x] =", "row[255"]),
+    "reused_tile": ("race", "error", ["row[threadIdx.x] =", "sum +="]),
+    "warp_lockstep": ("race", "error", ["partial[t + half]"]),
+    "dirty_histogram": ("uninitialized", "error", ["counts[", "&out["]),
+    "missing_guard": ("out-of-bounds", "error", ["in[i]"]),
+    "lost_update": ("race", "error", ["*out +="]),
+    "unfenced_flag": ("race", "error", ["squares[blockIdx.x] =", "+= squares[block]"]),
+    "early_copy": ("race", "error", ["async::copy", "out[t] +="]),
+    "wrong_byte_count": ("deadlock", "error", ["arrived.wait"]),
+    "misaligned_slot": ("misaligned", "error", ["tma::load"]),
+    "shifted_swizzle": ("misaligned", "warning", ["tma::load"]),
+    "missing_proxy_fence": ("race", "error", ["tma::store", "tile[threadIdx.x] ="]),
+    "stale_accumulator": ("uninitialized", "error", ["umma::multiply", "out[threadIdx.x]"]),
+    "unfinished_mma": ("race", "error", ["umma::multiply", "load_result"]),
+}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_the_mistake_is_found_under_every_schedule_and_the_repair_is_clean(name):
+    kind, severity, lines = EXPECTED[name]
+    repaired = CASES[name].repaired
+    for seed in range(4):
+        examination = CASES[name].examine(seed=seed)
+        finding = examination.run.findings[0]
+        assert (finding.kind, finding.severity, examination.right) == (kind, severity, False)
+        assert all(any(line in site.source for site in finding.sites) for line in lines), finding
+        assert finding.fix and repaired.examine(seed=seed).healthy
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", [name for name in CASES if CASES[name].arch == "sm_90a"])
+def test_the_repair_is_right_on_the_gpu(name):
+    assert CASES[name].repaired.examine(backend="gpu").right
+
+
+def test_compute_sanitizer_flags_nothing_that_the_emulator_passes():
+    for name, seen in json.loads(patient.RECORDING.read_text())["cases"].items():
+        assert seen["repaired"]["symptom"].startswith("wrong in 0 of")
+        assert not seen["repaired"]["flagged"]
+        assert name in EXPECTED or not seen["faulty"]["flagged"]
+
+
+def test_the_colliding_threads_are_drawn():
+    slow = CASES["column_conflicts"]
+    before, after = (each.examine(trace=[0]).run for each in (slow, slow.repaired))
+    assert (before.counters[7].bank_conflicts, after.counters[7].bank_conflicts) == (32 * 31, 0)
+    assert draw_banks(before, 7).title.startswith("Line 7: 31 bank conflicts")
+    assert "for threads [31]" in draw_banks(before, 7).body
+
+
+def test_a_finding_shows_its_lines_threads_and_fix_as_text():
+    kernel = labkit.compile("__global__ void k(int* x) {\n  // <script>\n  x[threadIdx.x] = 1;\n}")[
+        "k"
+    ]
+    with pytest.raises(labkit.KernelError) as caught:
+        kernel(1, 1, (None,), check=True)
+    page = explain(caught.value)._repr_html_()
+    assert "&lt;script&gt;" in page and "<script>" not in page and "Likely fix" in page
+    assert "<mark>▶   3    x[threadIdx.x] = 1;</mark>" in page and "thread (0, 0, 0)" in page
+    assert "likely fix" in caught.value._render_traceback_()[0]
