@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from labkit.emulator.clocks import (
-    THREAD_SHIFT,
     TIME,
     UNFENCED,
     WAITS,
@@ -53,11 +52,12 @@ def report(
     """An error for the first pair that hardware does not tolerate, or else warnings."""
     ordering = machine.ordering
     mine = ordering.agents[ids]
-    in_warp = (earlier ^ mine) >> THREAD_SHIFT < WARP
+    lanes = (ids // WARP * WARP)[:, None] + np.arange(WARP)
+    warp_knows = ~ordering.unknown(lanes.ravel(), earlier.repeat(WARP)).reshape(-1, WARP).all(1)
     times, which = np.unique(earlier & TIME, return_inverse=True)
     excuses = {
         "unfenced": ordering.in_clocks(ids, earlier | UNFENCED),
-        "converged": in_warp & (earlier & TIME < ordering.converged[ids]),
+        "converged": warp_knows & (earlier & TIME < ordering.converged[ids]),
         "peek": np.array([_is_peek(machine, ordering.pc_of(t)) for t in times.tolist()])[which],
     }
 

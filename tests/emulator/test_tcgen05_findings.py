@@ -15,7 +15,7 @@ using Cell = tmem::Shape32x32b<1>;
 #define MMA(idesc, b) umma::multiply(base, tile, b, idesc, false)
 #define GOOD instruction_descriptor(128, 32, 0, 0)
 """
-PREAMBLE = """__shared__ unsigned slot; __shared__ MBarrier done; __shared__ volatile short operand[2048];
+PREAMBLE = """__shared__ unsigned slot; __shared__ MBarrier done; __shared__ alignas(128) volatile short operand[2048];
 unsigned v[1] = {threadIdx.x}; const auto tile = matrix_descriptor(shared_address((void*)operand), {128, 256, 0, 0});
 if (threadIdx.x == 0) done.init(1);
 for (int i = threadIdx.x; i < 2048; i += blockDim.x) operand[i] = i;
