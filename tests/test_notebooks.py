@@ -89,8 +89,9 @@ def test_the_solutions_are_right_and_other_parameters_work(path, tmp_path, monke
             "prefix": "k3",
         },
         "04": {"algorithm": "for_each", "threads": [64], "items": [3]},
-        "06": {"seed": 2},
         "05": {"pes": 3},
+        "06": {"seed": 2},
+        "07": {"queries": 3, "keys": 132, "head_size": 128, "seed": 2},
     }[path.name[:2]]
     outputs = execute(notebook, tmp_path, monkeypatch, **parameters)
     assert printed(outputs).count("Correct.") == len(exercises(notebook))

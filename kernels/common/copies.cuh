@@ -33,10 +33,23 @@ __device__ inline void load(void* tile, const CUtensorMap& map, int x, int y, MB
                   "r"(shared_address(&arrived)) : "memory");
 }
 
+__device__ inline void load(void* tile, const CUtensorMap& map, int x, int y, int z,
+                            MBarrier& arrived) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%2, %3, %4}], [%5];"
+               :: "r"(shared_address(tile)), "l"(&map), "r"(x), "r"(y), "r"(z),
+                  "r"(shared_address(&arrived)) : "memory");
+}
+
 // Ordinary stores to the tile need a fence.proxy.async first.
 __device__ inline void store(const CUtensorMap& map, int x, int y, const void* tile) {
   asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
                :: "l"(&map), "r"(x), "r"(y), "r"(shared_address(tile)) : "memory");
+}
+
+__device__ inline void store(const CUtensorMap& map, int x, int y, int z, const void* tile) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
+               :: "l"(&map), "r"(x), "r"(y), "r"(z), "r"(shared_address(tile)) : "memory");
 }
 
 __device__ inline void commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }

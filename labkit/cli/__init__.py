@@ -37,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     bench = commands.add_parser("bench", help="measure speed beside a peer")
-    bench.add_argument("subject", choices=["emulator", "escha", "muh", "rma"])
+    bench.add_argument("subject", choices=["emulator", "escha", "muh", "qk", "rma"])
     bench.add_argument("--record", type=Path, metavar="FILE", help="for a GPU's: also write JSON")
     return parser
 

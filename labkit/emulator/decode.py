@@ -41,6 +41,7 @@ class Stall:
     reason: str
     missing: Sequence[int] = ()  # the threads of the block that a collective lacks
     on_other_blocks: bool = False  # whether a block that has not started could end it
+    held_up: bool = False  # whether the missing threads only wait for something else first
 
 
 Builder = TypeVar("Builder", bound="Callable[[Decoder], Execute | Step]")

@@ -13,9 +13,10 @@ from labkit.emulator.threads import Threads
 from labkit.hardware import banks
 from labkit.ptx.syntax import Location
 from labkit.results import Counters, LineCounters, Trace
-from labkit.results.trace import COLUMNS, RegisterWrite, Snapshot
+from labkit.results.trace import COLUMNS, BarrierEvent, RegisterWrite, Snapshot
 
 if TYPE_CHECKING:
+    from labkit.emulator.isa.mbarrier import MBarrier
     from labkit.emulator.machine import Block, Machine
 
 MAX_TRACE_BYTES = 2**30
@@ -34,6 +35,8 @@ class Recorder:
         self._chunks: list[dict[str, np.ndarray]] = []
         self._writes: list[RegisterWrite] = []
         self._snapshots: dict[int, Snapshot] = {}
+        self._barrier_events: list[BarrierEvent] = []
+        self._waits_at = np.full(machine.size * self.tracing, -1)  # an mbarrier, for each thread
         self._bytes = 0
         self._traced_slots = 0, np.zeros(0, bool)  # as of that many blocks admitted
 
@@ -148,6 +151,26 @@ class Recorder:
             )
             self._writes.append(write)
 
+    def mbarrier(
+        self, threads: Threads, barrier: MBarrier, action: str, amount: int, pc: int | None = None
+    ) -> None:
+        if self.tracing and threads and self._traced(threads)[0]:
+            self._spend(threads.in_block.nbytes + 1024, threads)
+            who = threads.in_block, self.machine.report.site(threads.first, pc)
+            state = barrier.phase, barrier.pending, barrier.bytes_owed
+            event = BarrierEvent(
+                threads.block.number, barrier.address, action, amount, *who, *state
+            )
+            self._barrier_events.append(event)
+
+    def mbarrier_poll(self, threads: Threads, barrier: MBarrier, over: np.ndarray) -> None:
+        """A spin is one event when it begins, and one when it ends."""
+        if self.tracing:
+            begins = ~over & (self._waits_at[threads.index] != barrier.address)
+            self._waits_at[threads.index] = np.where(over, -1, barrier.address)
+            self.mbarrier(threads.where(begins), barrier, "wait", barrier.phase % 2)
+            self.mbarrier(threads.where(over), barrier, "pass", 1 - barrier.phase % 2)
+
     def _spend(self, size: int, threads: Threads) -> None:
         self._bytes += size
         if self._bytes > MAX_TRACE_BYTES:
@@ -176,4 +199,5 @@ class Recorder:
             name: np.concatenate([np.empty(0, dtype), *(chunk.pop(name) for chunk in self._chunks)])
             for name, dtype in COLUMNS.items()
         }
-        return Trace(columns, self.machine.block_threads, self._writes, self._snapshots)
+        others = self._writes, self._snapshots, self._barrier_events
+        return Trace(columns, self.machine.block_threads, *others)

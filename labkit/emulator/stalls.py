@@ -1,5 +1,9 @@
 """Who waits for what, when a launch cannot go on or runs out of time."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from labkit.emulator import memory
 from labkit.emulator.decode import Stall
 from labkit.emulator.machine import Machine
@@ -17,7 +21,7 @@ def stuck(machine: Machine) -> Finding:
     message = "every thread is waiting, so none can go on"
     if not all(stall for _, stall in stalls):
         kind, message = "limit", "a runaway loop: it repeats without change, so it can never end"
-    if any(stall and stall.missing for _, stall in stalls):
+    if any(stall and stall.missing and not stall.held_up for _, stall in stalls):
         kind, message = "divergence", "a collective is missing threads that will never come"
     could_be_helped = any(stall and stall.on_other_blocks for _, stall in stalls)
     if could_be_helped and machine.admitted < machine.grid_blocks:
@@ -52,7 +56,16 @@ def _stall(machine: Machine, pc: int, threads: Threads) -> tuple[Site, Stall | N
     note = f"threads {spans(threads.in_block)} " + (stall.reason if stall else "are running here")
     if stall and stall.missing:
         note += _whereabouts(threads, stall)
+        if machine.program.instructions[pc].name.startswith("bar"):
+            stall = replace(stall, held_up=_all_spin(threads, stall))
     return machine.report.site(threads.first, pc, note), stall
+
+
+def _all_spin(threads: Threads, stall: Stall) -> bool:
+    machine = threads.machine
+    spinning = [machine.progress.spinning(each).ids for each in machine.waiting.values()]
+    missing = threads.block.slot * machine.stride + np.array(stall.missing)
+    return bool(np.isin(missing, np.concatenate(spinning)).all())
 
 
 def _spin(machine: Machine, threads: Threads) -> Stall:

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from labkit.results.findings import Site
+
 # Each column and its dtype; docs/api.md says what they hold.
 COLUMNS: dict[str, type] = {
     "step": np.int64,
@@ -37,6 +39,21 @@ class RegisterWrite:
 
 
 @dataclass(frozen=True)
+class BarrierEvent:
+    """Something that threads of one block did to an mbarrier, and its state afterwards."""
+
+    block: int
+    address: int
+    action: str  # docs/api.md lists them
+    amount: int  # arrivals, bytes or a parity
+    threads: np.ndarray
+    site: Site
+    phase: int
+    arrivals_owed: int
+    bytes_owed: int
+
+
+@dataclass(frozen=True)
 class Snapshot:
     """A block's memories when it ended, or when the launch failed."""
 
@@ -52,6 +69,7 @@ class Trace:
     threads_per_block: int
     writes: list[RegisterWrite] = field(default_factory=list)
     snapshots: dict[int, Snapshot] = field(default_factory=dict)
+    barrier_events: list[BarrierEvent] = field(default_factory=list)
 
     def __getattr__(self, name: str) -> np.ndarray:
         if name not in COLUMNS:
@@ -81,6 +99,11 @@ class Trace:
         if cells is None:
             raise ValueError(f"block {block} did not use TMEM")
         return cells
+
+    def mbarriers(self, block: int = 0) -> list[BarrierEvent]:
+        """What happened to the block's mbarriers, in order."""
+        self._snapshot(block)
+        return [event for event in self.barrier_events if event.block == block]
 
     def registers(
         self, line: int, block: int = 0, file: str | None = None

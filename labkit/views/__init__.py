@@ -4,6 +4,16 @@ from labkit.views.banks import draw_banks, draw_counters
 from labkit.views.exercises import check_answer
 from labkit.views.explorer import Explorer
 from labkit.views.findings import explain
+from labkit.views.mbarriers import draw_mbarriers, mbarrier_explorer
 from labkit.views.source import show_source
 
-__all__ = ["Explorer", "check_answer", "draw_banks", "draw_counters", "explain", "show_source"]
+__all__ = [
+    "Explorer",
+    "check_answer",
+    "draw_banks",
+    "draw_counters",
+    "draw_mbarriers",
+    "explain",
+    "mbarrier_explorer",
+    "show_source",
+]

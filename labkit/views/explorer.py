@@ -13,13 +13,14 @@ from labkit.views.picture import BadInput, Picture
 class Explorer(ipywidgets.Box):
     """`Explorer(draw, shape=["a", "b"], packed=False, text="")`: a menu, a check box, a text box.
 
-    A menu starts at the function's default. Any exception but `BadInput` is a bug, and is raised.
+    `step=slice(0, 9)` is a slider from 0 to 8. It and a menu start at the function's default. Any
+    exception but `BadInput` is a bug, and is raised.
     """
 
     def __init__(
         self,
         draw: Callable[..., Picture],
-        **controls: Sequence[Any] | bool | str,
+        **controls: Sequence[Any] | bool | str | slice,
     ) -> None:
         defaults = inspect.signature(draw).parameters
         self.controls = {
@@ -48,7 +49,7 @@ class Explorer(ipywidgets.Box):
         self._output.display(self.picture)
 
 
-def _control(name: str, spec: Sequence[Any] | bool | str, default: Any) -> Any:
+def _control(name: str, spec: Sequence[Any] | bool | str | slice, default: Any) -> Any:
     common = {
         "description": name.replace("_", " "),
         "style": {"description_width": "initial"},
@@ -58,6 +59,9 @@ def _control(name: str, spec: Sequence[Any] | bool | str, default: Any) -> Any:
         return ipywidgets.Checkbox(spec, **common)
     if isinstance(spec, str):
         return ipywidgets.Text(spec, continuous_update=False, **common)
-    options = list(spec)
+    options = list(range(spec.start, spec.stop) if isinstance(spec, slice) else spec)
     value = default if default in options else options[0]
+    if isinstance(spec, slice):
+        wide = common | {"layout": {"width": "600px"}}
+        return ipywidgets.SelectionSlider(options=options, value=value, **wide)
     return ipywidgets.Dropdown(options=options, value=value, **common)

@@ -1,6 +1,9 @@
 """The lines of a kernel that matter, straight from its file."""
 
+import difflib
 import re
+from collections.abc import Sequence
+from html import escape
 from pathlib import Path
 
 from IPython.display import Markdown
@@ -15,6 +18,13 @@ def show_source(path: Path, first: str, last: str = "}") -> Markdown:
         raise ValueError(f"{path.name} has no lines from {first!r} to {last!r}")
     line = text.count("\n", 0, match.start()) + 1
     return Markdown(fenced(f"// {path.name}, from line {line}\n{match[0]}", "c++"))
+
+
+def changes(before: Sequence[str], after: Sequence[str]) -> str:
+    """For Markdown: the lines that differ, with new ones marked and old ones struck out."""
+    forms = {"+": "<mark>{}</mark>", "-": "<del>{}</del>", " ": "{}", "@": " ..."}
+    lines = list(difflib.unified_diff(before, after, n=1))[3:]
+    return "<pre>" + "\n".join(forms[line[0]].format(escape(line)) for line in lines) + "</pre>"
 
 
 def fenced(code: str, language: str) -> str:

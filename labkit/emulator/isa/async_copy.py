@@ -107,6 +107,7 @@ def arrive(d: Decoder) -> Execute:
             for _ in range(group.count if counts else 1):
                 barrier.arrive(int(counts), copies)
                 copies = NOTHING
+            threads.machine.recorder.mbarrier(group, barrier, "arrive", counts * group.count)
         threads.machine.progress.changed()
 
     return execute

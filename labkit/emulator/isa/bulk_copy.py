@@ -61,6 +61,7 @@ def copy(d: Decoder) -> Execute:
         _load(thread, todo, ticket)
         barrier.bytes_owed -= CHUNK * len(todo.chunks)
         barrier.arrive(0, ordering.release(thread.ids) | Clock(ticket))
+        thread.machine.recorder.mbarrier(thread, barrier, "deliver", CHUNK * len(todo.chunks))
 
     return each_thread(execute)
 

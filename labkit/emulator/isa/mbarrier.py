@@ -19,6 +19,7 @@ MAX_COUNT = 2**20 - 1
 
 @dataclass
 class MBarrier:
+    address: int
     expected: int
     pending: int
     made: int  # the ticket of its init
@@ -48,7 +49,8 @@ class MBarrier:
 class Commit:
     """The arrival of a tcgen05.commit. It is made as late as possible: when a wait needs it."""
 
-    thread: int
+    thread: Threads
+    pc: int
     barrier: MBarrier
     knowledge: Clock
 
@@ -57,10 +59,14 @@ def _deliver_commits(block: Block, barrier: MBarrier) -> bool:
     """Make the next arrival that `barrier` is due, after those that its thread committed first."""
     for position, commit in enumerate(block.commits):
         if commit.barrier is barrier:
-            due = [each for each in block.commits[: position + 1] if each.thread == commit.thread]
+            earlier = block.commits[: position + 1]
+            due = [each for each in earlier if each.thread.first == commit.thread.first]
             block.commits = [each for each in block.commits if not any(each is d for d in due)]
             for each in due:
                 each.barrier.arrive(1, each.knowledge)
+                each.thread.machine.recorder.mbarrier(
+                    each.thread, each.barrier, "commit", 1, each.pc
+                )
             return True
     return False
 
@@ -119,7 +125,8 @@ def initialize(d: Decoder) -> Execute:
                 message = f"an mbarrier expects 1 to {MAX_COUNT} arrivals, not {count}"
                 threads.machine.report.fail("limit", message, group)
             made = threads.machine.ordering.issue(Agent.THREAD, group.first)
-            group.block.mbarriers[address] = MBarrier(count, count, made)
+            barrier = group.block.mbarriers[address] = MBarrier(address, count, count, made)
+            threads.machine.recorder.mbarrier(group, barrier, "init", count)
         threads.machine.progress.changed()
 
     return execute
@@ -139,13 +146,15 @@ def invalidate(d: Decoder) -> Execute:
 @instruction("mbarrier.expect_tx", "mbarrier.complete_tx")
 def count_bytes(d: Decoder) -> Execute:
     groups, read_bytes = addressed(d, 0), d.source(1, "u32")
-    sign = 1 if d.name.endswith("expect_tx") else -1
+    sign, action = (1, "expect") if d.name.endswith("expect_tx") else (-1, "deliver")
 
     def execute(threads: Threads) -> None:
         for _, group, address in groups(threads):
             barrier = barrier_at(group, address)
-            barrier.bytes_owed += sign * int(read_bytes(group).sum())
+            size = int(read_bytes(group).sum())
+            barrier.bytes_owed += sign * size
             barrier.arrive(0)
+            threads.machine.recorder.mbarrier(group, barrier, action, size)
         threads.machine.progress.changed()
 
     return execute
@@ -162,7 +171,7 @@ def arrive(d: Decoder) -> Execute:
     read_bytes = d.source(extra if expects_bytes else "0", "u32")
 
     def execute(threads: Threads) -> None:
-        states = np.zeros(threads.count, np.int64)
+        states, recorder = np.zeros(threads.count, np.int64), threads.machine.recorder
         for rows, group, address in groups(threads):
             barrier = barrier_at(group, address)
             counts, owed = read_count(group).astype(np.int64), read_bytes(group)
@@ -175,10 +184,16 @@ def arrive(d: Decoder) -> Execute:
                     threads.machine.report.fail("limit", message, threads, int(rows[0]), fix=fix)
                 pending_before = barrier.pending - totals[:taken] + counts[:taken]
                 states[rows[:taken]] = pending_before << 32 | barrier.phase
-                barrier.bytes_owed += int(owed[:taken].sum())
-                barrier.expected -= drops * int(totals[taken - 1])
-                knowledge = threads.machine.ordering.release(threads.ids[rows[:taken]])
-                barrier.arrive(int(totals[taken - 1]), knowledge)
+                arriving, count = (
+                    Threads(threads.machine, threads.ids[rows[:taken]]),
+                    int(totals[taken - 1]),
+                )
+                if size := int(owed[:taken].sum()):
+                    barrier.bytes_owed += size
+                    recorder.mbarrier(arriving, barrier, "expect", size)
+                barrier.expected -= drops * count
+                barrier.arrive(count, threads.machine.ordering.release(arriving.ids))
+                recorder.mbarrier(arriving, barrier, "arrive", count)
                 rows, counts, owed = rows[taken:], counts[taken:], owed[taken:]
         write(threads, states)
         threads.machine.progress.changed()
@@ -206,6 +221,7 @@ def wait(d: Decoder) -> Execute:
             while (parity == barrier.phase % 2).all() and _deliver_commits(block, barrier):
                 progress.changed()
             over[rows], addresses[rows] = parity != barrier.phase % 2, address
+            threads.machine.recorder.mbarrier_poll(group, barrier, over[rows])
             if over[rows].any():
                 threads.machine.ordering.acquire(group.ids[over[rows]], barrier.published)
         progress.poll(threads, addresses + memory.base(memory.SHARED), ~over)

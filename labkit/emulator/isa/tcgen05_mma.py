@@ -152,7 +152,7 @@ def commit(d: Decoder) -> Execute:
             for _, thread in group.split(group.ids):
                 finished = Clock(ordering.issue(Agent.MMA, thread.first))
                 knowledge = ordering.release(thread.ids) | finished
-                group.block.commits.append(Commit(thread.first, barrier, knowledge))
+                group.block.commits.append(Commit(thread, threads.machine.pc, barrier, knowledge))
         threads.machine.progress.changed()
 
     return execute

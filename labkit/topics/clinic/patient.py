@@ -1,6 +1,5 @@
 """A kernel with a mistake, how to launch it, and the edit that mends it."""
 
-import difflib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +15,7 @@ from labkit.paths import KERNELS
 from labkit.results import KernelError, Run
 from labkit.topics import measuring
 from labkit.views.findings import explain
-from labkit.views.source import fenced
+from labkit.views.source import changes, fenced
 
 SOURCES = KERNELS / "clinic"
 FORMAT_VERSION = 1
@@ -71,8 +70,7 @@ class Patient:
         if not self.edits:
             return fenced(self.source, "c++")
         before, after = (each.source.splitlines() for each in (replace(self, edits=()), self))
-        change = "\n".join(list(difflib.unified_diff(before, after, n=1))[3:])
-        return f"**The change:**\n{fenced(change, 'diff')}"
+        return f"**The change:**\n\n{changes(before, after)}"
 
     def edited(self, old: str, new: str) -> "Patient":
         return replace(self, edits=(*self.edits, (old, new)))

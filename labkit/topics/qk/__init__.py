@@ -1,5 +1,7 @@
-"""The QK GEMM and its descriptors: what `02_umma_qk_gemm` runs and draws."""
+"""The QK GEMM and its descriptors: what notebooks 02 and 07 run and draw."""
 
+from labkit.topics.qk import speed
+from labkit.topics.qk.batched import PIPELINE, STEPS, batched_scores
 from labkit.topics.qk.charts import plot_scores
 from labkit.topics.qk.descriptor_pictures import (
     descriptor_explorer,
@@ -14,11 +16,15 @@ from labkit.topics.qk.gates import (
     truncate_to_bf16,
 )
 from labkit.topics.qk.product import SOURCE, Claim, scores
+from labkit.topics.qk.steps import plot_roofline, plot_tiles, show_step
 from labkit.topics.qk.tile_pictures import draw_fetch, draw_tile, fetch_explorer
 
 __all__ = [
+    "PIPELINE",
     "SOURCE",
+    "STEPS",
     "Claim",
+    "batched_scores",
     "cosine",
     "cosine_gate",
     "descriptor_explorer",
@@ -29,7 +35,11 @@ __all__ = [
     "explain_matrix",
     "fetch_explorer",
     "one_query_case",
+    "plot_roofline",
     "plot_scores",
+    "plot_tiles",
     "scores",
+    "show_step",
+    "speed",
     "truncate_to_bf16",
 ]

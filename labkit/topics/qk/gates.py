@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
+from labkit.topics.qk.batched import BatchedScores
 from labkit.topics.qk.product import Scores
 
 # One instruction cuts 17 terms at 2**-25 of the largest and rounds toward zero at 2**-23. That is
@@ -15,9 +16,9 @@ K_STEP = 16
 COSINE_THRESHOLD = 0.99
 
 
-def reference(result: Scores) -> np.ndarray:
+def reference(result: Scores | BatchedScores) -> np.ndarray:
     """float64 on the very bf16 values that the kernel had."""
-    return result.scale * result.q.astype(np.float64) @ result.k.astype(np.float64).T
+    return result.scale * result.q.astype(np.float64) @ result.k.astype(np.float64).mT
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,13 +45,13 @@ class Verdict:
         )
 
 
-def element_gate(result: Scores, values: np.ndarray | None = None) -> Verdict:
+def element_gate(result: Scores | BatchedScores, values: np.ndarray | None = None) -> Verdict:
     """Judge the result's values, or others in their place, by what rounding alone can explain."""
     values = result.values if values is None else values
     if values.shape != result.values.shape:
         raise ValueError(f"values must have the shape {result.values.shape}, not {values.shape}")
     q, k = (np.abs(matrix.astype(np.float64)) for matrix in (result.q, result.k))
-    allowed = q.shape[1] // K_STEP * ERROR_PER_STEP * abs(result.scale) * (q @ k.T)
+    allowed = q.shape[-1] // K_STEP * ERROR_PER_STEP * abs(result.scale) * (q @ k.mT)
     return Verdict(np.abs(values - reference(result)), allowed, str(result.run.device))
 
 

@@ -1,0 +1,154 @@
+"""`labkit bench qk`: the pipeline beside cuBLAS, and each step on the way to it."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from labkit import gpu
+from labkit.hardware.numbers import BF16
+from labkit.timing import benchmark
+from labkit.topics import measuring
+from labkit.topics.measuring import Measurements, microseconds, origin
+from labkit.topics.qk.batched import STEPS, batched_scores
+from labkit.topics.qk.gates import ERROR_PER_STEP, K_STEP
+
+FORMAT_VERSION = 1
+RECORDING = Path(__file__).with_name("data") / "h100_speed.json"
+Shape = tuple[int, int, int, int]  # batch, queries, keys, head
+SHAPES = ((64, 128, 4096, 64), (64, 128, 4096, 128), (32, 2048, 2048, 128), (2048, 1, 4096, 64))
+STEPS_SHAPE, STEPS_TILES = SHAPES[2], 4  # so that the ring goes round
+TILE_COUNTS = (1, 2, 4, 8, 16, 32)
+TENSOR_PEAK = 989e12  # the H100 SXM's nominal dense bf16 FLOP/s; nothing here comes near it
+
+_REFERENCE = """
+    const size_t row = i / keys, key = row / queries * keys + i % keys;
+    double sum = 0, size = 0;
+    for (int c = 0; c < head; ++c) {
+      const double product = double(__uint_as_float(q[row * head + c] << 16)) *
+                             __uint_as_float(k[key * head + c] << 16);
+      sum += product, size += fabs(product);
+    }
+    right = fabs(s - scale * sum) <= tolerance * scale * size;
+"""
+
+
+def is_hopper() -> bool:
+    return getattr(gpu.device(), "arch", None) == "sm_90a"
+
+
+def bytes_and_flops(shape: Sequence[int]) -> tuple[int, int]:
+    """The least that must move: each operand read once, and each score written once."""
+    batch, queries, keys, head = shape
+    scores = batch * queries * keys
+    return 2 * batch * (queries + keys) * head + 4 * scores, 2 * scores * head
+
+
+def _operands(shape: Shape) -> list[Any]:
+    import cupy
+
+    batch, queries, keys, head = shape
+    # A prime number of random values, repeated, so that no two rows are alike.
+    pool = np.random.default_rng(0).standard_normal(16_777_259, np.float32).astype(BF16.dtype)
+    bits = cupy.asarray(pool.view(np.uint16))
+    return [
+        cupy.resize(source, (batch, rows, head)).view(BF16.dtype)
+        for source, rows in ((bits[::-1], queries), (bits, keys))
+    ]
+
+
+def _checked_time(compute: Callable[..., Any], operands: list[Any], scale: float) -> Measurements:
+    """Every element is compared with float64, within the element gate's bound."""
+    import cupy
+
+    (_, queries, head), keys = operands[0].shape, operands[1].shape[1]
+    compute(*operands).fill(np.nan)  # the next call gets this memory
+    is_right = cupy.ElementwiseKernel(
+        "float32 s, raw uint16 q, raw uint16 k, int64 queries, int64 keys, int32 head, "
+        "float64 scale, float64 tolerance",
+        "bool right",
+        _REFERENCE,
+    )
+    bits = (each.view(np.uint16) for each in operands)
+    tolerance = head // K_STEP * ERROR_PER_STEP
+    if not is_right(compute(*operands), *bits, queries, keys, head, scale, tolerance).all():
+        raise RuntimeError(f"a timed kernel is wrong for {operands[0].shape} by {keys} keys")
+    return microseconds(benchmark(compute, operands))
+
+
+def _ours(q: Any, k: Any, **choices: Any) -> Any:
+    return batched_scores(q, k, backend="gpu", **choices).values
+
+
+def _cublas(q: Any, k: Any) -> Any:
+    """It is not asked to scale."""
+    import cupy
+    import torch
+
+    with measuring.torch_on_current_stream():
+        a, b = (
+            torch.as_tensor(x.view(np.int16), device="cuda").view(torch.bfloat16) for x in (q, k)
+        )
+        return cupy.asarray(torch.bmm(a, b.mT, out_dtype=torch.float32))
+
+
+def _shape(shape: Shape) -> Measurements:
+    operands, scale = _operands(shape), 1 / math.sqrt(shape[3])
+    figures = {
+        "shape": shape,
+        "labkit": _checked_time(_ours, operands, scale),
+        "cublas": _checked_time(_cublas, operands, 1.0) if measuring.has_torch() else None,
+    }
+    if shape == STEPS_SHAPE:
+        figures["steps"] = {
+            name: _checked_time(
+                partial(_ours, step=step, tiles_per_block=STEPS_TILES), operands, scale
+            )
+            for step, name in enumerate(STEPS)
+        }
+    if shape[1] > 1:
+        figures["by_tiles"] = {
+            str(tiles): _checked_time(partial(_ours, tiles_per_block=tiles), operands, scale)
+            for tiles in TILE_COUNTS
+        }
+    return figures
+
+
+def measure() -> Measurements:
+    measurements = measuring.heading(FORMAT_VERSION)
+    measurements["shapes"] = [_shape(shape) for shape in SHAPES]
+    return measurements | {"ceiling": measuring.streaming_ceiling()}
+
+
+def recorded() -> Measurements:
+    return measuring.read_recording(RECORDING, FORMAT_VERSION)
+
+
+def step_times(measurements: Measurements) -> dict[str, float]:
+    steps = next(each["steps"] for each in measurements["shapes"] if "steps" in each)
+    return {name: time["us"] for name, time in steps.items()}
+
+
+def table(measurements: Measurements) -> str:
+    ceiling = measurements["ceiling"]
+    lines = [
+        f"{origin(measurements)}. Streaming ceiling: {ceiling / 1e12:.2f} TB/s",
+        "batch x queries x keys x head   µs (spread)  of the ceiling  cuBLAS µs  speed-up",
+    ]
+    for each in measurements["shapes"]:
+        ours, peer = each["labkit"], each["cublas"]
+        share = bytes_and_flops(each["shape"])[0] / ours["us"] * 1e6 / ceiling
+        beside = (
+            f"{peer['us']:11.1f}{peer['us'] / ours['us']:9.2f}x"
+            if peer
+            else "   torch is not installed"
+        )
+        name = " x ".join(map(str, each["shape"]))
+        lines.append(f"{name:27}{ours['us']:7.1f} ({ours['spread']:6.2f}){share:16.0%}{beside}")
+    lines.append(
+        "\nSteps, at {} x {} x {} x {} with {} tiles a block:".format(*STEPS_SHAPE, STEPS_TILES)
+    )
+    return "\n".join(lines + [f"  {n:12}{us:8.1f}" for n, us in step_times(measurements).items()])

@@ -1,0 +1,129 @@
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import labkit
+from labkit.topics import qk
+from labkit.topics.qk import steps
+
+PATHS = [("sm_100a", "emulator"), ("sm_90a", "emulator")]
+PATHS += [pytest.param("sm_90a", "gpu", marks=pytest.mark.gpu)]
+EACH_PATH = pytest.mark.parametrize(("arch", "where"), PATHS)
+
+
+def operands(batch, queries, keys, head):
+    rng = np.random.default_rng(keys)
+    return rng.normal(size=(*batch, queries, head)), rng.normal(size=(*batch, keys, head))
+
+
+def check(shape, **options):
+    result = qk.batched_scores(*operands(*shape), **options)
+    verdict = qk.element_gate(result)
+    assert verdict.passed and not result.run.findings, (verdict, result)
+    return result
+
+
+@EACH_PATH
+@pytest.mark.parametrize(
+    ("shape", "seed"),
+    [
+        (((), 2, 1, 64), 0),
+        (((2,), 130, 68, 128), 1),
+        (((1, 2), 17, 67, 128), 2),
+        (((), 5, 8 * 64 + 4, 64), 3),
+        (((), 3, 7 * 64 + 1, 64), 4),
+        (((), 3, 7 * 64, 64), 0),
+    ],
+)
+def test_every_element_with_ragged_edges_and_a_ring_that_wraps(arch, where, shape, seed):
+    check(shape, arch=arch, backend=where, seed=seed, tiles_per_block=7)
+
+
+@EACH_PATH
+def test_every_step_gives_the_same_bits(arch, where):
+    results = [
+        check(
+            ((), 9, 260, 64), scale=-3, arch=arch, backend=where, step=n, seed=n, tiles_per_block=4
+        )
+        for n in range(6)
+    ]
+    assert all(np.array_equal(each.values, results[0].values) for each in results)
+
+
+@pytest.mark.parametrize("shape", [((), 1, 1, 64), ((3,), 1, 301, 64), ((2,), 1, 515, 128)])
+def test_one_query_has_a_kernel_of_its_own(shape, backend):
+    assert check(shape, backend=backend).run.kernel.startswith("one_query")
+
+
+@pytest.mark.parametrize(
+    ("q", "k", "options", "message"),
+    [
+        ((4, 96), (4, 96), {}, "head size must be 64 or 128, not 96"),
+        ((2, 4, 64), (3, 4, 64), {}, "need q .batch"),
+        ((4, 64), (4, 128), {}, "need q .batch"),
+        ((64,), (4, 64), {}, "need q .batch"),
+        ((0, 64), (4, 64), {}, "nothing to multiply"),
+        ((4, 64), (4, 64), {"arch": "sm_80"}, "arch must be"),
+        ((4, 64), (4, 64), {"scale": float("nan")}, "scale must be"),
+        ((4, 64), (4, 64), {"step": 6}, "at most 5"),
+        ((4, 64), (4, 64), {"tiles_per_block": 0}, "at least 1"),
+        ((4, 64), (4, 64), {"edits": {"no such line": ""}}, "does not contain 'no such line'"),
+        ((4, 64), (5, 64), {"step": 5}, "multiple of 4 keys"),
+    ],
+)
+def test_what_is_unsupported_is_refused(q, k, options, message):
+    with pytest.raises(ValueError, match=message):
+        qk.batched_scores(np.ones(q), np.ones(k), **options)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("queries", [1, 300])
+def test_device_arrays_give_the_same_bits(queries):
+    import cupy
+
+    on_host = check(((3,), queries, 2004, 128))
+    pairs = [
+        [cupy.asarray(x.astype(t)) for x in (on_host.q, on_host.k)]
+        for t in ("f4", ml_dtypes.bfloat16)
+    ]
+    torch = pytest.importorskip("torch")
+    pairs.append([torch.as_tensor(each, device="cuda").bfloat16() for each in pairs[0]])
+    for pair in pairs:
+        assert np.array_equal(qk.batched_scores(*pair).values.get(), on_host.values)
+
+
+RING = {"tiles_per_block": 5, "trace": True}
+WRONG = {
+    "parity": ({"wait(tile / STAGES % 2)": "wait(0)"}, {"race", "deadlock", "limit"}),
+    "too many bytes": ({"expect(ROWS * HD * 2)": "expect(ROWS * HD * 4)"}, {"deadlock"}),
+    "too few bytes": ({"expect(ROWS * HD * 2)": "expect(ROWS * HD)"}, {"deadlock"}),
+    "no wait for empty": ({"shared.empty[tile % STAGES].wait": "(void)"}, {"race", "limit"}),
+}
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
+@pytest.mark.parametrize("mistake", WRONG)
+def test_a_broken_ring_is_found_under_every_schedule(mistake, arch):
+    edits, kinds = WRONG[mistake]
+    for seed in range(3):
+        with pytest.raises(labkit.KernelError) as caught:
+            qk.batched_scores(*operands((), 4, 320, 64), arch=arch, edits=edits, seed=seed, **RING)
+        assert caught.value.findings[0].kind in kinds
+
+
+@pytest.mark.parametrize("step", range(6))
+def test_the_lines_that_a_step_shows_are_the_lines_that_it_runs(step):
+    options = {"instantiate": ["pipeline<64>"], "include_dirs": [qk.PIPELINE.parent]}
+    shown = labkit.compile("\n".join(steps.source_at(step)), "sm_90a", **options)
+    run = labkit.compile(qk.PIPELINE, "sm_90a", {"STEP": step}, **options)
+    instructions = [
+        [
+            line
+            for line in module.ptx.splitlines()
+            if not re.match(r"\s*(\.loc|\.file|\.b8|//|$)", line)
+        ]
+        for module in (shown, run)
+    ]
+    assert instructions[0] == instructions[1]
