@@ -10,4 +10,5 @@ dependencies:
   - pip:
       - -e .
       - hypothesis>=6.100,<7
+      - playwright>=1.50,<2
       - pytest>=8,<10

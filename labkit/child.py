@@ -10,6 +10,9 @@ from contextlib import contextmanager
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NamedTuple, TypeVar
 
+if sys.platform == "win32":
+    raise ImportError("labkit needs Linux. On Windows, install it inside WSL 2")
+
 Result = TypeVar("Result")
 
 _START = (

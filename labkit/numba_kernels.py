@@ -15,6 +15,7 @@ from labkit.arguments import place
 from labkit.buffers import ArrayInfo, is_array
 from labkit.compiler import nvrtc
 from labkit.compiler.assembler import Resources, assemble
+from labkit.compiler.isolation import require_compiler
 from labkit.hardware.targets import Target
 from labkit.job import Buffer, Value
 from labkit.launch import Entry, Kernel, default_arch
@@ -25,6 +26,7 @@ from labkit.results import CompileError
 
 def from_numba(function: Any, arch: str | None = None) -> "NumbaKernel":
     """A kernel that compiles `function` for the types of each launch's arguments."""
+    require_compiler()
     if not (hasattr(function, "py_func") and "device" in getattr(function, "targetoptions", {})):
         raise TypeError(
             f"from_numba takes a @cuda.jit function, with numba's simulator off, not {function!r}"

@@ -3,6 +3,16 @@
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent
-ROOT = _PACKAGE if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent
-KERNELS = ROOT / "kernels"
+IS_INSTALLED = (_PACKAGE / "kernels").is_dir()
+ROOT = _PACKAGE if IS_INSTALLED else _PACKAGE.parent
 NOTEBOOKS = ROOT / "notebooks"
+WORKSPACE_MARKER = ".labkit-workspace.json"
+
+
+def enclosing_workspace() -> Path | None:
+    """The reader's own copy of the lessons, if the working directory is inside one."""
+    folders = (Path.cwd(), *Path.cwd().parents)
+    return next((each for each in folders if (each / WORKSPACE_MARKER).is_file()), None)
+
+
+KERNELS = (enclosing_workspace() or ROOT) / "kernels"

@@ -1,3 +1,4 @@
+import os
 import signal
 import threading
 from pathlib import Path
@@ -24,8 +25,10 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def empty_cache(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    common = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LABKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("LABKIT_CACHE", str(common / "cache"))
         patch.delenv("LABKIT_BACKEND", raising=False)
         yield
 
@@ -48,3 +51,14 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("the third-party files in ../shared are not part of this project")
     return SHARED
+
+
+def pytest_terminal_summary(terminalreporter):
+    """The browser's response times are reported and not asserted, since they depend on the load."""
+    for report in terminalreporter.stats.get("passed", ()):
+        if times := dict(report.user_properties).get("widget seconds"):
+            terminalreporter.write_line(
+                f"{report.nodeid.partition('[')[2][:-1]}: {len(times)} widget changes, median "
+                f"{times[len(times) // 2]:.2f} s, slowest {times[-1]:.2f} s; "
+                f"{sum(each > 0.5 for each in times)} over half a second"
+            )

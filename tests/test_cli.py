@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import nbformat
 import pytest
 from nbformat.sign import NotebookNotary
@@ -85,7 +88,7 @@ def test_bad_arguments_stop_it_before_anything_runs(arguments, message, capsys, 
 def test_doctor_says_where_each_part_will_run(capsys, monkeypatch):
     monkeypatch.setattr(doctor, "version", lambda name: "1.0")
     assert main(["doctor"]) == 0
-    report = {line[:28].strip(): line[28:] for line in capsys.readouterr().out.splitlines()}
+    report = {line[:44].strip(): line[44:] for line in capsys.readouterr().out.splitlines()}
     assert report["compiler"].startswith("NVRTC 13.0") and "ran a test kernel" in report["emulator"]
     assert report["traced pictures"] == "CPU emulator"
     on_hopper = getattr(gpu.device(), "arch", None) == "sm_90a"
@@ -101,3 +104,62 @@ def test_doctor_fails_when_something_is_broken(capsys, monkeypatch):
 def test_lab_serves_the_project_unless_told_another_place():
     assert f"--ServerApp.root_dir={ROOT}" in jupyter_command(["--port", "9999"])
     assert not any(str(ROOT) in text for text in jupyter_command(["--notebook-dir=x"])[1:])
+
+
+def test_an_output_widget_does_not_make_a_cell_wait_for_its_time_out():
+    changes = [f"w.widget.children[0].value = {n}" for n in range(60)]
+    widget = "import ipywidgets\nw = ipywidgets.interact(lambda x: print(x), x=(0, 99))"
+    assert main(["run", write("a.ipynb", widget, *changes), "--cell-timeout", "60"]) == 0
+    assert all(cell.metadata.papermill.duration < 60 for cell in executed("a.ipynb").cells)
+
+
+def test_a_page_has_the_pictures_and_needs_nothing_else(tmp_path):
+    widget = """from labkit.views import Explorer
+from labkit.views.picture import Picture
+Explorer(lambda x: Picture("<script>", f"<svg id='drawn{x}'></svg>"), x=[7, 8])"""
+    chart = "from labkit.views.charts import new_figure\nnew_figure(1, 1, (1, 1))[0]"
+    notebook = nbformat.read(write("a.ipynb", widget, chart), as_version=4)
+    notebook.cells.append(nbformat.v4.new_markdown_cell("[next](b.ipynb)"))
+    nbformat.write(notebook, "a.ipynb")
+    assert main(["run", "a.ipynb", write("b.ipynb", "1 / 0"), "--html"]) == 1
+    page, failed = ((tmp_path / "executed" / f"{name}.html").read_text("utf-8") for name in "ab")
+    assert '<svg id="drawn7">' in page and "data:image/png" in page and 'href="b.html"' in page
+    assert "<script" not in page and "(controls)" not in page
+    assert "ZeroDivisionError" in failed
+
+
+def test_two_notebooks_at_once_share_an_empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("LABKIT_CACHE", str(tmp_path / "cache"))
+    work = """import numpy as np, labkit, pathlib, time
+pathlib.Path(word).touch()
+while not (pathlib.Path("a").exists() and pathlib.Path("b").exists()):
+    time.sleep(0.01)
+for k in range(8):
+    out = np.zeros(1, np.int32)
+    labkit.compile("__global__ void f(int* o, int n) { *o = K * n; }", defines={"K": k})["f"](1, 1, (out, n))
+    assert out[0] == k * n"""
+    command = [sys.executable, "-m", "labkit", "run", "--cell-timeout", "120"]
+    runs = [
+        subprocess.Popen([*command, write(f"{w}.ipynb", work), "-p", "word", w, "-p", "n", n])
+        for w, n in ("a3", "b5")
+    ]
+    assert [run.wait() for run in runs] == [0, 0]
+    assert [path.suffix for path in (tmp_path / "cache" / "v1").iterdir()] == [".zip"] * 8
+
+
+@pytest.mark.parametrize(
+    ("platform", "advice"), [("darwin", "Linux container"), ("linux", "Reinstall")]
+)
+def test_with_no_compiler_the_error_says_what_to_do(platform, advice):
+    program = f"""import sys
+sys.modules["cuda"] = sys.modules["cupy"] = None
+import labkit
+sys.platform = {platform!r}
+ptx = ".version 8.0\\n.target sm_80\\n"
+for attempt in (lambda: labkit.compile(""), lambda: labkit.load_ptx(ptx), lambda: labkit.from_numba(0)):
+    try:
+        attempt()
+    except labkit.CompileError as error:
+        print(error)"""
+    lines = subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()
+    assert len(lines) == 3 and all("NVRTC" in line and advice in line for line in lines)

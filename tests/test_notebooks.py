@@ -8,9 +8,10 @@ import pytest
 from labkit.cli import runner
 from labkit.launch import gpu_for
 from labkit.paths import ROOT
+from labkit.topics.lessons import lessons
 from tests.canonical import canonical
 
-LESSONS = pytest.mark.parametrize("path", runner.lessons(), ids=lambda path: path.stem)
+LESSONS = pytest.mark.parametrize("path", lessons(), ids=lambda path: path.stem)
 
 WORK_EVERY_CONTROL = """
 import gc
@@ -82,6 +83,7 @@ def test_the_solutions_are_right_and_other_parameters_work(path, tmp_path, monke
         solution = re.search(r"```\S+\n(.*?)```", notebook.cells[position + 2].source, re.DOTALL)
         notebook.cells[position].source = solution[1]
     parameters = {
+        "00": {"length": 128},
         "01": {"shape": "16x32bx2", "repeat": 4},
         "02": {"queries": 3, "keys": 65, "head_size": 64, "descriptor": 0x8000402000010040},
         "03": {

@@ -103,6 +103,7 @@ __global__ void __maxnreg__(96) register_pool(const unsigned* in, unsigned long 
   }
 }
 
+#if __CUDA_ARCH__ == 900  // only Hopper has wgmma
 constexpr int IMAGE_WORDS = 8192;
 
 // Each block copies `in` to shared memory and multiplies by two descriptors of its own, which
@@ -183,3 +184,4 @@ CONFORMANCE(wgmma_int8) {
   WGMMA_K_MAJOR("m64n16k32.s32.s8.u8", 8, A_SHARED, NEAR_THE_END(r.id()), "")
   WGMMA_K_MAJOR("m64n8k32.satfinite.s32.s8.s8", 4, A_REGISTERS, NEAR_THE_END(r.id()), "")
 }
+#endif

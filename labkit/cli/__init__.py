@@ -3,10 +3,12 @@
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
-from labkit.paths import NOTEBOOKS, ROOT
+from labkit import paths
+from labkit.cli import workspace
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -35,10 +37,22 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--cell-timeout", type=int, default=600, metavar="SECONDS", help="default: 600"
     )
+    run.add_argument("--html", action="store_true", help="also write pages that need no kernel")
+
+    copy = commands.add_parser(
+        "copy", help="copy out the notebooks and kernels, keeping your edits"
+    )
+    copy.add_argument("folder", nargs="?", type=Path, help=f"default: {workspace.DEFAULT}")
+
+    verify = commands.add_parser("verify", help="compare this machine's GPU with the emulator")
+    verify.add_argument("cases", nargs="*", metavar="CASE", help="part of a name (default: all)")
+    verify.add_argument("--report", dest="file", type=Path, help="also write every difference")
 
     bench = commands.add_parser("bench", help="measure speed beside a peer")
     bench.add_argument("subject", choices=["emulator", "escha", "muh", "qk", "rma"])
-    bench.add_argument("--record", type=Path, metavar="FILE", help="for a GPU's: also write JSON")
+    bench.add_argument(
+        "--record", dest="file", type=Path, metavar="FILE", help="for a GPU's: also write JSON"
+    )
     return parser
 
 
@@ -47,41 +61,63 @@ def jupyter_command(options: Sequence[str]) -> list[str]:
     command = [sys.executable, "-m", "jupyterlab", "--allow-root", *options]
     if any("root_dir" in text or "notebook-dir" in text or Path(text).exists() for text in options):
         return command
-    # Served from the project's root, so that the kernels can be opened beside the notebooks.
+    root = workspace.existing() or (workspace.DEFAULT if paths.IS_INSTALLED else paths.ROOT)
+    if root != paths.ROOT:
+        workspace.update(root)
+    # Served from above the notebooks, so that the kernels can be opened beside them.
     return [
         *command,
-        f"--ServerApp.root_dir={ROOT}",
-        f"--LabApp.default_url=/lab/tree/{NOTEBOOKS.name}",
+        f"--ServerApp.root_dir={root.resolve()}",
+        "--LabApp.default_url=/lab/tree/notebooks/00_start_here.ipynb",
     ]
+
+
+def _prepare(options: argparse.Namespace, for_jupyter: Sequence[str]) -> Callable[[], int]:
+    """Checks the arguments, and returns the work. Each command imports its own slow libraries."""
+    if options.command == "lab":
+        command = jupyter_command(for_jupyter)
+        sys.stdout.flush()
+        return lambda: os.execv(sys.executable, command)
+    if options.command == "copy":
+        folder = options.folder or workspace.existing() or workspace.DEFAULT
+        workspace.update(folder)
+        print(f"To open it, run `labkit lab` in {folder.resolve()}")
+        return lambda: 0
+    if options.command == "run":
+        from labkit.cli import runner
+
+        if options.cell_timeout < 1:
+            raise ValueError("--cell-timeout must be a positive number of seconds")
+        jobs = runner.plan(options.notebooks, dict(options.parameters), options.output_dir)
+        return partial(runner.run_all, jobs, options.cell_timeout, options.html)
+    if options.command == "doctor":
+        from labkit.cli import doctor
+
+        return doctor.report
+    if options.file and (options.file.is_dir() or not options.file.parent.is_dir()):
+        raise ValueError(f"cannot write {options.file}: name a file in a folder that exists")
+    if options.command == "verify":
+        from labkit.cli import verify
+
+        return partial(verify.report, verify.chosen(options.cases), options.file)
+    if options.subject != "emulator":
+        from labkit.cli import gpu_speed
+
+        return partial(gpu_speed.report, options.subject, options.file)
+    if options.file:
+        raise ValueError("--record is for a GPU's benchmarks, such as `bench escha`")
+    from labkit.cli import emulator_speed
+
+    return emulator_speed.report
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     options, for_jupyter = parser.parse_known_args(argv)
-    if options.command == "lab":
-        os.execv(sys.executable, jupyter_command(for_jupyter))
-    options = parser.parse_args(argv)
-    # Imported here, because each command needs libraries that are slow to load.
-    if options.command == "run":
-        from labkit.cli import runner
-
-        if options.cell_timeout < 1:
-            parser.error("--cell-timeout must be a positive number of seconds")
-        try:
-            jobs = runner.plan(options.notebooks, dict(options.parameters), options.output_dir)
-        except (ValueError, OSError) as error:
-            parser.exit(2, f"labkit run: {error}\n")
-        return runner.run_all(jobs, options.cell_timeout)
-    if options.command == "doctor":
-        from labkit.cli import doctor
-
-        return doctor.report()
-    if options.subject != "emulator":
-        from labkit.cli import gpu_speed
-
-        return gpu_speed.report(options.subject, options.record)
-    if options.record:
-        parser.error("--record is for a GPU's benchmarks, such as `bench escha`")
-    from labkit.cli import emulator_speed
-
-    return emulator_speed.report()
+    if options.command != "lab":
+        options = parser.parse_args(argv)
+    try:
+        work = _prepare(options, for_jupyter)
+    except (ValueError, OSError) as error:
+        parser.exit(2, f"labkit {options.command}: {error}\n")
+    return work()

@@ -1,6 +1,5 @@
 """`labkit doctor`: what this machine has, tried out, and where each notebook will run."""
 
-import json
 import platform
 from collections.abc import Callable
 from functools import partial
@@ -9,11 +8,10 @@ from importlib.metadata import version
 import numpy as np
 
 from labkit import gpu
-from labkit.cli.runner import lessons
 from labkit.compiler import cache, nvrtc
-from labkit.launch import gpu_for
 from labkit.module import compile
 from labkit.options import default_backend
+from labkit.topics.lessons import lessons, parts, place
 
 _SOURCE = """#include <cstdint>
 #include <cuda_fp16.h>
@@ -39,15 +37,11 @@ def _launch(backend: str) -> str:
     return f"{run.device} ran a test kernel"
 
 
-def _place(arch: str, traced: bool) -> str:
-    return str((None if traced else gpu_for(arch, default_backend())) or "CPU emulator")
-
-
 def _line(name: str, check: Callable[[], str]) -> bool:
     try:
-        print(f"{name:<28}{check()}")
+        print(f"{name:<43} {check()}")
     except Exception as error:  # whatever is broken, the rest of the report is still wanted
-        print(f"{name:<28}PROBLEM: {type(error).__name__}: {error}")
+        print(f"{name:<43} PROBLEM: {type(error).__name__}: {error}")
         return False
     return True
 
@@ -71,9 +65,6 @@ def report() -> int:
     healthy = [_line(name, check) for name, check in checks.items()]
     for path in lessons():
         print(f"\n{path.stem}")
-        about = json.loads(path.read_text(encoding="utf-8"))["metadata"].get("labkit", {})
-        for part in about.get("launches", ()):
-            healthy.append(
-                _line(f"  {part['name']}", partial(_place, part["arch"], part["traced"]))
-            )
+        for name, arch, traced in parts(path):
+            healthy.append(_line(f"  {name}", partial(place, arch, traced)))
     return 0 if all(healthy) else 1

@@ -12,7 +12,11 @@ import nbformat
 import papermill
 from nbformat.sign import NotebookNotary
 
+from labkit.cli import workspace
+from labkit.cli.pages import write_page
+from labkit.cli.replies import WakefulManager
 from labkit.paths import NOTEBOOKS
+from labkit.topics.lessons import lessons
 
 # `interact` and `Output` show a callback's exception and carry on, so papermill never hears of it.
 # They show it through the shell, where these two cells listen.
@@ -41,14 +45,21 @@ class NotebookJob:
     parameters: dict[str, Any]
 
 
-def lessons() -> list[Path]:
-    return sorted(NOTEBOOKS.glob("*.ipynb"))
+def _sources(names: Sequence[str]) -> list[Path]:
+    """A lesson means the reader's own copy of it, if they have one."""
+    folder = NOTEBOOKS
+    if not (names and all(Path(name).is_file() for name in names)) and (
+        own := workspace.existing()
+    ):
+        workspace.update(own)
+        folder = own / NOTEBOOKS.name
+    return [_find(name, folder) for name in names] or lessons(folder)
 
 
-def _find(name: str) -> Path:
+def _find(name: str, folder: Path) -> Path:
     if Path(name).is_file():
         return Path(name)
-    matches = [path for path in lessons() if name in path.name]
+    matches = [path for path in lessons(folder) if name in path.name]
     if len(matches) != 1:
         known = ", ".join(path.stem for path in lessons())
         raise ValueError(f"{name!r} is not a file, and does not name exactly one of {known}")
@@ -80,7 +91,7 @@ def _value(text: str) -> Any:
 
 def plan(names: Sequence[str], parameters: dict[str, str], output_dir: Path) -> list[NotebookJob]:
     """Each notebook gets the parameters that it declares. All is checked before anything runs."""
-    declared = {path.resolve(): _declared(path) for path in list(map(_find, names)) or lessons()}
+    declared = {path.resolve(): _declared(path) for path in _sources(names)}
     known = set().union(*declared.values())
     if unknown := parameters.keys() - known:
         there_are = ", ".join(sorted(known)) or "none"
@@ -115,6 +126,7 @@ def execute(job: NotebookJob, cell_timeout: int = 600, progress: bool = False) -
             job.output,
             job.parameters,
             kernel_name="python3",
+            kernel_manager_class=WakefulManager,
             language="python",
             cwd=job.source.parent,
             execution_timeout=cell_timeout,
@@ -132,7 +144,7 @@ def execute(job: NotebookJob, cell_timeout: int = 600, progress: bool = False) -
         nbformat.write(executed, job.output)
 
 
-def run_all(jobs: Sequence[NotebookJob], cell_timeout: int) -> int:
+def run_all(jobs: Sequence[NotebookJob], cell_timeout: int, html: bool = False) -> int:
     failures = 0
     for job in jobs:
         started, verdict = time.monotonic(), "passed"
@@ -141,5 +153,8 @@ def run_all(jobs: Sequence[NotebookJob], cell_timeout: int) -> int:
         except (papermill.PapermillExecutionError, TimeoutError, RuntimeError) as error:
             print(error, file=sys.stderr)
             failures, verdict = failures + 1, "FAILED"
-        print(f"{job.source.stem}: {verdict} in {time.monotonic() - started:.0f} s -> {job.output}")
+        written = job.output.with_suffix(".html") if html else job.output
+        if html:
+            write_page(_read(job.output), written, [each.output.stem for each in jobs])
+        print(f"{job.source.stem}: {verdict} in {time.monotonic() - started:.0f} s -> {written}")
     return 1 if failures else 0

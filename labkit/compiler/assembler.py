@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import dataclass
 
 from labkit.compiler.cache import cached
-from labkit.compiler.isolation import isolated
+from labkit.compiler.isolation import isolated, require_compiler
 from labkit.job import PTX_FILE, Binary
 from labkit.ptx.parser import without_comments
 from labkit.results import CompileError
@@ -72,6 +72,7 @@ def _at(text: str, position: int, message: str) -> CompileError:
 
 
 def assemble(ptx: str, arch: str, sources: dict[str, str] | None = None) -> Binary:
+    require_compiler()
     from cuda.bindings import nvjitlink
 
     def build() -> Binary:

@@ -1,5 +1,7 @@
 """NVIDIA's compiler runs in a child process: some code crashes it, and it ignores interrupts."""
 
+import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +9,19 @@ from labkit.child import Child, ChildDied, Result
 from labkit.results import CompileError
 
 child = Child()
+
+
+def require_compiler() -> None:
+    try:
+        importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvrtc")
+    except (ImportError, RuntimeError) as error:
+        advice = "Reinstall labkit with its dependencies, which include it"
+        if sys.platform == "darwin":
+            advice = (
+                "NVIDIA does not make it for macOS. Run labkit in a Linux container, or on a Linux "
+                "machine through `ssh -L`. Neither needs a GPU"
+            )
+        raise CompileError(f"NVIDIA's compiler, NVRTC, is not here ({error}). {advice}") from None
 
 
 def isolated(function: Callable[..., Result], *args: Any) -> Result:

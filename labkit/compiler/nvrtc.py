@@ -11,7 +11,7 @@ from labkit.compiler import headers
 from labkit.compiler.assembler import explain_refusal
 from labkit.compiler.cache import cached
 from labkit.compiler.host_code import without_host_code
-from labkit.compiler.isolation import isolated
+from labkit.compiler.isolation import isolated, require_compiler
 from labkit.job import Binary
 from labkit.results import CompileError
 
@@ -47,6 +47,7 @@ def library_version() -> tuple[int, int]:
 
 
 def build(source: Source) -> Binary:
+    require_compiler()
     if any(map(headers.includes_by_macro, source.files.values())):
         return _build(source)
     # Installing another version of a header package rewrites its folder.

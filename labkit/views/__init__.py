@@ -1,5 +1,6 @@
 """Figures, widgets and exercises for notebooks."""
 
+from labkit.views.accesses import draw_accesses
 from labkit.views.banks import draw_banks, draw_counters
 from labkit.views.exercises import check_answer
 from labkit.views.explorer import Explorer
@@ -10,6 +11,7 @@ from labkit.views.source import show_source
 __all__ = [
     "Explorer",
     "check_answer",
+    "draw_accesses",
     "draw_banks",
     "draw_counters",
     "draw_mbarriers",

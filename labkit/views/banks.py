@@ -25,10 +25,15 @@ def draw_counters(run: Run) -> Picture:
     return Picture(f"{run.kernel}, by line", table(header, rows), origin=_MODEL.format(run.device))
 
 
-def draw_banks(run: Run, line: int) -> Picture:
-    """The first warp's request to shared memory at a line, a pass a row."""
-    if run.trace is None:
+def draw_banks(run: Run, line: int | None = None) -> Picture:
+    """The first warp's request to shared memory, a pass a row. By default at the worst line."""
+    if run.trace is None or run.counters is None:
         raise ValueError("this needs a trace: launch with trace=True")
+    if line is None:
+        used = [(c.bank_conflicts, n) for (_, n), c in run.counters.items() if c.shared_requests]
+        if not used:
+            raise ValueError(f"{run.kernel} made no access to shared memory")
+        _, line = max(used)
     rows = run.trace.where(space="shared", line=line)
     if not len(rows):
         raise ValueError(f"line {line} made no access to shared memory")

@@ -7,7 +7,7 @@ from html import escape
 PALETTE = ("#a6cee3", "#fdd49e", "#b2df8a", "#dcc6ee", "#fff3a0", "#9fe0d6", "#f9c5dc", "#d9c9a8")
 INK = "#111"
 
-_STYLE = f"""<style>
+STYLE = f"""<style>
 .labkit {{ color: var(--jp-content-font-color1, inherit); font: 13px/1.4 sans-serif }}
 .labkit .body {{ overflow: auto; max-height: 640px; margin: 6px 0 }}
 .labkit .body svg {{ max-width: none; height: auto; font: 10px sans-serif; fill: currentColor }}
@@ -56,7 +56,7 @@ class Picture:
     def _repr_html_(self) -> str:
         # The two `ignore` classes keep MathJax away from text with dollar signs in it.
         return (
-            f'{_STYLE}<div class="labkit tex2jax_ignore mathjax_ignore"><b>{escape(self.title)}</b>'
+            f'{STYLE}<div class="labkit tex2jax_ignore mathjax_ignore"><b>{escape(self.title)}</b>'
             f'<div class="note">{escape(self.note)}</div><div class="body">{self.body}</div>'
             f'<div class="origin">{escape(self.origin)}</div></div>'
         )

@@ -89,3 +89,19 @@ def test_resources_survive_the_drivers_own_cache(tmp_path, monkeypatch):
         monkeypatch.setenv("LABKIT_CACHE", str(tmp_path / attempt))
         kernel = labkit.compile("__global__ void k(int* x) { x[threadIdx.x] = 41; }")["k"]
         assert kernel.resources.registers > 0
+
+
+def test_an_interrupted_compile_leaves_no_entry_and_the_next_is_right(
+    source, cache, interrupt_after
+):
+    slow = """template <int N> __device__ int steps(int x) {
+      if constexpr (N < 2) return x * x + 1; else return steps<N - 1>(steps<N - 2>(x) ^ x);
+    }
+    __global__ void k(int* o) { *o = steps<22>(*o); }"""
+    assert value(source) == 1
+    entries = list(cache.rglob("*"))
+    interrupt_after(0.3)
+    with pytest.raises(KeyboardInterrupt):
+        labkit.compile(slow.replace("__device__", "__device__ __forceinline__"))
+    assert list(cache.rglob("*")) == entries
+    assert (value(source), value(slow.replace("<22>", "<2>"))) == (1, 2)

@@ -11,8 +11,8 @@ import numpy as np
 
 import labkit
 from labkit import gpu
+from labkit.conformance import inputs
 from labkit.paths import KERNELS
-from tests.conformance import inputs
 
 FORMAT_VERSION = 1
 RECORDING = Path(__file__).with_name("h100_counters.json")

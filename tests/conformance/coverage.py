@@ -3,11 +3,11 @@
 import re
 from collections import defaultdict
 
+from labkit.conformance import cases, scalar
 from labkit.emulator.decode import BUILDERS, name_of
 from labkit.hardware.tensor_core import ELEMENTS
 from labkit.paths import ROOT
 from labkit.ptx.parser import parse
-from tests.conformance import cases, scalar
 
 PAGE = ROOT / "docs" / "instructions.md"
 INTRODUCTION = """# Instructions

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from labkit import gpu
-from tests.conformance.cases import CASES
+from labkit.conformance.cases import CASES
 
 FORMAT_VERSION = 1
 RECORDING = Path(__file__).with_name("h100.npz")

@@ -1,76 +1,27 @@
 """The emulator against the H100: always its recording, and the card itself where there is one."""
 
-import re
-
 import numpy as np
 import pytest
 
-from tests.conformance import coverage, inputs, scalar
-from tests.conformance.cases import CASES, random_programs, scalar_family
+from labkit.conformance import blackwell, scalar
+from labkit.conformance.cases import CASES, random_programs, scalar_family
+from labkit.conformance.comparison import differences
+from tests.conformance import coverage
 from tests.conformance.recording import recorded
-
-# The PTX ISA's largest errors, as (relative, absolute). One unit in the last place is at most 2**-23.
-ISA_BOUNDS = {
-    r"(rcp|sqrt)\..*f32": (2**-23, 0),
-    r"rsqrt\..*f32": (2**-22.9, 0),
-    r"(ex2|div)\..*f32": (2 * 2**-23, 0),
-    r"lg2\..*f32": (2**-22, 2**-22),
-    r"(sin|cos)\..*f32": (0, 2**-20.5),
-    r"tanh\..*f32": (2**-11, 0),
-    r"tanh\..*\.f16": (0, 2**-10.987),
-    r"tanh\..*bf16": (0, 2**-8),
-    r"ex2\..*\.f16": (2**-9.9, 0),
-    r"ex2\..*bf16": (2**-7, 0),
-}
-# The CUDA Programming Guide's largest errors in units in the last place, in the kernel's order.
-LIBRARY_ULPS = [
-    *(ulps * 2.0**-23 for ulps in (2, 2, 4, 2, 3, 2, 1)),
-    *(n * 2.0**-52 for n in (1, 2, 2, 1)),
-]
-
-
-def assert_within_isa_bound(form, emulated, hardware):
-    """The emulator rounds the true value, so it adds half a unit in the last place to the bound."""
-    ((relative, absolute),) = [
-        b for pattern, b in ISA_BOUNDS.items() if re.fullmatch(pattern, form)
-    ]
-    dtype = inputs.FLOAT_DTYPES[form.rpartition(".")[2]]
-    with np.errstate(all="ignore"):
-        ours, theirs = (bits.view(dtype).astype(np.float64) for bits in (emulated, hardware))
-        spacing = np.abs(np.spacing(emulated.view(dtype)).astype(np.float64))
-        # A subnormal has less precision than a relative bound assumes.
-        is_subnormal = np.abs(ours) < inputs.smallest_normal(dtype)
-        allowed = np.maximum(relative * np.abs(ours), absolute) + spacing * np.where(
-            is_subnormal, 1, 0.5
-        )
-        agrees = (emulated == hardware) | (np.abs(ours - theirs) <= allowed)
-    assert agrees.all(), (form, ours[~agrees][:4], theirs[~agrees][:4])
 
 
 def assert_agree(case, emulated, hardware):
-    assert emulated.keys() == hardware.keys()
-    for name, ours in emulated.items():
-        theirs = hardware[name]
-        assert ours.shape == theirs.shape
-        if case == "approximate":
-            assert_within_isa_bound(name, ours, theirs)
-        elif case == "approximate_functions":  # each side is within the bound of the true value
-            for ulps, a, b in zip(LIBRARY_ULPS, ours.view("f8"), theirs.view("f8"), strict=True):
-                np.testing.assert_allclose(a, b, rtol=2 * ulps, atol=0)
-        else:
-            differs = ours != theirs
-            where = np.argwhere(differs)[:4].tolist()
-            assert not where, (
-                f"{name} at {where}: {ours[differs][:4]} on the H100 is {theirs[differs][:4]}"
-            )
+    assert list(differences(case, emulated, hardware))[:4] == []
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize(("seed", "arch"), [(0, "sm_90a"), (1, "sm_100a")])
 @pytest.mark.parametrize("case", CASES)
-def test_the_emulator_gives_what_the_h100_gave(case, seed):
-    outcome, (results, input_digest) = CASES[case](check=True, seed=seed), recorded(case)
+def test_the_emulator_gives_what_the_h100_gave(case, seed, arch):
+    """Also as it is compiled for a B200, where `labkit verify` needs it."""
+    outcome = CASES[case](check=True, seed=seed, arch="sm_90a" if "wgmma" in case else arch)
+    results, input_digest = recorded(case)
     assert outcome.input_digest == input_digest, "the case has changed since it was recorded"
-    assert_agree(case, outcome.results, results)
+    assert_agree(case, outcome, results)
     expected_findings = ["divergence"] if case == "early_exit" else []
     assert [finding.kind for finding in outcome.run.findings] == expected_findings
 
@@ -85,7 +36,7 @@ def test_the_gpu_gives_what_was_recorded(case):
 @pytest.mark.parametrize("family", scalar.FAMILIES)
 def test_the_emulator_agrees_on_more_operands_than_are_recorded(family):
     emulated, hardware = (scalar_family(family, 16384, backend=b) for b in ("emulator", "gpu"))
-    assert_agree(family, emulated.results, hardware.results)
+    assert_agree(family, emulated, hardware.results)
 
 
 @pytest.mark.gpu
@@ -93,7 +44,14 @@ def test_the_emulator_agrees_on_more_operands_than_are_recorded(family):
 def test_the_emulator_agrees_on_more_random_programs(first):
     seeds = range(first, first + 20)
     emulated, hardware = (random_programs(seeds, backend=b) for b in ("emulator", "gpu"))
-    assert_agree("random_programs", emulated.results, hardware.results)
+    assert_agree("random_programs", emulated, hardware.results)
+
+
+@pytest.mark.parametrize("case", blackwell.CASES)
+def test_each_blackwell_probe_is_legal_and_tells_values_apart(case):
+    first, second = (blackwell.CASES[case](check=True, seed=seed) for seed in (0, 1))
+    assert_agree(case, first, second.results)
+    assert all(len(np.unique(values)) > 16 for values in first.results.values())
 
 
 def test_the_table_of_instructions_is_current():

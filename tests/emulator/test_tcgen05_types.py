@@ -5,58 +5,22 @@ import numpy as np
 import pytest
 
 import labkit
-from labkit.hardware.descriptors import InstructionDescriptor, MatrixDescriptor
-from tests.emulator.helpers import HEADERS, failure
+from labkit.conformance.blackwell import COPIES, IMAGE_WORDS, A, B
+from labkit.hardware.descriptors import InstructionDescriptor
+from tests.emulator.helpers import failure
 
-KINDS = ["tf32", "f8f6f4", "i8"]
-COPIES = ["128x256b", "128x128b", "64x128b.warpx2::02_13", "64x128b.warpx2::01_23"]
-COPIES += ["32x128b.warpx4", "4x256b"]
-TEMPLATE = """
-__global__ void NAME(const uint4* image, unsigned long long a, unsigned long long b, unsigned idesc, unsigned* out) {
-  __shared__ alignas(1024) uint4 tile[512];
-  __shared__ MBarrier done;
-  if (threadIdx.x == 0) done.init(1);
-  for (int i = threadIdx.x; i < 512; i += 128) tile[i] = image[i];
-  publish_to_tensor_cores();
-  const unsigned d = tmem::allocate(64);
-  unsigned row[32] = {};
-  tmem::Shape32x32b<32>::store(tmem::own_lanes(d), row);
-  tmem::wait_for_stores();
-  tmem::sync_block();
-  if (threadIdx.x == 0) {
-    asm volatile("{ .reg .pred yes; setp.eq.u32 yes, 0, 0; BODY }" :: "r"(d), "l"(a + shared_address(tile) / 16), "l"(b + shared_address(tile) / 16), "r"(idesc), "r"(d + 32) : "memory");
-    umma::commit(done);
-  }
-  umma::wait(done, 0);
-  tmem::Shape32x32b<32>::load(tmem::own_lanes(d), row);
-  tmem::wait_for_loads();
-  for (int c = 0; c < 32; ++c) out[32 * threadIdx.x + c] = row[c];
-  tmem::release(d, 64);
-}"""
 DTYPES = {"tf32": np.float32, "e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
 DTYPES |= {"s8": np.int8, "u8": np.uint8}
-A, B = MatrixDescriptor(0, 2048, 128), MatrixDescriptor(4096, 512, 128)
 
 
 @pytest.fixture(scope="module")
 def module():
-    bodies = {
-        f"copy{n}": f"tcgen05.cp.cta_group::1.{shape} [%0], %1;" for n, shape in enumerate(COPIES)
-    }
-    for kind in KINDS:
-        mma = f"tcgen05.mma.cta_group::1.kind::{kind} [%0], {{}}, %2, %3, yes;"
-        bodies[kind] = mma.format("%1") * 2
-        bodies[f"{kind}_tmem"] = (
-            "tcgen05.cp.cta_group::1.128x256b [%4], %1;" + mma.format("[%4]") * 2
-        )
-    bodies["sparse"] = "tcgen05.mma.sp.cta_group::1.kind::i8 [%0], %1, %2, [%4], %3, yes;"
-    bodies["scaled"] = (
-        "tcgen05.mma.cta_group::1.kind::mxf8f6f4.block_scale [%0], %1, %2, %3, [%4], [%4], yes;"
+    return labkit.compile(
+        """#include "conformance/tcgen05.cu"
+        PROBE(sparse, "tcgen05.mma.sp.cta_group::1.kind::i8 [%0], %1, %2, [%4], %3, yes;")
+        PROBE(scaled, "tcgen05.mma.cta_group::1.kind::mxf8f6f4.block_scale [%0], %1, %2, %3, [%4], [%4], yes;")""",
+        "sm_100a",
     )
-    sources = (
-        TEMPLATE.replace("NAME", name).replace("BODY", body) for name, body in bodies.items()
-    )
-    return labkit.compile(HEADERS + "".join(sources), "sm_100a")
 
 
 def core_matrices(matrix):
@@ -65,9 +29,9 @@ def core_matrices(matrix):
 
 
 def arguments(a, b, idesc=0):
-    image = np.zeros(8192, np.uint8)
+    image = np.zeros(4 * IMAGE_WORDS, np.uint8)
     image[:4096], image[4096 : 4096 + b.nbytes] = core_matrices(a), core_matrices(b)
-    return image, A.encode(), B.encode(), idesc, np.zeros((128, 32), np.uint32)
+    return image, A, B, idesc, np.zeros((128, 32), np.uint32)
 
 
 @pytest.mark.parametrize("a_from", ["", "_tmem"])

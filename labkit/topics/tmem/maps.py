@@ -73,14 +73,14 @@ class Probe:
     run: Run
 
 
-def _kernel_name(shape: str, repeat: int, packed: bool) -> str:
+def kernel_name(shape: str, repeat: int, packed: bool) -> str:
     return f"probe<Shape{shape}<{repeat}, {str(packed).lower()}>>"
 
 
 @cache
-def probes() -> Module:
-    names = [_kernel_name(s, r, p) for s in SHAPES for r in REPEATS for p in (False, True)]
-    return compile(KERNELS / "tmem" / "probe.cu", "sm_100a", instantiate=names)
+def probes(arch: str = "sm_100a") -> Module:
+    names = [kernel_name(s, r, p) for s in SHAPES for r in REPEATS for p in (False, True)]
+    return compile(KERNELS / "tmem" / "probe.cu", arch, instantiate=names)
 
 
 def probe(
@@ -102,7 +102,7 @@ def probe(
     tags = np.arange(1, np.prod(layout) + 1, dtype=np.uint16 if packed else np.uint32)
     fill = np.arange(tmem.LANES * PROBE_COLUMNS, dtype=np.uint32)
     cells, loaded = np.zeros_like(fill), np.zeros_like(tags)
-    run = probes()[_kernel_name(shape, repeat, bool(packed))](
+    run = probes()[kernel_name(shape, repeat, bool(packed))](
         1,
         WARPGROUP,
         (warp, lane_offset, tags.view(np.uint32), cells, fill, loaded.view(np.uint32)),

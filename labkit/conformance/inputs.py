@@ -1,11 +1,12 @@
 """Operands that find mistakes: every pair of edge values, then random ones near the edges."""
 
 import zlib
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-FLOAT_DTYPES = {
+FLOAT_DTYPES: dict[str, Any] = {
     "f64": np.float64,
     "f32": np.float32,
     "f16": np.float16,
@@ -14,12 +15,12 @@ FLOAT_DTYPES = {
 OPERANDS = 4
 
 
-def generator(name):
+def generator(name: str) -> np.random.RandomState:
     """RandomState, because NumPy promises that its streams never change."""
     return np.random.RandomState(zlib.crc32(name.encode()))
 
 
-def size_of(kind):
+def size_of(kind: str) -> int:
     """The bytes of the register that holds an operand of this kind."""
     if kind in ("count", "lane", "angle", "pred", "tf32"):
         return 4
@@ -29,16 +30,20 @@ def size_of(kind):
     return max(2, bits // 8 * (2 if kind.endswith("x2") else 1))
 
 
-def random_bits(rng, shape, size=8):
+def random_bits(rng: np.random.RandomState, shape: Any, size: int = 8) -> np.ndarray:
     return rng.randint(0, 2**64, shape, dtype=np.uint64) >> np.uint64(64 - 8 * size)
 
 
-def narrowed(values, dtype):
+def random_words(name: str, count: int = 1024) -> np.ndarray:
+    return random_bits(generator(name), count, 4).astype(np.uint32)
+
+
+def narrowed(values: np.ndarray, dtype: Any) -> np.ndarray:
     """By way of float32: versions of ml_dtypes round float64 to bfloat16 differently."""
     return values if dtype is np.float64 else values.astype(np.float32).astype(dtype)
 
 
-def operands(kind, count):
+def operands(kind: str, count: int) -> np.ndarray:
     """[operand, thread] as uint64."""
     rng = generator(kind)
     if kind.removesuffix("x2") in FLOAT_DTYPES and kind.endswith("x2"):
@@ -50,7 +55,7 @@ def operands(kind, count):
     if kind == "angle":
         return rng.uniform(-np.pi, np.pi, shape).astype("f4").view("u4").astype(np.uint64)
     if kind in ("count", "lane", "pred"):
-        counts = {"count": [*range(70), 128, 255], "lane": range(32), "pred": [0, 1]}[kind]
+        counts = {"count": [*range(70), 128, 255], "lane": [*range(32)], "pred": [0, 1]}[kind]
         return rng.choice(counts, shape).astype(np.uint64)
     bits = 8 * size_of(kind)
     edges = [0, 1, 2, 3, 127, 128, 255, 256, -1, -2, -128, -129, 2**15, 2**23, 2**24 + 1]
@@ -60,14 +65,14 @@ def operands(kind, count):
     return _with_edges(rng, values, np.array([edge % 2**bits for edge in edges], np.uint64))
 
 
-def _with_edges(rng, values, edges):
+def _with_edges(rng: np.random.RandomState, values: np.ndarray, edges: np.ndarray) -> np.ndarray:
     pairs = len(edges) ** 2
     values[0, :pairs], values[1, :pairs] = np.repeat(edges, len(edges)), np.tile(edges, len(edges))
     values[2:, :pairs] = rng.choice(edges, (OPERANDS - 2, pairs))
     return values
 
 
-def _floats(rng, dtype, count):
+def _floats(rng: np.random.RandomState, dtype: Any, count: int) -> np.ndarray:
     info, unsigned = ml_dtypes.finfo(dtype), f"u{np.dtype(dtype).itemsize}"
     tiny, normal, largest = (float(x) for x in (info.smallest_subnormal, info.tiny, info.max))
     edges = [0.0, 1.0, np.inf, tiny, normal, largest]
@@ -88,7 +93,3 @@ def _floats(rng, dtype, count):
     dropped = rng.randint(0, info.nmant, values[:, 2::4].shape).astype(np.uint64)
     values[:, 2::4] = values[:, 2::4] >> dropped << dropped  # short fractions make ties
     return _with_edges(rng, values, edge_bits)
-
-
-def smallest_normal(dtype):
-    return float(ml_dtypes.finfo(dtype).tiny)

@@ -5,10 +5,11 @@ A form is PTX that computes d from a, b, c and e, then a bar, then the kind of e
 
 import itertools
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
-from tests.conformance import inputs
+from labkit.conformance import inputs
 
 INTEGERS = "s16,u16,s32,u32,s64,u64"
 WORDS = "s32,u32,s64,u64"
@@ -125,12 +126,20 @@ FAMILIES = {
         div.<approx,full><,.ftz>.f32 | T T T
     """,
 }
+BLACKWELL_FAMILIES = {
+    "blackwell_floats": f"""
+        <add,sub,mul>.<{MODES}><,.ftz>.f32x2 | T T T
+        fma.<{MODES}><,.ftz>.f32x2 | T T T T
+        <min,max><,.ftz,.NaN>.f32 | T T T T
+    """
+}
+Form = tuple[str, list[str]]
 _TYPE = re.compile(r"\.(pred|tf32|e\dm\dx2|(?:bf|[bfsu])\d+(?:x2)?)\b")
 
 
-def forms(family):
+def forms(family: str) -> Iterator[Form]:
     """Each form's PTX, and the kinds of its result and operands."""
-    for line in FAMILIES[family].strip().split("\n"):
+    for line in (FAMILIES | BLACKWELL_FAMILIES)[family].strip().split("\n"):
         pattern, kinds = line.strip().split(" | ")
         pieces = [
             piece.split(",") if n % 2 else [piece]
@@ -141,7 +150,7 @@ def forms(family):
             yield text.replace(".T", "." + types["T"]), [types.get(k, k) for k in kinds.split()]
 
 
-def _block(number, text, kinds, offsets, count):
+def _block(number: int, text: str, kinds: list[str], offsets: dict[str, int], count: int) -> str:
     """One form in a scope of its own: load the operands, compute, store d."""
     lines = []
     for name, kind in zip("dabce", kinds, strict=False):
@@ -162,7 +171,7 @@ def _block(number, text, kinds, offsets, count):
     return "{\n" + "\n".join(lines) + "\n}"
 
 
-def build(family, count):
+def build(family: str, count: int) -> tuple[str, np.ndarray, list[Form]]:
     """The family's PTX, its input, and its forms."""
     listed = list(forms(family))
     kinds = sorted({kind for _, kinds in listed for kind in kinds[1:]})

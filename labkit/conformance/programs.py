@@ -10,7 +10,7 @@ import re
 
 import numpy as np
 
-from tests.conformance import inputs, scalar
+from labkit.conformance import inputs, scalar
 
 THREADS, KEPT, STEPS = 64, 8, 120
 RECORDED = 12  # seeds
@@ -19,7 +19,7 @@ _RESTRICTED = {"count": 63, "lane": 31}  # operands that the ISA defines only in
 
 
 @functools.cache
-def _forms():
+def _forms() -> list[list[scalar.Form]]:
     families = (family for family in scalar.FAMILIES if family != "approximate")
     # ptxas 13.0 miscompiles a `set` of 1.0 whose bits are then widened: they become the integer 1.
     return [
@@ -28,11 +28,11 @@ def _forms():
     ]
 
 
-def _size(kind):
+def _size(kind: str) -> str:
     return "p" if kind == "pred" else f"w{8 * inputs.size_of(kind)}_"
 
 
-def _step(rng):
+def _step(rng: np.random.RandomState) -> str:
     family = _forms()[rng.randint(len(_forms()))]
     text, kinds = family[rng.randint(len(family))]
     lines, registers = [], iter(rng.permutation(_POOL))
@@ -56,14 +56,14 @@ def _step(rng):
     return "{ " + " ".join(lines) + " }"
 
 
-def _reload(rng):
+def _reload(rng: np.random.RandomState) -> str:
     """Without fresh operands, the pool would soon be all zeros and NaNs."""
     bits, n = rng.choice([16, 32, 64]), rng.randint(_POOL)
     row = 12 * {16: 0, 32: 1, 64: 2}[bits] + n + _POOL * rng.randint(2)
     return f"ld.global.b{bits} %w{bits}_{n}, [%in+{8 * THREADS * row}];"
 
 
-def build(seed):
+def build(seed: int) -> tuple[str, np.ndarray]:
     """The PTX, and its input."""
     rng = inputs.generator(f"program {seed}")
     kinds = "s16 f16 bf16 s32 f32 f16x2 s64 f64 f64".split()

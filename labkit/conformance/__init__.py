@@ -1,0 +1,1 @@
+"""Kernels whose results say whether the emulator does what a GPU does."""
