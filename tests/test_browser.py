@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(
 )
 LABKIT = [sys.executable, "-m", "labkit"]
 NOTEBOOK = "jupyterapp.shell.currentWidget"
-CONTROLS = ".widget-box > .jupyter-widgets"
+CONTROLS = ".widget-box > *"
 TYPED = {"look up": "lane 9 column 3", "descriptor": "0x8000002000010040", "box": "2:5, 1:15"}
 # Sets `answered` to the seconds from the reader's action to the frame after the picture changed.
 WATCH = """cell => {

@@ -13,7 +13,6 @@ import papermill
 from nbformat.sign import NotebookNotary
 
 from labkit.cli import workspace
-from labkit.cli.pages import write_page
 from labkit.cli.replies import WakefulManager
 from labkit.paths import NOTEBOOKS
 from labkit.topics.lessons import lessons
@@ -155,6 +154,8 @@ def run_all(jobs: Sequence[NotebookJob], cell_timeout: int, html: bool = False) 
             failures, verdict = failures + 1, "FAILED"
         written = job.output.with_suffix(".html") if html else job.output
         if html:
+            from labkit.cli.pages import write_page  # nbconvert is slow to load
+
             write_page(_read(job.output), written, [each.output.stem for each in jobs])
         print(f"{job.source.stem}: {verdict} in {time.monotonic() - started:.0f} s -> {written}")
     return 1 if failures else 0

@@ -133,9 +133,12 @@ class Recorder:
             "value": values.view(f"u{values.itemsize}"),
             **columns,
         }
+        kept = slice(None) if keep.all() else keep
         self._chunks.append(
             {
-                name: np.broadcast_to(np.asarray(columns[name], dtype), values.shape)[keep].ravel()
+                name: np.broadcast_to(np.asarray(columns[name], dtype), values.shape)[
+                    kept
+                ].flatten()
                 for name, dtype in COLUMNS.items()
             }
         )

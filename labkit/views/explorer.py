@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets
 from IPython.display import DisplayHandle, display
 
-from labkit.views.picture import BadInput, Picture
+from labkit.views.picture import STYLE, BadInput, Picture
 
 
 class Explorer(ipywidgets.Box):
@@ -41,12 +41,17 @@ class Explorer(ipywidgets.Box):
 
     def _update(self, _: object) -> None:
         self.picture = self._redraw()
-        self._output.update(self.picture)
+        self._output.update(self._shown(), raw=True)
+
+    def _shown(self) -> dict[str, str]:
+        return {"text/html": self.picture.unstyled_html(), "text/plain": repr(self.picture)}
 
     def _ipython_display_(self) -> None:
+        # The style stays put, because to replace one makes the browser restyle the whole page.
+        display({"text/html": STYLE}, raw=True)
         display(self._repr_mimebundle_() | {"text/plain": "(controls)"}, raw=True)
         # An ordinary output, not part of the widget, so that a saved notebook keeps it.
-        self._output.display(self.picture)
+        self._output.display(self._shown(), raw=True)
 
 
 def _control(name: str, spec: Sequence[Any] | bool | str | slice, default: Any) -> Any:

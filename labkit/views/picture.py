@@ -54,9 +54,12 @@ class Picture:
         return "\n".join(filter(None, (self.title, self.note, self.origin)))
 
     def _repr_html_(self) -> str:
+        return STYLE + self.unstyled_html()
+
+    def unstyled_html(self) -> str:
         # The two `ignore` classes keep MathJax away from text with dollar signs in it.
         return (
-            f'{STYLE}<div class="labkit tex2jax_ignore mathjax_ignore"><b>{escape(self.title)}</b>'
+            f'<div class="labkit tex2jax_ignore mathjax_ignore"><b>{escape(self.title)}</b>'
             f'<div class="note">{escape(self.note)}</div><div class="body">{self.body}</div>'
             f'<div class="origin">{escape(self.origin)}</div></div>'
         )

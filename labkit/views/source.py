@@ -21,8 +21,9 @@ def show_source(path: Path, first: str, last: str = "}") -> Markdown:
 
 
 def changes(before: Sequence[str], after: Sequence[str]) -> str:
-    """For Markdown: the lines that differ, with new ones marked and old ones struck out."""
-    forms = {"+": "<mark>{}</mark>", "-": "<del>{}</del>", " ": "{}", "@": " ..."}
+    """For Markdown: the lines that differ, after a + or a -, and tinted."""
+    tinted = '<span style="background-color: rgba({}, 0.25)">{{}}</span>'.format
+    forms = {"+": tinted("0, 170, 70"), "-": tinted("230, 60, 60"), " ": "{}", "@": " ..."}
     lines = list(difflib.unified_diff(before, after, n=1))[3:]
     return "<pre>" + "\n".join(forms[line[0]].format(escape(line)) for line in lines) + "</pre>"
 
