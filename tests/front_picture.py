@@ -12,10 +12,10 @@ PATH = ROOT / "docs" / "tmem_map.svg"
 def svg():
     probe = tmem.probe("16x256b", repeat=2, check=True)
     body = tmem.draw_map(probe.stores, look_up="thread 5").body
-    size = re.search(r'width="\d+" height="\d+"', body)[0]
+    size = re.search(r'width="\d+" height="\d+" viewBox="[^"]*"', body)[0]
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" class="labkit" {size}>{STYLE}'
-        f'<rect {size} fill="white"/><g class="body">{body}</g></svg>\n'
+        f'<rect width="100%" height="100%" fill="white"/><g class="body">{body}</g></svg>\n'
     )
 
 

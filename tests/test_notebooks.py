@@ -99,6 +99,15 @@ def test_the_solutions_are_right_and_other_parameters_work(path, tmp_path, monke
     assert printed(outputs).count("Correct.") == len(exercises(notebook))
 
 
+def test_a_finding_in_a_numba_cell_is_placed_by_the_cells_number(tmp_path, monkeypatch):
+    code = """import labkit, labkit.views, numba.cuda, numpy
+def overrun(x): x[1] = 0
+try: labkit.from_numba(numba.cuda.jit(overrun))(1, 1, (numpy.zeros(1),), check=True)
+except labkit.KernelError as error: print(labkit.views.explain(error).body)"""
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
+    assert re.search(r"Cell In\[\d\], line 2", printed(execute(notebook, tmp_path, monkeypatch)))
+
+
 def test_an_exception_in_an_explorer_fails_the_notebook(tmp_path, monkeypatch):
     source = """from labkit.views import Explorer
 from labkit.views.picture import Picture

@@ -2,6 +2,7 @@
 
 import ast
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Any
 import nbformat
 import papermill
 from nbformat.sign import NotebookNotary
+from traitlets.config import Config
 
 from labkit.cli import workspace
 from labkit.cli.replies import WakefulManager
@@ -119,6 +121,8 @@ def execute(job: NotebookJob, cell_timeout: int = 600, progress: bool = False) -
     )
     notebook.cells = [first, *notebook.cells, last]
     nbformat.write(notebook, job.output)
+    # Files and not ports, which two runs at once could both pick and other users could reach.
+    sockets = tempfile.TemporaryDirectory()
     try:
         papermill.execute_notebook(
             job.output,
@@ -126,12 +130,14 @@ def execute(job: NotebookJob, cell_timeout: int = 600, progress: bool = False) -
             job.parameters,
             kernel_name="python3",
             kernel_manager_class=WakefulManager,
+            config=Config(KernelManager={"transport": "ipc", "ip": f"{sockets.name}/k"}),
             language="python",
             cwd=job.source.parent,
             execution_timeout=cell_timeout,
             progress_bar={"desc": job.source.stem} if progress else False,
         )
     finally:
+        sockets.cleanup()
         executed = _read(job.output)
         executed.cells = [
             cell

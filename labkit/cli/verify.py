@@ -1,8 +1,10 @@
 """`labkit verify`: the conformance cases on this machine's GPU, and on the emulator."""
 
+import io
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from labkit import gpu
@@ -20,7 +22,8 @@ def check(name: str, arch: str) -> tuple[str, str, list[str]]:
     if arch not in needs:
         return "not run", f"it needs {' or '.join(needs)}", []
     try:
-        emulated, hardware = (CASES[name](arch=arch, backend=b) for b in ("emulator", "gpu"))
+        with redirect_stdout(io.StringIO()):  # what a kernel prints is compared, not shown
+            emulated, hardware = (CASES[name](arch=arch, backend=b) for b in ("emulator", "gpu"))
     except CompileError as error:
         if "assembles for" in str(error):
             return "not run", f"{arch} lacks some of its instructions", []

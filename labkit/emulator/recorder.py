@@ -202,5 +202,6 @@ class Recorder:
             name: np.concatenate([np.empty(0, dtype), *(chunk.pop(name) for chunk in self._chunks)])
             for name, dtype in COLUMNS.items()
         }
-        others = self._writes, self._snapshots, self._barrier_events
+        sizes = {buffer.name: buffer.size for buffer in self.machine.job.buffers}
+        others = self._writes, self._snapshots, self._barrier_events, sizes
         return Trace(columns, self.machine.block_threads, *others)

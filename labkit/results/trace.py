@@ -70,6 +70,7 @@ class Trace:
     writes: list[RegisterWrite] = field(default_factory=list)
     snapshots: dict[int, Snapshot] = field(default_factory=dict)
     barrier_events: list[BarrierEvent] = field(default_factory=list)
+    buffer_bytes: dict[str, int] = field(default_factory=dict)
 
     def __getattr__(self, name: str) -> np.ndarray:
         if name not in COLUMNS:

@@ -11,6 +11,7 @@ from labkit.views.grids import Cell, Grid, draw
 from labkit.views.picture import BadInput, Picture
 
 MAX_CELLS = 4096
+_DRAWN_WHOLE = 1024  # elements; of a longer array, only the rows in use are drawn
 _TITLES = {"load": "loaded from", "store": "stored to", "atomic": "updated in"}
 
 
@@ -30,7 +31,10 @@ def _grid(rows: Trace, title: str, columns: int, many_blocks: bool) -> Grid:
     ].tolist():
         for covered in range(element, element + width // size):
             takers[covered].append((block, thread))
-    starts = range(first * columns, max(takers) + 1, columns)
+    end, length = max(takers) + 1, rows.buffer_bytes.get(rows.buffer[0], 0) // size
+    if end <= length <= _DRAWN_WHOLE:
+        first, end = 0, length
+    starts = range(first * columns, end, columns)
     grid = Grid(title, "element", starts, "plus", range(columns), 34 if many_blocks else 26)
     warps_per_block = -(-rows.threads_per_block // WARP)
     for element, everyone in takers.items():

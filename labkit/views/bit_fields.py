@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 
 from labkit.hardware.descriptors import Field
-from labkit.views.grids import label
+from labkit.views.grids import label, svg
 from labkit.views.picture import PALETTE, table
 
 _BIT, _ROW, _PER_ROW = 26, 70, 32
@@ -45,7 +45,5 @@ def draw(word: int, bits: int, fields: Sequence[Field], meanings: Mapping[str, s
         return f"{field.low}" + (f"-{field.low + field.width - 1}" if field.width > 1 else "")
 
     rows: list[list[object]] = [[f.name, span(f), f.read(word), meanings[f.name]] for f in fields]
-    size = f'width="{_PER_ROW * _BIT + 28}" height="{bits // _PER_ROW * _ROW}"'
-    return f'<svg {size} role="img">{"".join(parts)}</svg>' + table(
-        ["field", "bits", "value", "meaning"], rows
-    )
+    drawing = svg(_PER_ROW * _BIT + 28, bits // _PER_ROW * _ROW, "".join(parts))
+    return drawing + table(["field", "bits", "value", "meaning"], rows)

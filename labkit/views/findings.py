@@ -2,6 +2,8 @@
 
 from html import escape
 
+from IPython.core.getipython import get_ipython
+
 from labkit.results import Finding, KernelError, Run, Site
 from labkit.views.picture import Picture
 
@@ -25,10 +27,17 @@ def _finding(finding: Finding) -> str:
     )
 
 
+def _place(file: str, line: int) -> str:
+    """A numba kernel's file can be a cell, whose temporary name means nothing to a reader."""
+    shell = get_ipython()
+    cell = shell and shell.compile.format_code_name(file)
+    return f"{' '.join(cell)}, line {line}" if cell else f"{file}:{line}"
+
+
 def _site(site: Site) -> str:
-    who = f"{site.file}:{site.line}, thread {site.thread} of block {site.block}"
+    who = f"{_place(site.file, site.line)}, thread {site.thread} of block {site.block}"
     who += f": {site.note}" * bool(site.note)
-    who += "".join(f"; called from {file}:{line}" for file, line in site.callers)
+    who += "".join(f"; called from {_place(*caller)}" for caller in site.callers)
     lines = (
         f"<mark>▶{number:4}  {escape(text)}</mark>"
         if number == site.line

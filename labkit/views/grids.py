@@ -85,8 +85,13 @@ def draw(*grids: Grid, details: Mapping[Hashable, Detail] | None = None) -> str:
         partners[link].append(_detail(detail, corners))
     opening = '<g class="cell" tabindex="-1">' if details else '<g class="cell">'
     groups = "".join(f"{opening}{''.join(cells)}</g>" for cells in partners.values())
-    size = f'width="{width}" height="{above + height}"'
-    return f'<svg {size} role="img">{"".join(frames)}{groups}{"".join(lines)}</svg>'
+    return svg(width, above + height, f"{''.join(frames)}{groups}{''.join(lines)}")
+
+
+def svg(width: int, height: int, content: str) -> str:
+    """In a narrow window it shrinks for as long as it can be read, and then scrolls."""
+    size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
+    return f'<svg {size} style="min-width: {0.7 * width:.0f}px" role="img">{content}</svg>'
 
 
 def _detail(detail: Detail, corners: list[tuple[int, int, int]]) -> str:

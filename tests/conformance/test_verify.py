@@ -54,6 +54,12 @@ def test_comparing_nothing_is_not_a_pass(card, monkeypatch, capsys):
     assert "there are: integer" in capsys.readouterr().err
 
 
+def test_what_a_case_prints_stays_out_of_the_report(monkeypatch, capsys):
+    emulate = verify.CASES["printing"]
+    monkeypatch.setitem(verify.CASES, "printing", lambda arch, backend: emulate(backend="emulator"))
+    assert verify.check("printing", "sm_90a")[0] == "agrees" and not capsys.readouterr().out
+
+
 def test_an_older_gpu_skips_what_it_lacks():
     assert verify.check("bulk_copies", "sm_80")[0] == "not run"
 

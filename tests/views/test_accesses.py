@@ -28,6 +28,13 @@ def test_each_element_names_the_threads_that_touched_it():
     assert len(tips) == 64 + 64 + 2 + 128
 
 
+def test_the_untouched_end_of_a_small_array_is_drawn():
+    fill = labkit.compile("__global__ void k(int* x) { x[threadIdx.x] = 1; }")["k"]
+    for length, rows in [(300, ["100", "200"]), (3000, [])]:
+        body = draw_accesses(fill(1, 8, (np.zeros(length, np.int32),), trace=True), 100).body
+        assert re.findall(r">(\d00)</text>", body) == rows
+
+
 def test_the_banks_of_the_worst_line_are_drawn_by_default():
     assert draw_banks(launch(trace=True)).title.startswith("Line 6: 1 bank")
 
