@@ -10,7 +10,7 @@ from labkit.views.picture import PALETTE
 CELL_HEIGHT = 15
 _LEFT, _TOP, _GAP = 62, 50, 12
 _WRONG = "#f4a6a0"
-_PAGE_WIDTH = 1500
+_WIDEST, _WINDOW_WIDTH, _WINDOW_HEIGHT = 1500, 1000, 400
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Detail:
 def draw(*grids: Grid, details: Mapping[Hashable, Detail] | None = None) -> str:
     """The grids side by side, or one below another where that would be too wide."""
     widths, heights = zip(*(grid.size for grid in grids), strict=True)
-    stacked = sum(widths) > _PAGE_WIDTH
+    stacked = sum(widths) > (_WINDOW_WIDTH if sum(heights) < _WINDOW_HEIGHT else _WIDEST)
     details = details or {}
     above = max((CELL_HEIGHT * len(each.lines) + _GAP for each in details.values()), default=0)
     outlined = {grid for each in details.values() for grid, *_ in each.boxes}

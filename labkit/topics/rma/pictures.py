@@ -125,7 +125,8 @@ def _draw_moves(title: str, moves: Moves, strides: tuple[tuple[int, int], ...]) 
         details[request] = Detail([text], spans=boxes)
     read, written = moves.sectors()
     note = (
-        f"{4 * len(moves.to)} bytes took {moves.requests} requests, which read {read} and wrote "
+        f"{4 * len(moves.to)} bytes took {moves.requests} request{'s' * (moves.requests != 1)}, "
+        f"which read {read} and wrote "
         f"{written} sectors of 32 bytes. Each cell shows the thread that moved it. Hover over one "
         "to see its request's sectors."
     )
