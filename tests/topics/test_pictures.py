@@ -143,3 +143,8 @@ def test_an_exercise_tells_right_from_wrong(capsys):
     assert (
         capsys.readouterr().out == "Not solved yet. Hint: count\nNot quite. Hint: count\nCorrect.\n"
     )
+
+
+def test_the_swizzle_with_32_byte_atoms_is_explained():
+    picture = qk.explain_matrix(1 << 61 | 1 << 46 | 64 << 32 | 64, major="MN")
+    assert "128 bytes in 32-byte atoms" in picture.note and "tf32" in picture.note

@@ -61,11 +61,10 @@ def explain_matrix(descriptor: int | str, family: str = "tcgen05", major: str = 
     }
     remarks = _stray(fields, word)
     try:
-        MatrixDescriptor.decode(word, family)
+        if MatrixDescriptor.decode(word, family).atom != CHUNK:
+            remarks.append("Swizzle code 1 is 128 bytes in 32-byte atoms, for MN-major tf32.")
     except ValueError as error:
         remarks.append(f"Illegal: {error}.")
-    except NotImplementedError as mode:
-        remarks.append(f"This is {mode}, which is for tf32 and is not emulated.")
     if family == "tcgen05" and raw["version"] != 1:
         remarks.append("The version is not 1, so this may be a wgmma descriptor.")
     title = f"{word:#018x} as a {family} descriptor of a {major}-major operand"
