@@ -149,6 +149,4 @@ pipeline(const uint4* q, const uint4* k, float* s, const __grid_constant__ CUten
 }
 
 template <int HD>
-__global__ void shared_bytes(int* out) {
-  *out = sizeof(Shared<HD>) + 1024;  // with room to align it
-}
+constexpr int SHARED_BYTES = sizeof(Shared<HD>) + 1024;  // with room to align it

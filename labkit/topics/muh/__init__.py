@@ -3,7 +3,6 @@
 from labkit.topics.muh import speed
 from labkit.topics.muh.cards import Hardware, hardware
 from labkit.topics.muh.charts import plot_heat_maps
-from labkit.topics.muh.constants import SOURCES
 from labkit.topics.muh.copies import batch_memcpy
 from labkit.topics.muh.cub import cub_policies, cub_policy
 from labkit.topics.muh.elementwise import for_each, transform
@@ -18,7 +17,7 @@ from labkit.topics.muh.pictures import (
 from labkit.topics.muh.rules import scale_mem_bound, select
 from labkit.topics.muh.sums import reduce, scan
 from labkit.topics.muh.sweeps import sweep
-from labkit.topics.muh.variants import DoesNotFit
+from labkit.topics.muh.variants import SOURCES, DoesNotFit
 
 __all__ = [
     "SOURCES",

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from labkit.hardware.targets import Target
+from labkit.topics.constants import compile_with_constants
 from labkit.topics.muh import names
 from labkit.topics.muh.cards import CARDS, Hardware
-from labkit.topics.muh.constants import compile_with_constants, cub_version
 from labkit.topics.muh.layouts import LAYOUTS, CubTransformPolicy
 from labkit.topics.muh.names import Algorithm, Name, Origin, Type, Vendor
 from labkit.topics.muh.policy import Policy, Reason, field_types
@@ -37,6 +37,11 @@ def cub_policies(problems: Iterable[tuple[str, str, Mapping[str, Any]]]) -> list
     return [_answers[repr(problem)] for problem in asked]
 
 
+def cub_version(number: int) -> str:
+    """CUB_VERSION as text."""
+    return f"{number // 100000}.{number // 100 % 1000}.{number % 100}"
+
+
 def _evaluate(asked: list[tuple[Algorithm, str, Inputs]]) -> list[Policy]:
     lines = ['#include "muh/cub_selectors.cuh"']
     lines += sorted({_include(algorithm) for algorithm, _, _ in asked})
@@ -49,7 +54,9 @@ def _evaluate(asked: list[tuple[Algorithm, str, Inputs]]) -> list[Policy]:
         )
         types = field_types(_layout(algorithm))
         expressions += [_as_int(f"p{number}.{path}", kind) for path, kind in types.items()]
-    _, values = compile_with_constants("\n".join(lines), ["CUB_VERSION", *expressions], "sm_80")
+    _, values = compile_with_constants(
+        "\n".join(lines), ["CUB_VERSION", *expressions], "sm_80", name="muh.cu"
+    )
     version, *numbers = values
     remaining = iter(numbers)
     rule = f"the selector of CUB {cub_version(version)}"

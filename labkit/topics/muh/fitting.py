@@ -11,9 +11,9 @@ from labkit.hardware.occupancy import Occupancy, occupancy
 from labkit.hardware.targets import OLDEST, Target
 from labkit.launch import CompiledKernel, default_arch
 from labkit.results import Run
+from labkit.topics.constants import compile_with_constants
 from labkit.topics.muh import cards, variants
 from labkit.topics.muh.cards import Hardware
-from labkit.topics.muh.constants import compile_with_constants
 from labkit.topics.muh.names import Vendor
 from labkit.topics.muh.policy import Policy
 from labkit.topics.muh.variants import DoesNotFit, Stage, Variant
@@ -61,7 +61,7 @@ def storage_bytes(policies: list[Policy], shapes: list[tuple[int, int]]) -> np.n
         for main, *_ in stages
         for threads, items in shapes
     ]
-    sizes = compile_with_constants(source, sizeofs, default_arch())[1]
+    sizes = compile_with_constants(source, sizeofs, default_arch(), name="muh.cu")[1]
     return np.reshape(sizes, (len(policies), len(shapes)))
 
 
@@ -72,7 +72,9 @@ def compile_together(wanted: Iterable[Variant], arch: str) -> None:
         return
     source, stages = _program(new)
     sizeofs = {stage.kernel: stage.size for each in stages for stage in each}
-    module, values = compile_with_constants(source, list(sizeofs.values()), arch, sizeofs)
+    module, values = compile_with_constants(
+        source, list(sizeofs.values()), arch, instantiate=sizeofs, name="muh.cu"
+    )
     sizes = dict(zip(sizeofs, values, strict=True))
     for variant, own in zip(new, stages, strict=True):
         _compiled[variant, arch] = [

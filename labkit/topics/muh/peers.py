@@ -14,7 +14,8 @@ import numpy as np
 from labkit.compiler.headers import system_directories
 from labkit.launch import default_arch
 from labkit.topics import measuring
-from labkit.topics.muh.constants import SOURCES, cub_version
+from labkit.topics.muh.cub import cub_version
+from labkit.topics.muh.variants import SOURCES
 from labkit.topics.muh.workloads import K, Workload
 
 Peer = Callable[..., Any] | str  # a function of the workload's arrays, or why there is none

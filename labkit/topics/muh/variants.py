@@ -8,10 +8,12 @@ import ml_dtypes
 import numpy as np
 
 from labkit.hardware.targets import MAX_THREADS, WARP
+from labkit.paths import KERNELS
 from labkit.topics.muh.names import Determinism, Operation, ReduceAlgorithm
 from labkit.topics.muh.policy import Policy
 from labkit.topics.muh.problems import Inputs
 
+SOURCES = KERNELS / "muh"
 MAX_ITEMS = 128  # a thread's loops are unrolled, and past this they take minutes to compile
 MAX_BITS_PER_PASS = 16
 INPUT_NAMES = "xyzw"

@@ -3,7 +3,6 @@
 import math
 import numbers
 from collections.abc import Mapping
-from contextvars import Context
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -19,6 +18,7 @@ from labkit.paths import KERNELS
 from labkit.results import Run
 from labkit.tensor_maps import tensor_map
 from labkit.topics.arrays import array_module, loadable, with_stream
+from labkit.topics.constants import compile_with_constants
 from labkit.topics.qk.product import FAMILY_OF_ARCH, HEAD_SIZES, THREADS, TILE_KEYS, TILE_QUERIES
 
 PIPELINE = KERNELS / "qk" / "pipeline.cu"
@@ -84,8 +84,6 @@ def batched_scores(
     options = with_stream(xp, options) if gpu_for(arch, "auto") else options
     batches = math.prod(q.shape[:-2])
     arrays = [each.reshape(batches, *each.shape[-2:]) for each in (q, k, values)]
-    if not values.size:
-        raise ValueError(f"there is nothing to multiply in the shapes {q.shape} and {k.shape}")
     if queries == 1 and step is None and not edits:
         grid = batches * math.ceil(keys / _ONE_QUERY_THREADS)
         kernel = _one_query(head, arch)
@@ -117,6 +115,8 @@ def _check_shapes(q: tuple[int, ...], k: tuple[int, ...]) -> None:
         raise ValueError(f"the head size must be 64 or 128, not {q[-1]}")
     if max(q[-2], k[-2]) > MAX_LENGTH:
         raise ValueError(f"there can be at most {MAX_LENGTH:,} queries or keys")
+    if 0 in q + k:
+        raise ValueError(f"there is nothing to multiply in the shapes {q} and {k}")
 
 
 @cache
@@ -133,19 +133,17 @@ def _compiled(head: int, arch: str, step: int, edits: Edits) -> tuple[Kernel, in
         if old not in source:
             raise ValueError(f"{PIPELINE.name} does not contain {old!r}")
         source = source.replace(old, new)
-    names = [f"pipeline<{head}>", f"shared_bytes<{head}>"]
-    module = compile(
+    name = f"pipeline<{head}>"
+    module, (shared_bytes,) = compile_with_constants(
         source,
+        [f"SHARED_BYTES<{head}>"],
         arch,
-        {"STEP": step},
-        instantiate=names,
+        defines={"STEP": step},
+        instantiate=[name],
         include_dirs=[PIPELINE.parent],
         name=PIPELINE.name,
     )
-    size = np.zeros(1, np.int32)
-    # In a context of its own, since a benchmark sends every launch to the GPU.
-    Context().run(module[names[1]], 1, 1, (size,), backend="emulator")
-    return module[names[0]], int(size[0])
+    return module[name], shared_bytes
 
 
 def _pipeline(

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import labkit
-from labkit.launch import default_arch
+from labkit.launch import default_arch, timed_stream
 from labkit.topics import muh
 from labkit.topics.muh import fitting, variants
 from labkit.topics.muh.names import Algorithm, Name
@@ -147,3 +147,18 @@ def test_occupancy_is_what_the_driver_says():
                 ours = occupancy(Target(90), threads, kernel.resources.registers, shared).blocks
                 ask = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
                 assert ours == ask(function, threads, shared), (most, threads, shared)
+
+
+def test_a_kernel_can_be_compiled_while_a_benchmark_holds_the_stream():
+    token = timed_stream.set(object())
+    try:
+        assert muh.fit(muh.select("for_each").with_shape(96, 5)).fits
+    finally:
+        timed_stream.reset(token)
+
+
+@pytest.mark.gpu
+def test_a_benchmark_can_be_the_first_call():
+    policy, values = muh.select("for_each").with_shape(96, 7), np.zeros(999, np.float32)
+    timing = labkit.benchmark(lambda x: muh.for_each("x = 1", x, policy), (values,), samples=2)
+    assert timing.median > 0
