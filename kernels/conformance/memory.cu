@@ -99,10 +99,8 @@ CONFORMANCE(atomics_contended) {
   asm volatile("red.shared.add.u32 [%0], %1;" :: "r"(shared_address(&bins[7][bin])), "r"(x >> 3) : "memory");
   tickets[atomicAdd(&bins[6][0], 1)] = 1;
   atomicAdd(&total, float(x % 64));
-  const long long start = clock64();
-  while (atomicCAS(&lock, 0, 1)) {
-    if (clock64() - start > Patience::CYCLES) __trap();
-  }
+  const Patience patience;
+  while (atomicCAS(&lock, 0, 1)) patience.trap_if_spent();
   __threadfence_block();
   *static_cast<volatile unsigned*>(&guarded) += x;
   __threadfence_block();

@@ -1,6 +1,5 @@
 """An executed notebook as a page that needs no kernel and no network."""
 
-import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,10 @@ _TEMPLATE = """{% extends "lab/index.html.j2" %}
 
 
 def write_page(notebook: Any, path: Path, siblings: Sequence[str]) -> None:
-    """Controls are left out, and their pictures stay. Links to `siblings` go to their pages."""
-    notebook = copy.deepcopy(notebook)
+    """Controls are left out, and their pictures stay. Links to `siblings` go to their pages.
+
+    It edits `notebook` to do that.
+    """
     notebook.metadata.pop("widgets", None)
     for cell in notebook.cells:
         if cell.cell_type == "code":

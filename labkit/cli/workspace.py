@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-import tempfile
 from pathlib import Path
 
 from labkit import paths
+from labkit.files import replacing
 
 FORMAT_VERSION = 1
 DEFAULT = Path("labkit-workspace")
@@ -24,11 +24,8 @@ def _digest(path: Path) -> str:
 
 def _write(path: Path, data: bytes) -> None:
     """Half a file, left by an interrupt, would count as the reader's edit for ever."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        draft = Path(scratch) / path.name
+    with replacing(path) as draft:
         draft.write_bytes(data)
-        draft.replace(path)
 
 
 def _copied_before(marker: Path) -> dict[str, str]:

@@ -3,13 +3,13 @@
 import hashlib
 import json
 import os
-import tempfile
 import warnings
 import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from labkit.files import replacing
 from labkit.job import Binary
 
 FORMAT_VERSION = 1
@@ -42,11 +42,6 @@ def _read(path: Path) -> Binary:
 
 def _write(path: Path, binary: Binary) -> None:
     fields = {name: getattr(binary, name) for name in ("arch", "ptx", "log", "sources", "symbols")}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Renamed into place, so that another process never reads half an entry.
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        draft = Path(scratch) / path.name
-        with zipfile.ZipFile(draft, "w") as archive:
-            archive.writestr("cubin", binary.cubin)
-            archive.writestr("binary.json", json.dumps(fields))
-        draft.replace(path)
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        archive.writestr("cubin", binary.cubin)
+        archive.writestr("binary.json", json.dumps(fields))

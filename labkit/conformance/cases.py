@@ -31,10 +31,10 @@ def scalar_family(
         text: row.astype(f"u{inputs.size_of(kinds[0])}")
         for (text, kinds), row in zip(forms, out, strict=True)
     }
-    operands = functools.cache(lambda kind: inputs.operands(kind, count))
+    operands, kinds_of = functools.cache(lambda kind: inputs.operands(kind, count)), dict(forms)
 
     def place(form: str, index: tuple[int, ...]) -> str:
-        given = (operands(kind)[n][index] for n, kind in enumerate(dict(forms)[form][1:]))
+        given = (operands(kind)[n][index] for n, kind in enumerate(kinds_of[form][1:]))
         return f"thread {index[0]}, register d, from {' '.join(map(hex, given))}"
 
     return Outcome(results, digest(table), run, place)

@@ -45,7 +45,7 @@ def _step(rng: np.random.RandomState) -> str:
             lines.append(f"mov.{t} {name}, %{_size(kind)}{next(registers)};")
             if kind in _RESTRICTED:
                 lines.append(f"and.b32 {name}, {name}, {_RESTRICTED[kind]};")
-    lines.append(f"{text};" if " " in text else f"{text} {', '.join('dabce'[: len(kinds)])};")
+    lines.append(scalar.statement(text, kinds))
     if kinds[0] == "f64":  # which NaN operand survives depends on how ptxas orders them
         lines.append(".reg .pred q; testp.notanumber.f64 q, d; @q mov.b64 d, 0x7FF8000000000000;")
     guard = f"@%p{rng.randint(_POOL)} " * (rng.uniform() < 0.2)

@@ -150,6 +150,11 @@ def forms(family: str) -> Iterator[Form]:
             yield text.replace(".T", "." + types["T"]), [types.get(k, k) for k in kinds.split()]
 
 
+def statement(text: str, kinds: list[str]) -> str:
+    """A form that names no operands takes them in order."""
+    return f"{text};" if " " in text else f"{text} {', '.join('dabce'[: len(kinds)])};"
+
+
 def _block(number: int, text: str, kinds: list[str], offsets: dict[str, int], count: int) -> str:
     """One form in a scope of its own: load the operands, compute, store d."""
     lines = []
@@ -162,7 +167,7 @@ def _block(number: int, text: str, kinds: list[str], offsets: dict[str, int], co
                 lines.append(f"ld.global.b32 %word, {address}; setp.ne.b32 {name}, %word, 0;")
             else:
                 lines.append(f"ld.global.b{bits} {name}, {address};")
-    lines.append(f"{text};" if " " in text else f"{text} {', '.join('dabce'[: len(kinds)])};")
+    lines.append(statement(text, kinds))
     address = f"[%out+{8 * count * number}]"
     if kinds[0] == "pred":
         lines.append(f"selp.b32 %word, 1, 0, d; st.global.b32 {address}, %word;")

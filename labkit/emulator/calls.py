@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from labkit.emulator.threads import Threads
+from labkit.hardware.targets import align_up
 from labkit.ptx.syntax import Register
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class CallStack:
 
     def _frame_step(self, call_site: int) -> int:
         size = self.machine.program.routine_at[call_site].frame_bytes
-        return size + -size % FRAME_ALIGNMENT
+        return align_up(size, FRAME_ALIGNMENT)
 
     def push(self, threads: Threads, call_site: int, frame_bytes: int) -> None:
         depth = self.depth[threads.ids]

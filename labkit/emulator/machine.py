@@ -14,7 +14,7 @@ from labkit.emulator.clocks import WAITS, Agent
 from labkit.emulator.literals import DTYPES, bits_dtype
 from labkit.emulator.memory import Memory
 from labkit.emulator.ordering import Ordering
-from labkit.emulator.program import Program, align_up
+from labkit.emulator.program import Program
 from labkit.emulator.progress import Progress
 from labkit.emulator.races import Races
 from labkit.emulator.recorder import Recorder
@@ -22,7 +22,7 @@ from labkit.emulator.report import Report
 from labkit.emulator.signals import Signals
 from labkit.emulator.tensor_memory import TensorMemory
 from labkit.emulator.threads import Queue, Threads, lane_masks
-from labkit.hardware.targets import WARP
+from labkit.hardware.targets import WARP, align_up
 from labkit.job import Binary, Job
 from labkit.ptx.syntax import Location, Register
 from labkit.results import Finding

@@ -13,6 +13,7 @@ import numpy as np
 
 from labkit.emulator import map_format
 from labkit.emulator.threads import Threads
+from labkit.hardware.targets import align_up
 from labkit.results.findings import Kind
 
 if TYPE_CHECKING:
@@ -99,7 +100,7 @@ class Memory:
         self.shared_end: int = program.dynamic_start + job.shared_mem
         self.shared_start = 0 if program.uses_reserved else SHARED_START
         self.has_shared = self.shared_end > self.shared_start
-        self.shared = poisoned(machine.slots, self.shared_end + -self.shared_end % 128)
+        self.shared = poisoned(machine.slots, align_up(self.shared_end, 128))
         self.regions[SHARED] = Region("shared memory", "shared", base(SHARED), self.shared.ravel())
         self.local = poisoned(machine.size, 0)
         self.reserve_local(program.routines[program.kernel].frame_bytes)
@@ -108,7 +109,7 @@ class Memory:
         """Make each thread's stack hold at least `size` bytes."""
         if size > self.local.shape[1] or LOCAL not in self.regions:
             old = self.local
-            self.local = poisoned(self.machine.size, max(size + -size % 64, 2 * old.shape[1]))
+            self.local = poisoned(self.machine.size, max(align_up(size, 64), 2 * old.shape[1]))
             self.local[:, : old.shape[1]] = old
             self.regions[LOCAL] = Region("local memory", "local", base(LOCAL), self.local.ravel())
 

@@ -10,14 +10,11 @@ import numpy as np
 from labkit.emulator import memory
 from labkit.emulator.decode import Step, decode
 from labkit.emulator.literals import literal
+from labkit.hardware.targets import align_up
 from labkit.job import Binary
 from labkit.ptx.syntax import Function, Instruction, PtxModule, Register, Variable, type_bytes
 
 _NAME = re.compile(r"[A-Za-z_$%][\w$]*")
-
-
-def align_up(value: int, alignment: int) -> int:
-    return -(-value // alignment) * alignment
 
 
 def lay_out(variables: Iterable[Variable], start: int = 0) -> tuple[dict[Variable, int], int]:

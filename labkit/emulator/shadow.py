@@ -4,6 +4,7 @@ import numpy as np
 
 from labkit.emulator.clocks import THREAD_SHIFT, TIME
 from labkit.hardware.descriptors import CHUNK
+from labkit.hardware.targets import align_up
 
 LARGEST_CELL = 8  # bytes
 
@@ -37,7 +38,7 @@ class Shadow:
     def _split(self, cell: int) -> None:
         old, parts = (self.written, self.reads, self.agreed), self.cell // cell
         low, high = self._touched[0] // self.cell, -(-self._touched[1] // self.cell)
-        self.size += -self.size % self.cell
+        self.size = align_up(self.size, self.cell)
         self.cell = cell
         self._allocate(len(self.reads))
         for before, after in zip(old, (self.written, self.reads, self.agreed), strict=True):

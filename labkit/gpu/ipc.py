@@ -3,6 +3,7 @@
 import numpy as np
 
 from labkit.gpu.driver import device_bytes
+from labkit.hardware.targets import align_up
 
 GRANULE = 2**21  # an allocation of any other size could share a driver block, and so a handle
 
@@ -13,7 +14,7 @@ def allocate(rank: int, size: int) -> tuple[int, bytes, int]:
 
     number = rank % runtime.getDeviceCount()
     runtime.setDevice(number)
-    address = runtime.malloc(size + -size % GRANULE)
+    address = runtime.malloc(align_up(size, GRANULE))
     clear(address, size)
     return address, runtime.ipcGetMemHandle(address), number
 

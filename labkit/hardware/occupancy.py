@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from labkit.hardware.targets import WARP, Target
+from labkit.hardware.targets import WARP, Target, align_up
 
 REGISTERS = 65536  # of an SM, and the most for one block
 _PARTITIONS = 4  # each has a quarter of the registers, and a warp lives in one
@@ -22,7 +22,7 @@ class Occupancy:
 
 
 def registers_of_warp(registers: int) -> int:
-    return WARP * _round_up(registers, _REGISTER_STEP)
+    return WARP * align_up(registers, _REGISTER_STEP)
 
 
 def occupancy(target: Target, threads: int, registers: int, shared_bytes: int) -> Occupancy:
@@ -30,7 +30,7 @@ def occupancy(target: Target, threads: int, registers: int, shared_bytes: int) -
     warps = math.ceil(threads / WARP)
     # Since sm_80, the system keeps 1 KiB of each block's shared memory for itself.
     reserved, step = (1024, 128) if target.capability >= 80 else (0, 256)
-    shared = max(_round_up(shared_bytes + reserved, step), 1)
+    shared = max(align_up(shared_bytes + reserved, step), 1)
     warps_by_registers = REGISTERS // _PARTITIONS // registers_of_warp(registers) * _PARTITIONS
     limits = {
         "threads": warp_slots // warps,
@@ -40,7 +40,3 @@ def occupancy(target: Target, threads: int, registers: int, shared_bytes: int) -
     }
     tightest = min(limits, key=limits.__getitem__)
     return Occupancy(limits[tightest], limits[tightest] * warps / warp_slots, tightest)
-
-
-def _round_up(value: int, step: int) -> int:
-    return math.ceil(value / step) * step

@@ -14,6 +14,10 @@ _SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}
 _SHARED_KIB_ELSEWHERE = 99
 
 
+def align_up(value: int, alignment: int) -> int:
+    return -(-value // alignment) * alignment
+
+
 @dataclass(frozen=True)
 class Target:
     capability: int  # 90 is compute capability 9.0

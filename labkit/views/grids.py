@@ -45,12 +45,7 @@ class Detail:
     """What appears while a cell is hovered over, or after it has been clicked."""
 
     lines: Sequence[str]  # above the grids
-    outlined: Sequence[tuple[int, int]] = ()  # positions in the first grid
-    spans: Sequence[tuple[int, int, int, int]] = ()  # also outlined: grid, row, column, columns
-
-    @property
-    def boxes(self) -> list[tuple[int, int, int, int]]:
-        return [*((0, row, column, 1) for row, column in self.outlined), *self.spans]
+    boxes: Sequence[tuple[int, int, int, int]] = ()  # outlined: grid, row, column, columns
 
 
 def draw(*grids: Grid, details: Mapping[Hashable, Detail] | None = None) -> str:

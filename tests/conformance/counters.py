@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 import labkit
-from labkit import gpu
 from labkit.conformance import inputs
 from labkit.paths import KERNELS
+from labkit.topics import measuring
 
 FORMAT_VERSION = 1
 RECORDING = Path(__file__).with_name("h100_counters.json")
@@ -93,8 +93,7 @@ def record(path):
         counts[key(pattern)] = {
             n: int(float(row[METRICS[n].format(pattern[1][:2])])) for n in names
         }
-    about = {"format_version": FORMAT_VERSION, "card": gpu.device().name}
-    about |= {"driver": gpu.driver_version(), "command": f"python -m {__spec__.name}"}
+    about = measuring.heading(FORMAT_VERSION) | {"command": f"python -m {__spec__.name}"}
     listed = ",\n".join(f"{json.dumps(name)}: {json.dumps(each)}" for name, each in counts.items())
     Path(path).write_text(f'{json.dumps(about)[:-1]}, "counts": {{\n{listed}\n}}}}\n')
 
@@ -104,9 +103,7 @@ def key(pattern):
 
 
 def recorded():
-    recording = json.loads(RECORDING.read_text())
-    assert recording["format_version"] == FORMAT_VERSION
-    return recording["counts"]
+    return measuring.read_recording(RECORDING, FORMAT_VERSION)["counts"]
 
 
 if __name__ == "__main__":

@@ -5,8 +5,6 @@ from labkit.views.banks import draw_banks
 from labkit.views.explorer import Explorer
 from labkit.views.picture import Picture
 
-_LINE = 7  # of the read down a column
-
 
 def bank_explorer() -> Explorer:
     widths = (32, 33, 34, 36, 48)
@@ -14,6 +12,6 @@ def bank_explorer() -> Explorer:
     runs = {width: patient.examine(trace=True).run for width, patient in patients.items()}
 
     def draw(row_length: int) -> Picture:
-        return draw_banks(runs[row_length], _LINE)
+        return draw_banks(runs[row_length])
 
     return Explorer(draw, row_length=widths)

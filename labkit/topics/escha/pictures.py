@@ -113,7 +113,7 @@ def draw_weight(code: np.ndarray, codebook: str = "mcg", symbol: int = 7) -> Pic
             divmod((t - back) % SYMBOLS, _PER_THREAD)
             for back in range(-(-WINDOW_BITS // tile.bits))
         ]
-        details[t] = Detail(story, window)
+        details[t] = Detail(story, [(0, row, column, 1) for row, column in window])
     note = "\n".join(
         [*tile.story(symbol, codebook), "Hover over any other cell, or click it to keep it."]
     )

@@ -67,7 +67,7 @@ class Policy:
     @property
     def shape(self) -> tuple[int, int]:
         """The main kernel's threads a block and items a thread."""
-        threads, items = (self.fields()[name] for name in self.SHAPE)
+        threads, items = map(self.fields().__getitem__, self.SHAPE)
         if threads is None:
             raise ValueError(
                 "CUB chose its lookahead scan here, which has no kernel in this lab; "

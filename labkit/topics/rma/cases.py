@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from labkit.hardware.targets import align_up
 from labkit.options import whole_number
 from labkit.topics.rma.heap import Heap
 from labkit.topics.rma.symmetric import Symmetric
@@ -59,8 +60,7 @@ class Case:
     def layouts(self) -> list[tuple[tuple[int, ...], tuple[int, ...], int]]:
         """The destination's and the source's shape, strides and first element."""
         shape, source_slot = (self.tiles, *self.shape), self.slot(self.source_strides)
-        past_source = GUARD + self.tiles * source_slot
-        first = past_source + -past_source % GUARD + GUARD
+        first = align_up(GUARD + self.tiles * source_slot, GUARD) + GUARD
         return [
             (shape, (self.slot(self.to_strides), *self.to_strides), first),
             (shape, (source_slot, *self.source_strides), GUARD),

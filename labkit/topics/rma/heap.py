@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from labkit.buffers import PointerTable, is_array, pointers
+from labkit.hardware.targets import align_up
 from labkit.job import ALLOCATION_ALIGNMENT, Job
 from labkit.launch import Entry, Kernel, concluded, default_arch, gpu_for
 from labkit.options import Dimensions, Options, checked_backend, whole_number
@@ -106,8 +107,7 @@ class Heap:
         for used in sorted(self._allocations, key=lambda each: each.offset):
             if offset + size <= used.offset:
                 break
-            end = used.offset + used.size
-            offset = max(offset, end + -end % ALLOCATION_ALIGNMENT)
+            offset = max(offset, align_up(used.offset + used.size, ALLOCATION_ALIGNMENT))
         if offset + size > self.size:
             taken = sum(each.size for each in self._allocations)
             raise MemoryError(

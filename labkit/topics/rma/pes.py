@@ -26,8 +26,6 @@ class PEFailed(RuntimeError):
 
 
 class EmulatedPEs:
-    device = None
-
     def __init__(self, count: int, size: int) -> None:
         self._heaps = [np.zeros(size, np.uint8) for _ in range(count)]
         self._binaries: dict[tuple[int, str], Binary] = {}

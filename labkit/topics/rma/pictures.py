@@ -122,7 +122,7 @@ def _draw_moves(title: str, moves: Moves, strides: tuple[tuple[int, int], ...]) 
             for side, places in enumerate(sides.values())
             for sector in np.unique(places[mine] // _SECTOR).tolist()
         ]
-        details[request] = Detail([text], spans=boxes)
+        details[request] = Detail([text], boxes)
     read, written = moves.sectors()
     note = (
         f"{4 * len(moves.to)} bytes took {moves.requests} request{'s' * (moves.requests != 1)}, "
