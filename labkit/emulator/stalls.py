@@ -13,6 +13,7 @@ from labkit.results import Finding, Site
 from labkit.results.findings import Kind
 
 _SITES_SHOWN = 8
+_SINGULAR = {"are": "is", "have": "has", "do": "does"}
 
 
 def stuck(machine: Machine) -> Finding:
@@ -53,7 +54,7 @@ def _stall(machine: Machine, pc: int, threads: Threads) -> tuple[Site, Stall | N
         stall = _spin(machine, threads)
     elif step.explain:
         stall = step.explain(threads)
-    note = f"threads {spans(threads.in_block)} " + (stall.reason if stall else "are running here")
+    note = _sentence(threads.in_block.tolist(), stall.reason if stall else "are running here")
     if stall and stall.missing:
         note += _whereabouts(threads, stall)
         if machine.program.instructions[pc].name.startswith("bar"):
@@ -89,4 +90,12 @@ def _whereabouts(threads: Threads, stall: Stall) -> str:
         else:
             fate = "have exited"
         fates.setdefault(fate, []).append(thread)
-    return "".join(f"; threads {spans(group)} {fate}" for fate, group in fates.items())
+    return "".join(f"; {_sentence(group, fate)}" for fate, group in fates.items())
+
+
+def _sentence(threads: list[int], predicate: str) -> str:
+    """`predicate` begins with a plural verb, which is made to agree with a lone thread."""
+    if len(threads) > 1:
+        return f"threads {spans(threads)} {predicate}"
+    verb, rest = predicate.split(" ", 1)
+    return f"thread {threads[0]} {_SINGULAR.get(verb, verb + 's')} {rest}"

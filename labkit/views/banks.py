@@ -67,7 +67,8 @@ def draw_banks(run: Run, line: int | None = None) -> Picture:
         f"Passes for each {part}: {', '.join(map(str, depths))}. A cell shows its thread, and the "
         "threads in one column of a group collide."
     )
-    title = f"Line {line}: {sum(depths) - len(depths)} bank conflicts in this request"
+    conflicts = sum(depths) - len(depths)
+    title = f"Line {line}: {conflicts} bank conflict{'s' * (conflicts != 1)} in this request"
     return Picture(title, grids.draw(grid), note, _MODEL.format(run.device))
 
 

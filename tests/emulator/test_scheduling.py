@@ -158,8 +158,10 @@ def test_a_grid_barrier_wider_than_the_window_says_so():
         ("if (threadIdx.x < 16) tmem::wait_for_loads();", "threads 16-31 have exited"),
         (
             "if (threadIdx.x != 3) tmem::wait_for_loads();\n__syncthreads();",
-            "threads 3 are elsewhere",
+            "thread 3 is elsewhere",
         ),
+        ("if (threadIdx.x == 3) tmem::wait_for_loads();", "thread 3 waits at"),
+        ("if (threadIdx.x != 3) tmem::wait_for_loads();", "thread 3 has exited"),
         ("tmem::wait_for_loads();", "threads 40-63 do not exist"),
         (
             "if (threadIdx.x < 8) *out = __shfl_sync(~0u, *out, 0);\n__syncthreads();",

@@ -36,7 +36,7 @@ def test_the_untouched_end_of_a_small_array_is_drawn():
 
 
 def test_the_banks_of_the_worst_line_are_drawn_by_default():
-    assert draw_banks(launch(trace=True)).title.startswith("Line 6: 1 bank")
+    assert draw_banks(launch(trace=True)).title == "Line 6: 1 bank conflict in this request"
 
 
 def test_what_cannot_be_drawn_is_refused():
