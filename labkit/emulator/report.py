@@ -31,6 +31,10 @@ def spans(numbers: np.ndarray | list[int]) -> str:
     return ", ".join(texts[:4]) + (", ..." if len(texts) > 4 else "")
 
 
+def who(threads: list[int]) -> str:
+    return f"thread{'s' * (len(set(threads)) > 1)} {spans(threads)}"
+
+
 class Report:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine

@@ -7,7 +7,7 @@ import numpy as np
 from labkit.emulator import memory
 from labkit.emulator.decode import Stall
 from labkit.emulator.machine import Machine
-from labkit.emulator.report import spans
+from labkit.emulator.report import who
 from labkit.emulator.threads import Threads
 from labkit.results import Finding, Site
 from labkit.results.findings import Kind
@@ -95,7 +95,7 @@ def _whereabouts(threads: Threads, stall: Stall) -> str:
 
 def _sentence(threads: list[int], predicate: str) -> str:
     """`predicate` begins with a plural verb, which is made to agree with a lone thread."""
-    if len(threads) > 1:
-        return f"threads {spans(threads)} {predicate}"
     verb, rest = predicate.split(" ", 1)
-    return f"thread {threads[0]} {_SINGULAR.get(verb, verb + 's')} {rest}"
+    if len(threads) == 1:
+        verb = _SINGULAR.get(verb, verb + "s")
+    return f"{who(threads)} {verb} {rest}"

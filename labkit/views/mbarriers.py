@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from labkit.emulator.report import spans
+from labkit.emulator.report import who
 from labkit.results import KernelError, Run
 from labkit.results.trace import BarrierEvent
 from labkit.views.explorer import Explorer
@@ -45,15 +45,11 @@ def _names(events: Sequence[BarrierEvent]) -> dict[int, str]:
     }
 
 
-def _who(threads: Sequence[int]) -> str:
-    return f"thread{'s' * (len(set(threads)) > 1)} {spans(list(threads))}"
-
-
 def _sentence(event: BarrierEvent, name: str) -> str:
     deed = _SENTENCES[event.action].format(name=name, amount=event.amount)
     if len(event.threads) > 1:
-        return f"each of {_who(event.threads.tolist())} {deed}"
-    return f"{_who(event.threads.tolist())} {deed}"
+        return f"each of {who(event.threads.tolist())} {deed}"
+    return f"{who(event.threads.tolist())} {deed}"
 
 
 def _state(past: Sequence[BarrierEvent], future: Sequence[BarrierEvent]) -> list[object]:
@@ -71,8 +67,8 @@ def _state(past: Sequence[BarrierEvent], future: Sequence[BarrierEvent]) -> list
             due += event.threads.tolist()
         if event.phase != now.phase:
             break
-    awaited = _who(due) if due else "nobody: no more comes in this run"
-    wait = [_who(sorted(waiting)), awaited] if waiting else ["", ""]
+    awaited = who(due) if due else "nobody: no more comes in this run"
+    wait = [who(sorted(waiting)), awaited] if waiting else ["", ""]
     return [
         f"{now.phase} (parity {now.phase % 2})",
         now.arrivals_owed,
