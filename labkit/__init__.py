@@ -1,13 +1,14 @@
 """Compile real CUDA kernels, and run them on a GPU or on an emulator of the same PTX."""
 
+import sys
 from typing import Any
 
-from labkit.buffers import pointers
-from labkit.module import compile, load_ptx
-from labkit.numba_kernels import from_numba
+from labkit.core.buffers import pointers
+from labkit.core.module import compile, load_ptx
+from labkit.core.numba_kernels import from_numba
+from labkit.core.tensor_maps import tensor_map
+from labkit.core.timing import benchmark
 from labkit.results import CompileError, KernelError
-from labkit.tensor_maps import tensor_map
-from labkit.timing import benchmark
 
 __all__ = [
     "CompileError",
@@ -19,6 +20,14 @@ __all__ = [
     "pointers",
     "tensor_map",
 ]
+
+# Programs may name these without their folder, as in `from labkit.module import Module`.
+for _folder, _names in {
+    "core": "arguments buffers launch module numba_kernels options tensor_maps timing",
+    "support": "child files paths",
+}.items():
+    for _name in _names.split():
+        globals()[_name] = sys.modules[f"labkit.{_name}"] = sys.modules[f"labkit.{_folder}.{_name}"]
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from labkit.child import Child, ChildDied
+from labkit.support.child import Child, ChildDied
 
 
 @pytest.fixture

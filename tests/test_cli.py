@@ -7,7 +7,7 @@ from nbformat.sign import NotebookNotary
 
 from labkit import gpu
 from labkit.cli import doctor, jupyter_command, main
-from labkit.paths import ROOT
+from labkit.support.paths import ROOT
 
 
 @pytest.fixture(autouse=True)

@@ -9,9 +9,9 @@ import nbformat
 import pytest
 
 import labkit
-from labkit.paths import ROOT
+from labkit.support.paths import ROOT
 from labkit.topics.lessons import lessons
-from tests import front_picture
+from tools import front_picture
 
 README, TESTING = ROOT / "README.md", ROOT / "docs" / "testing.md"
 

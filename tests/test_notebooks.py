@@ -6,10 +6,10 @@ import nbformat
 import pytest
 
 from labkit.cli import runner
-from labkit.launch import gpu_for
-from labkit.paths import ROOT
+from labkit.core.launch import gpu_for
+from labkit.support.paths import ROOT
 from labkit.topics.lessons import lessons
-from tests.canonical import canonical
+from tools.canonical import canonical
 
 LESSONS = pytest.mark.parametrize("path", lessons(), ids=lambda path: path.stem)
 
@@ -120,4 +120,4 @@ kept = Explorer(lambda x: Picture(str(1 / x)), x=[1, 0])"""
 @LESSONS
 def test_it_is_committed_in_canonical_form(path):
     text = path.read_text(encoding="utf-8")
-    assert text == canonical(text), "run: uv run python -m tests.canonical"
+    assert text == canonical(text), "run: uv run python -m tools.canonical"

@@ -3,7 +3,8 @@ import itertools
 import pytest
 
 import labkit
-from labkit import gpu, timing
+from labkit import gpu
+from labkit.core import timing
 
 
 def test_warm_up_calls_are_left_out_of_the_median_and_spread(monkeypatch):

@@ -13,7 +13,7 @@ from labkit.cli import runner
 from labkit.topics import qk
 from labkit.topics.clinic import CASES
 from labkit.views import draw_banks
-from tests.conformance import counters
+from tools import record_counters as counters
 
 
 def test_3_a_descriptor_is_decoded_into_bytes_with_its_unused_field_marked():

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from labkit import paths
 from labkit.cli import jupyter_command, main, runner
+from labkit.support import paths
 
 LESSON, HEADER = "notebooks/00_start_here.ipynb", "kernels/common/patience.cuh"
 OWN = Path("labkit-workspace")

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from labkit import paths
 from labkit.cli import workspace
+from labkit.support import paths
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -9,8 +9,8 @@ import numpy as np
 
 from labkit import gpu
 from labkit.compiler import cache, nvrtc
-from labkit.module import compile
-from labkit.options import default_backend
+from labkit.core.module import compile
+from labkit.core.options import default_backend
 from labkit.topics.lessons import lessons, parts, place
 
 _SOURCE = """#include <cstdint>

@@ -11,10 +11,10 @@ import numpy as np
 
 from labkit.cli import speed_kernels
 from labkit.cli.speed_kernels import Workload
-from labkit.module import compile
-from labkit.numba_kernels import from_numba
-from labkit.paths import KERNELS
-from labkit.timing import Timing, benchmark, cpu_name
+from labkit.core.module import compile
+from labkit.core.numba_kernels import from_numba
+from labkit.core.timing import Timing, benchmark, cpu_name
+from labkit.support.paths import KERNELS
 
 PIPELINE_TILES, PIPELINE_CONSUMERS = 64, 96
 

@@ -16,7 +16,7 @@ from traitlets.config import Config
 
 from labkit.cli import workspace
 from labkit.cli.replies import WakefulManager
-from labkit.paths import NOTEBOOKS
+from labkit.support.paths import NOTEBOOKS
 from labkit.topics.lessons import lessons
 
 # `interact` and `Output` show a callback's exception and carry on, so papermill never hears of it.

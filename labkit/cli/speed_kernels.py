@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba import cuda, float32
 
-from labkit.timing import Timing, benchmark
+from labkit.core.timing import Timing, benchmark
 
 TILE = 16
 

@@ -4,8 +4,8 @@ import hashlib
 import json
 from pathlib import Path
 
-from labkit import paths
-from labkit.files import replacing
+from labkit.support import paths
+from labkit.support.files import replacing
 
 FORMAT_VERSION = 1
 DEFAULT = Path("labkit-workspace")

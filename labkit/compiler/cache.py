@@ -9,8 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from labkit.files import replacing
 from labkit.job import Binary
+from labkit.support.files import replacing
 
 FORMAT_VERSION = 1
 

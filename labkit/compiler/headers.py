@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+from labkit.support.watching import read_source
+
 # NVRTC has no host standard library. libcu++ offers these headers for device code.
 _FROM_LIBCUDACXX = """algorithm array bit cassert cfloat climits cmath complex cstddef cstdint
     cstdlib cstring concepts functional initializer_list iterator limits numbers numeric optional
@@ -59,10 +61,6 @@ def system_directories() -> list[str]:
     return [directory for directory in found if directory]
 
 
-def read(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig", errors="replace")
-
-
 def gather(file: str, text: str, directories: Sequence[Path]) -> dict[str, str]:
     """The main file, then each of the user's headers by its full path, which includes now name.
 
@@ -80,7 +78,7 @@ def gather(file: str, text: str, directories: Sequence[Path]) -> dict[str, str]:
             for directory in [folder, *directories] if bracket == '"' else directories:
                 if os.path.isfile(path := (directory / name).resolve()):
                     if str(path) not in files:
-                        files[str(path)] = read(path)
+                        files[str(path)] = read_source(path)
                         pending.append((str(path), path.parent))
                     return f'{directive}"{path}"'
             return include[0]

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from labkit.child import Child, ChildDied, Result
 from labkit.results import CompileError
+from labkit.support.child import Child, ChildDied, Result
 
 child = Child()
 

@@ -9,9 +9,9 @@ import numpy as np
 from labkit.conformance import inputs, programs, scalar
 from labkit.conformance.matrices import mma_words, wgmma_words
 from labkit.conformance.outcome import Case, Outcome, axes, digest
-from labkit.module import Module, compile, load_ptx
-from labkit.paths import KERNELS
-from labkit.tensor_maps import tensor_map
+from labkit.core.module import Module, compile, load_ptx
+from labkit.core.tensor_maps import tensor_map
+from labkit.support.paths import KERNELS
 
 THREADS = 768  # for each scalar form: up to 20 x 20 pairs of edge values, and the rest random
 UNWRITTEN = 0xDEAD_DEAD_DEAD_DEAD

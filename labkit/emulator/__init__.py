@@ -7,7 +7,7 @@ import numpy as np
 from labkit.emulator import isa  # noqa: F401  (importing it registers the instructions)
 from labkit.emulator.blanks import Trial, investigate
 from labkit.emulator.machine import Machine
-from labkit.emulator.program import program_for
+from labkit.emulator.program import load, program_for
 from labkit.emulator.report import Fault
 from labkit.emulator.scheduler import Scheduler
 from labkit.job import Binary, Job
@@ -16,6 +16,11 @@ from labkit.results import Device, Run
 
 def device(arch: str) -> Device:
     return Device("CPU emulator", arch, emulated=True)
+
+
+def variable_bytes(binary: Binary, symbol: str) -> np.ndarray:
+    """The memory of a `__device__` or `__constant__` variable, to read or write in place."""
+    return next(region.data for region in load(binary)[0].regions if region.name == symbol)
 
 
 def run(

@@ -198,10 +198,14 @@ def _wgmma_accumulators(instructions: list[Instruction]) -> set[Register]:
 _loaded: WeakKeyDictionary[Binary, tuple[Statics, dict[str, Program]]] = WeakKeyDictionary()
 
 
-def program_for(binary: Binary, entry: str) -> Program:
+def load(binary: Binary) -> tuple[Statics, dict[str, Program]]:
     if binary not in _loaded:
         _loaded[binary] = Statics(binary.syntax), {}
-    statics, programs = _loaded[binary]
+    return _loaded[binary]
+
+
+def program_for(binary: Binary, entry: str) -> Program:
+    statics, programs = load(binary)
     if entry not in programs:
         programs[entry] = Program(binary.syntax, binary.syntax.kernels[entry], statics)
     return programs[entry]

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from labkit.child import Child, ChildDied
 from labkit.gpu import driver
 from labkit.job import Job
 from labkit.results import Finding
+from labkit.support.child import Child, ChildDied
 
 child = Child()
 

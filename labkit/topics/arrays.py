@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from labkit.buffers import ArrayInfo, is_array
-from labkit.options import default_backend
+from labkit.core.buffers import ArrayInfo, is_array
+from labkit.core.options import default_backend
 
 
 def array_module(*arrays: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit.module import Module, compile
+from labkit.core.module import Module, compile
 
 # The values are known at compile time. A small kernel hands them over, on any machine.
 _TABLE = """

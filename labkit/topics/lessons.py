@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 from labkit import gpu
-from labkit.launch import gpu_for
-from labkit.options import default_backend
-from labkit.paths import NOTEBOOKS
+from labkit.core.launch import gpu_for
+from labkit.core.options import default_backend
+from labkit.support.paths import NOTEBOOKS
 from labkit.views.picture import Picture, table
 
 

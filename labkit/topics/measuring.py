@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from labkit import gpu
-from labkit.timing import Timing, benchmark
+from labkit.core.timing import Timing, benchmark
 
 Measurements = dict[str, Any]
 

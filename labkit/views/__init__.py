@@ -2,7 +2,13 @@
 
 from labkit.views.accesses import draw_accesses
 from labkit.views.banks import draw_banks, draw_counters
-from labkit.views.exercises import check_answer
+from labkit.views.exercises import (
+    as_whole_number,
+    as_whole_numbers,
+    check_answer,
+    expect,
+    expect_equal,
+)
 from labkit.views.explorer import Explorer
 from labkit.views.findings import explain
 from labkit.views.mbarriers import draw_mbarriers, mbarrier_explorer
@@ -10,11 +16,15 @@ from labkit.views.source import show_source
 
 __all__ = [
     "Explorer",
+    "as_whole_number",
+    "as_whole_numbers",
     "check_answer",
     "draw_accesses",
     "draw_banks",
     "draw_counters",
     "draw_mbarriers",
+    "expect",
+    "expect_equal",
     "explain",
     "mbarrier_explorer",
     "show_source",

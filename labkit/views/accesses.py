@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
+from labkit.core.options import whole_number
 from labkit.hardware.targets import WARP
-from labkit.options import whole_number
 from labkit.results import Run, Trace
 from labkit.views.grids import Cell, Grid, draw
 from labkit.views.picture import BadInput, Picture

@@ -7,6 +7,7 @@ import numpy as np
 from labkit.hardware import banks
 from labkit.hardware.targets import WARP
 from labkit.results import Run, Trace
+from labkit.support.words import counted
 from labkit.views import grids
 from labkit.views.grids import Cell, Grid
 from labkit.views.picture import Picture, table
@@ -68,7 +69,7 @@ def draw_banks(run: Run, line: int | None = None) -> Picture:
         "threads in one column of a group collide."
     )
     conflicts = sum(depths) - len(depths)
-    title = f"Line {line}: {conflicts} bank conflict{'s' * (conflicts != 1)} in this request"
+    title = f"Line {line}: {counted(conflicts, 'bank conflict')} in this request"
     return Picture(title, grids.draw(grid), note, _MODEL.format(run.device))
 
 

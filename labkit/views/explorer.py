@@ -1,7 +1,8 @@
 """A widget: a row of controls over the picture that a plain function draws from their values."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import ipywidgets
@@ -29,17 +30,43 @@ class Explorer(ipywidgets.Box):
         super().__init__(list(self.controls.values()), layout={"flex_flow": "row wrap"})
         self._draw = draw
         self._output = DisplayHandle()
+        self._steering: dict[str, Callable[..., Mapping[str, Any]]] = {}
+        self._is_steering = False
         self.picture = self._redraw()
-        for control in self.controls.values():
-            control.observe(self._update, "value")
+        for name, control in self.controls.items():
+            control.observe(lambda _, name=name: self._update(name), "value")
+
+    def steered_by(self, name: str, settings: Callable[..., Mapping[str, Any]]) -> "Explorer":
+        """When the control `name` changes, `settings(**values)` gives other controls their values.
+
+        So a look-up can choose the warp that it needs, and the controls still show what is drawn.
+        """
+        self._steering[name] = settings
+        return self
+
+    def _values(self) -> dict[str, Any]:
+        return {name: control.value for name, control in self.controls.items()}
 
     def _redraw(self) -> Picture:
         try:
-            return self._draw(**{name: control.value for name, control in self.controls.items()})
+            return self._draw(**self._values())
         except BadInput as refusal:
             return Picture("That cannot be drawn", note=str(refusal))
 
-    def _update(self, _: object) -> None:
+    def _steer(self, changed: str) -> None:
+        self._is_steering = True
+        try:
+            with suppress(BadInput):  # drawing raises it again, and shows it
+                for name, value in self._steering[changed](**self._values()).items():
+                    self.controls[name].value = value
+        finally:
+            self._is_steering = False
+
+    def _update(self, changed: str) -> None:
+        if self._is_steering:
+            return
+        if changed in self._steering:
+            self._steer(changed)
         self.picture = self._redraw()
         self._output.update(self._shown(), raw=True)
 

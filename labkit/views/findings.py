@@ -5,6 +5,7 @@ from html import escape
 from IPython.core.getipython import get_ipython
 
 from labkit.results import Finding, KernelError, Run, Site
+from labkit.support.words import counted
 from labkit.views.picture import Picture
 
 
@@ -13,7 +14,7 @@ def explain(outcome: Run | KernelError) -> Picture:
     if not isinstance(run, Run):
         raise TypeError(f"explain takes a run or a KernelError, not a {type(run).__name__}")
     count = len(run.findings)
-    verdict = f"{count} finding{'s' * (count > 1)}" if count else "no findings"
+    verdict = counted(count, "finding") if count else "no findings"
     verdict = verdict if count or run.checked else "not checked; launch it with check=True"
     body = "".join(map(_finding, run.findings))
     return Picture(f"{run.kernel}: {verdict}", body, origin=f"Run on: {run.device}")

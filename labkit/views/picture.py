@@ -10,7 +10,7 @@ INK = "#111"
 STYLE = f"""<style>
 .labkit {{ color: var(--jp-content-font-color1, inherit); font: 13px/1.4 sans-serif }}
 .labkit .body {{ overflow: auto; max-height: 640px; margin: 6px 0 }}
-.labkit .body svg {{ max-width: 100%; height: auto; font: 10px sans-serif; fill: currentColor }}
+.labkit .body svg {{ max-width: 100%; height: auto; font: 11px sans-serif; fill: currentColor }}
 .labkit .origin {{ opacity: .75; font-size: 12px }}
 .labkit .heading {{ font-weight: bold; font-size: 12px }}
 .labkit .note {{ white-space: pre-wrap }}

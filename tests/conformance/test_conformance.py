@@ -6,8 +6,8 @@ import pytest
 from labkit.conformance import blackwell, scalar
 from labkit.conformance.cases import CASES, random_programs, scalar_family
 from labkit.conformance.comparison import differences
-from tests.conformance import coverage
-from tests.conformance.recording import recorded
+from tools import instruction_table
+from tools.record_conformance import recorded
 
 
 def assert_agree(case, emulated, hardware):
@@ -55,4 +55,4 @@ def test_each_blackwell_probe_is_legal_and_tells_values_apart(case):
 
 
 def test_the_table_of_instructions_is_current():
-    assert coverage.PAGE.read_text(encoding="utf-8") == coverage.page()
+    assert instruction_table.PAGE.read_text(encoding="utf-8") == instruction_table.page()

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.conformance import counters
+from tools import record_counters as counters
 
 
 @pytest.mark.parametrize("kind", sorted({each[:3] for each in counters.PATTERNS}), ids=str)

@@ -8,7 +8,7 @@ import pytest
 from labkit import gpu
 from labkit.cli import main, verify
 from labkit.results import Device
-from tests.conformance.recording import recorded
+from tools.record_conformance import recorded
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import labkit
-from labkit.paths import ROOT
+from labkit.support.paths import ROOT
 
 PTX = (ROOT / "tests/data/triton/sm100_gluon_a_tmem.ptx").read_text()
 PIECES = re.findall(r"[\w%$]+|\s+|.", PTX)

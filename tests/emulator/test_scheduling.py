@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import labkit
-from labkit.paths import KERNELS
+from labkit.support.paths import KERNELS
 from tests.emulator.helpers import failure, kernel, sources
 
 SEEDS = range(3)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import labkit
-from labkit.paths import ROOT
+from labkit.support.paths import ROOT
 
 DATA = ROOT / "tests/data/triton"
 LAUNCHES = json.loads((DATA / "launches.json").read_text())["launches"]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit.tensor_maps import tensor_map
+from labkit.core.tensor_maps import tensor_map
 from labkit.topics.clinic.patient import Patient
 
 

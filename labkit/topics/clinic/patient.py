@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from IPython.display import Markdown
 
-from labkit.launch import Kernel
-from labkit.module import compile
-from labkit.paths import KERNELS
+from labkit.core.launch import Kernel
+from labkit.core.module import compile
 from labkit.results import KernelError, Run
+from labkit.support.paths import KERNELS
+from labkit.support.watching import kept_until_edited, read_source
 from labkit.topics import measuring
 from labkit.views.findings import explain
 from labkit.views.source import changes, fenced
@@ -58,7 +58,7 @@ class Patient:
 
     @property
     def source(self) -> str:
-        text = (SOURCES / f"{self.name}.cu").read_text(encoding="utf-8")
+        text = read_source(SOURCES / f"{self.name}.cu")
         for old, new in self.edits:
             if old not in text:
                 raise ValueError(f"{self.name}.cu does not contain {old!r}")
@@ -79,7 +79,8 @@ class Patient:
     def repaired(self) -> "Patient":
         return self.edited(*self.fix)
 
-    @cached_property
+    @property
+    @kept_until_edited
     def kernel(self) -> Kernel:
         module = compile(self.source, self.arch, include_dirs=[SOURCES], name=f"{self.name}.cu")
         return module[next(iter(module))]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from labkit.options import whole_number
+from labkit.core.options import whole_number
 from labkit.topics.escha.codec import CODEBOOKS, HASHES, bits_per_weight, matrix_shape
 from labkit.topics.escha.layer import Linear
 

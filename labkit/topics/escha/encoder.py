@@ -7,7 +7,7 @@ from pathlib import Path
 import numba
 import numpy as np
 
-from labkit.options import whole_number
+from labkit.core.options import whole_number
 from labkit.topics.escha import codec
 from labkit.topics.escha.codec import SYMBOLS, TILE, WINDOW_BITS
 from labkit.topics.escha.kernels import RUN

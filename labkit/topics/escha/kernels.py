@@ -2,17 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from labkit.launch import default_arch
-from labkit.module import Module, compile
-from labkit.options import whole_number
-from labkit.paths import KERNELS
+from labkit.core.launch import default_arch
+from labkit.core.module import Module, compile
+from labkit.core.options import whole_number
 from labkit.results import Run
+from labkit.support.paths import KERNELS
+from labkit.support.watching import kept_until_edited
 from labkit.topics.arrays import array_module, loadable, with_stream
 from labkit.topics.escha.codec import SYMBOLS, TILE, bits_per_weight, codebook_id, matrix_shape
 
@@ -36,7 +36,7 @@ class Result:
     run: Run
 
 
-@cache
+@kept_until_edited
 def module(file: str) -> Module:
     arch = default_arch()
     return compile(SOURCES / file, "sm_80" if arch == "sm_75" else arch)  # sm_75 lacks the MMA

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit.timing import benchmark
+from labkit.core.timing import benchmark
 from labkit.topics import measuring
 from labkit.topics.escha import kernels
 from labkit.topics.escha.codec import TILE

@@ -4,8 +4,8 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from labkit import gpu
+from labkit.core.options import whole_number
 from labkit.hardware.targets import MAX_THREADS, WARP, Target
-from labkit.options import whole_number
 from labkit.topics.muh.names import Vendor
 
 KIB, MIB = 2**10, 2**20

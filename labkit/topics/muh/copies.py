@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit.buffers import ArrayInfo, is_array, pointers
+from labkit.core.buffers import ArrayInfo, is_array, pointers
 from labkit.results import Run
 from labkit.topics.arrays import array_module, with_stream
 from labkit.topics.muh import variants

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from labkit.buffers import ArrayInfo, is_array
+from labkit.core.buffers import ArrayInfo, is_array
 from labkit.topics.arrays import array_module, with_stream
 from labkit.topics.muh import variants
 from labkit.topics.muh.fitting import runnable

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from labkit.core.launch import CompiledKernel, default_arch
 from labkit.hardware.occupancy import Occupancy, occupancy
 from labkit.hardware.targets import OLDEST, Target
-from labkit.launch import CompiledKernel, default_arch
 from labkit.results import Run
 from labkit.topics.constants import compile_with_constants
 from labkit.topics.muh import cards, variants

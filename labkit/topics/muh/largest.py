@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from labkit.core.options import whole_number
 from labkit.hardware.targets import WARP
-from labkit.options import whole_number
 from labkit.topics.arrays import array_module, with_stream
 from labkit.topics.muh import variants
 from labkit.topics.muh.fitting import runnable

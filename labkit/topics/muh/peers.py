@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from labkit.compiler.headers import system_directories
-from labkit.launch import default_arch
+from labkit.core.launch import default_arch
 from labkit.topics import measuring
 from labkit.topics.muh.cub import cub_version
 from labkit.topics.muh.variants import SOURCES

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, ClassVar, Self, get_args
 
-from labkit.options import whole_number
+from labkit.core.options import whole_number
 from labkit.topics.muh.cards import Hardware
 from labkit.topics.muh.names import Algorithm, DelayKind, Name, Origin
 from labkit.topics.muh.problems import Inputs, flags

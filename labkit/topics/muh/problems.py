@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit.options import whole_number
+from labkit.core.options import whole_number
 from labkit.topics.muh.names import Algorithm, Determinism, Operation, Type
 
 Inputs = dict[str, Any]

@@ -7,7 +7,7 @@ hardware is a BI-V100 or later, which is all that muh asks of it.
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from labkit.options import whole_number
+from labkit.core.options import whole_number
 from labkit.topics.muh import cards
 from labkit.topics.muh.layouts import LAYOUTS, Shape
 from labkit.topics.muh.names import Algorithm, Origin, Vendor

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit.options import whole_number
+from labkit.core.options import whole_number
 from labkit.topics.arrays import array_module, with_stream
 from labkit.topics.muh import variants
 from labkit.topics.muh.fitting import runnable

@@ -12,10 +12,10 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from labkit import emulator
-from labkit.launch import default_arch, gpu_for
-from labkit.options import checked_backend, whole_number
+from labkit.core.launch import default_arch, gpu_for
+from labkit.core.options import checked_backend, whole_number
+from labkit.core.timing import Timing
 from labkit.results import Device
-from labkit.timing import Timing
 from labkit.topics.measuring import Measurements
 from labkit.topics.muh import variants
 from labkit.topics.muh.cub import cub_policies

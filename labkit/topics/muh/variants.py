@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from labkit.hardware.targets import MAX_THREADS, WARP
-from labkit.paths import KERNELS
+from labkit.support.paths import KERNELS
 from labkit.topics.muh.names import Determinism, Operation, ReduceAlgorithm
 from labkit.topics.muh.policy import Policy
 from labkit.topics.muh.problems import Inputs

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit.timing import Timing, benchmark
+from labkit.core.timing import Timing, benchmark
 from labkit.topics.muh import variants
 from labkit.topics.muh.copies import batch_memcpy, copy_by_tables
 from labkit.topics.muh.elementwise import for_each, transform

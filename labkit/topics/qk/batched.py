@@ -4,19 +4,19 @@ import math
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 
+from labkit.core.launch import Kernel, default_arch, gpu_for
+from labkit.core.module import compile
+from labkit.core.options import whole_number
+from labkit.core.tensor_maps import tensor_map
 from labkit.hardware.numbers import BF16
 from labkit.hardware.targets import WARP
-from labkit.launch import Kernel, default_arch, gpu_for
-from labkit.module import compile
-from labkit.options import whole_number
-from labkit.paths import KERNELS
 from labkit.results import Run
-from labkit.tensor_maps import tensor_map
+from labkit.support.paths import KERNELS
+from labkit.support.watching import kept_until_edited, read_source
 from labkit.topics.arrays import array_module, loadable, with_stream
 from labkit.topics.constants import compile_with_constants
 from labkit.topics.qk.product import FAMILY_OF_ARCH, HEAD_SIZES, THREADS, TILE_KEYS, TILE_QUERIES
@@ -119,16 +119,16 @@ def _check_shapes(q: tuple[int, ...], k: tuple[int, ...]) -> None:
         raise ValueError(f"there is nothing to multiply in the shapes {q} and {k}")
 
 
-@cache
+@kept_until_edited
 def _one_query(head: int, arch: str) -> Kernel:
     name = f"one_query<{head}>"
     return compile(PIPELINE.with_name("one_query.cu"), arch, instantiate=[name])[name]
 
 
-@cache
+@kept_until_edited
 def _compiled(head: int, arch: str, step: int, edits: Edits) -> tuple[Kernel, int]:
     """The kernel, and the shared memory that it says it needs."""
-    source = PIPELINE.read_text(encoding="utf-8")
+    source = read_source(PIPELINE)
     for old, new in edits:
         if old not in source:
             raise ValueError(f"{PIPELINE.name} does not contain {old!r}")

@@ -2,16 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 
+from labkit.core.module import Module, compile
 from labkit.hardware.descriptors import MAJORS, MatrixDescriptor
 from labkit.hardware.numbers import BF16
-from labkit.module import Module, compile
-from labkit.paths import KERNELS
 from labkit.results import Run
+from labkit.support.paths import KERNELS
+from labkit.support.watching import kept_until_edited
 
 SOURCE = KERNELS / "qk" / "scores.cu"
 HEAD_SIZES = (64, 128)
@@ -41,7 +41,7 @@ class Scores:
     k_descriptor: int
 
 
-@cache
+@kept_until_edited
 def module(arch: str) -> Module:
     if arch not in FAMILY_OF_ARCH:
         raise ValueError(f"arch must be 'sm_100a' (tcgen05) or 'sm_90a' (wgmma), not {arch!r}")

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from labkit import gpu
+from labkit.core.timing import benchmark
 from labkit.hardware.numbers import BF16
-from labkit.timing import benchmark
 from labkit.topics import measuring
 from labkit.topics.measuring import Measurements, microseconds, origin
 from labkit.topics.qk.batched import STEPS, batched_scores

@@ -6,7 +6,7 @@ import numpy as np
 from IPython.display import Markdown
 from matplotlib.figure import Figure
 
-from labkit.options import whole_number
+from labkit.core.options import whole_number
 from labkit.topics.measuring import Measurements, origin
 from labkit.topics.qk.batched import EPILOGUE, PIPELINE, STEPS
 from labkit.topics.qk.speed import STEPS_SHAPE, TENSOR_PEAK, bytes_and_flops, step_times

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from labkit.core.options import whole_number
 from labkit.hardware.targets import align_up
-from labkit.options import whole_number
 from labkit.topics.rma.heap import Heap
 from labkit.topics.rma.symmetric import Symmetric
 from labkit.topics.rma.transfers import Transfer

@@ -9,11 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from labkit.buffers import PointerTable, is_array, pointers
+from labkit.core.buffers import PointerTable, is_array, pointers
+from labkit.core.launch import Entry, Kernel, concluded, default_arch, gpu_for
+from labkit.core.options import Dimensions, Options, checked_backend, whole_number
 from labkit.hardware.targets import align_up
 from labkit.job import ALLOCATION_ALIGNMENT, Job
-from labkit.launch import Entry, Kernel, concluded, default_arch, gpu_for
-from labkit.options import Dimensions, Options, checked_backend, whole_number
 from labkit.results import Run
 from labkit.topics.rma.pes import EmulatedPEs, ProcessPEs
 from labkit.topics.rma.symmetric import Allocation, Symmetric, checked_shape, dense_strides

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from labkit import emulator
-from labkit.child import Answer, Child, ChildDied
+from labkit.core.launch import Entry
+from labkit.core.options import Options
 from labkit.gpu import ipc, worker
 from labkit.job import Binary, Job
-from labkit.launch import Entry
-from labkit.options import Options
 from labkit.results import Device, Run
+from labkit.support.child import Answer, Child, ChildDied
 
 Launches = Mapping[int, tuple[Entry, Job]]  # by PE
 PATIENCE = 120.0  # seconds for a PE to answer, beyond its kernel's time-out

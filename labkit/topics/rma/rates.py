@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from labkit.core.options import Options, whole_number
+from labkit.core.timing import Timing, benchmark
 from labkit.gpu import driver
 from labkit.job import Job
-from labkit.options import Options, whole_number
-from labkit.timing import Timing, benchmark
 from labkit.topics import measuring
 from labkit.topics.rma.cases import Case
 from labkit.topics.rma.heap import Heap

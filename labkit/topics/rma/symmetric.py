@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from labkit.options import whole_number
+from labkit.core.options import whole_number
 
 if TYPE_CHECKING:
     from labkit.topics.rma.heap import Heap

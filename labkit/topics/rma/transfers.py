@@ -2,17 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 
+from labkit.core.launch import Kernel
+from labkit.core.module import compile
+from labkit.core.options import whole_number
 from labkit.hardware.targets import MAX_THREADS, WARP
-from labkit.launch import Kernel
-from labkit.module import compile
-from labkit.options import whole_number
-from labkit.paths import KERNELS
 from labkit.results import Run
+from labkit.support.paths import KERNELS
+from labkit.support.watching import kept_until_edited
 from labkit.topics.rma.symmetric import Symmetric
 
 SOURCES = KERNELS / "rma"
@@ -56,7 +56,7 @@ def get(
     return Transfer.checked("get", to, source, start, boundary, pe, by, scope, threads).run(options)
 
 
-@cache
+@kept_until_edited
 def _kernels(size: int, dimensions: int, operation: str, repeat: bool) -> dict[str, Kernel]:
     """By scope, compiled together."""
     flags = f"{operation == 'put'}, {repeat}".lower()

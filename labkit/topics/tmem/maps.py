@@ -1,16 +1,16 @@
 """Which thread and register meet which TMEM cell, as observed in a run."""
 
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 
+from labkit.core.module import Module, compile
 from labkit.hardware import tmem
 from labkit.hardware.targets import WARP, WARPGROUP
-from labkit.module import Module, compile
-from labkit.paths import KERNELS
 from labkit.results import Run, Trace
+from labkit.support.paths import KERNELS
+from labkit.support.watching import kept_until_edited
 
 EXPERIMENTS = KERNELS / "tmem" / "experiments.cu"
 SHAPES = tuple(tmem.SHAPES)
@@ -77,7 +77,7 @@ def kernel_name(shape: str, repeat: int, packed: bool) -> str:
     return f"probe<Shape{shape}<{repeat}, {str(packed).lower()}>>"
 
 
-@cache
+@kept_until_edited
 def probes(arch: str = "sm_100a") -> Module:
     names = [kernel_name(s, r, p) for s in SHAPES for r in REPEATS for p in (False, True)]
     return compile(KERNELS / "tmem" / "probe.cu", arch, instantiate=names)

@@ -1,6 +1,6 @@
 import json
 
-from labkit.paths import ROOT
+from labkit.support.paths import ROOT
 
 
 def rows(file, table):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import labkit
-from labkit.launch import default_arch, timed_stream
+from labkit.core.launch import default_arch, timed_stream
 from labkit.topics import muh
 from labkit.topics.muh import fitting, variants
 from labkit.topics.muh.names import Algorithm, Name

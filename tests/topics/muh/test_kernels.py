@@ -66,7 +66,7 @@ SMALL_SCAN = pick("scan", "int64").with_shape(32, 2)
 @pytest.fixture(scope="module", autouse=True)
 def compiled():
     """In one program, for speed."""
-    from labkit.launch import default_arch
+    from labkit.core.launch import default_arch
     from labkit.topics.muh import fitting, variants
 
     wanted = [(pick("reduce", t, operation_t=op, determinism=d), t) for t, op, d in REDUCTIONS]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import labkit
-from labkit.timing import Timing
+from labkit.core.timing import Timing
 from labkit.topics import muh
 from labkit.topics.muh import sweeps
 from labkit.topics.muh.names import Algorithm

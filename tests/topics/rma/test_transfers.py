@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labkit.timing import Timing
+from labkit.core.timing import Timing
 from labkit.topics import rma
 from labkit.topics.rma.rates import Rates
 from labkit.topics.rma.transfers import SCOPES

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from labkit import gpu
-from labkit.buffers import is_array
-from labkit.launch import Kernel, timed_stream
-from labkit.module import compile
-from labkit.options import whole_number
-from labkit.paths import KERNELS
+from labkit.core.buffers import is_array
+from labkit.core.launch import Kernel, timed_stream
+from labkit.core.module import compile
+from labkit.core.options import whole_number
+from labkit.support.paths import KERNELS
 
 METHODS = ("graph", "events", "host")
 L2_MULTIPLE = 3  # the rotated inputs cover the L2 cache this many times

@@ -9,13 +9,13 @@ from functools import cache, cached_property
 from typing import Any
 
 from labkit import emulator, gpu
-from labkit.arguments import bind, parameters_of
 from labkit.compiler.assembler import Resources, assemble, disassemble
 from labkit.compiler.signatures import signature_of
+from labkit.core.arguments import bind, parameters_of
+from labkit.core.options import Dimensions, Options
 from labkit.hardware.occupancy import registers_of_warp
 from labkit.hardware.targets import WARP, Target
 from labkit.job import Binary, Buffer, Job, Value
-from labkit.options import Dimensions, Options
 from labkit.results import Device, KernelError, Run
 
 # Set while `benchmark` times a function, so that the launches inside it are enqueued.

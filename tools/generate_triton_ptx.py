@@ -1,6 +1,6 @@
 """Writes `tests/data/triton/`. It needs no GPU, and Triton is not a dependency of the lab:
 
-uv run --with triton==3.9.0 python -m tests.from_triton.generate
+uv run --with triton==3.9.0 python -m tools.generate_triton_ptx
 """
 
 import json
@@ -12,10 +12,10 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.experimental.gluon._runtime import GluonASTSource
 
-from tests.from_triton import kernels
+from tools import triton_kernels as kernels
 
 FORMAT_VERSION = 1
-DATA = Path(__file__).parents[1] / "data" / "triton"
+DATA = Path(__file__).parents[1] / "tests/data/triton"
 
 
 def product(element, stages=1, tile=(128, 64, 64), by_columns=True):

@@ -11,15 +11,15 @@ from unittest import mock
 
 import numpy as np
 
-from labkit.arguments import place
-from labkit.buffers import ArrayInfo, is_array
 from labkit.compiler import nvrtc
 from labkit.compiler.assembler import Resources, assemble
 from labkit.compiler.isolation import require_compiler
+from labkit.core.arguments import place
+from labkit.core.buffers import ArrayInfo, is_array
+from labkit.core.launch import Entry, Kernel, default_arch
+from labkit.core.module import Module
 from labkit.hardware.targets import Target
 from labkit.job import Buffer, Value
-from labkit.launch import Entry, Kernel, default_arch
-from labkit.module import Module
 from labkit.ptx.parser import parse
 from labkit.results import CompileError
 

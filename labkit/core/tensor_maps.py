@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit.buffers import ArrayInfo, TensorMap, is_array
+from labkit.core.buffers import ArrayInfo, TensorMap, is_array
 from labkit.hardware.descriptors import CHUNK
 from labkit.hardware.tensor_maps import ELEMENT_TYPES, TensorLayout
 

@@ -1,4 +1,4 @@
-"""Access patterns, and what ncu counted. To record: `python -m tests.conformance.counters`."""
+"""Access patterns, and what ncu counted. To record: `python -m tools.record_counters`."""
 
 import csv
 import functools
@@ -11,11 +11,11 @@ import numpy as np
 
 import labkit
 from labkit.conformance import inputs
-from labkit.paths import KERNELS
+from labkit.support.paths import KERNELS
 from labkit.topics import measuring
 
 FORMAT_VERSION = 1
-RECORDING = Path(__file__).with_name("h100_counters.json")
+RECORDING = Path(__file__).parents[1] / "tests/conformance/h100_counters.json"
 TYPES = {1: "unsigned char", 2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
 METRICS = {
     "passes": "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_{}.sum",

@@ -1,4 +1,4 @@
-"""What a GPU gave for each case. To record again: `python -m tests.conformance.recording`."""
+"""What a GPU gave for each case. To record again: `python -m tools.record_conformance`."""
 
 import json
 import sys
@@ -10,7 +10,7 @@ from labkit import gpu
 from labkit.conformance.cases import CASES
 
 FORMAT_VERSION = 1
-RECORDING = Path(__file__).with_name("h100.npz")
+RECORDING = Path(__file__).parents[1] / "tests/conformance/h100.npz"
 
 
 def record(path):
@@ -23,7 +23,7 @@ def record(path):
         "format_version": FORMAT_VERSION,
         "card": outcome.run.device.name,
         "driver": gpu.driver_version(),
-        "command": "python -m tests.conformance.recording",
+        "command": "python -m tools.record_conformance",
         "input_digests": digests,
     }
     np.savez_compressed(path, about=json.dumps(about), **arrays)

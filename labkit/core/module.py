@@ -9,11 +9,12 @@ from pathlib import Path
 from labkit.compiler import headers, nvrtc
 from labkit.compiler.assembler import assemble, checked_target, disassemble
 from labkit.compiler.signatures import signature_of
+from labkit.core.launch import CompiledKernel, Entry, default_arch
 from labkit.hardware.targets import OLDEST, Target
 from labkit.job import Binary
-from labkit.launch import CompiledKernel, Entry, default_arch
-from labkit.paths import KERNELS
 from labkit.results import CompileError
+from labkit.support.paths import KERNELS
+from labkit.support.watching import read_source
 
 
 class Module:
@@ -86,7 +87,7 @@ def compile(
     """
     folder = Path.cwd()
     if isinstance(source, Path):
-        folder, name, source = source.parent, source.name, headers.read(source)
+        folder, name, source = source.parent, source.name, read_source(source)
     elif not isinstance(source, str):
         raise TypeError(f"source must be CUDA C++ text or a Path, not a {type(source).__name__}")
     elif re.fullmatch(r"[^\n;{#]*\.cuh?", source):
@@ -109,7 +110,7 @@ def compile(
 
 def load_ptx(text: str | Path) -> Module:
     """Load PTX from any compiler. ptxas checks it, for the target that it names."""
-    ptx = headers.read(text) if isinstance(text, Path) else text
+    ptx = read_source(text) if isinstance(text, Path) else text
     if not isinstance(ptx, str):
         raise TypeError(f"load_ptx takes PTX text or a Path, not a {type(ptx).__name__}")
     arch = checked_target(ptx)

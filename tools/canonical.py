@@ -1,8 +1,8 @@
-"""The one form in which notebooks are committed. To apply it: `python -m tests.canonical`."""
+"""The one form in which notebooks are committed. To apply it: `python -m tools.canonical`."""
 
 import nbformat
 
-from labkit.paths import NOTEBOOKS
+from labkit.support.paths import NOTEBOOKS
 
 METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},

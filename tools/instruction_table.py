@@ -1,4 +1,4 @@
-"""Writes `docs/instructions.md`: `python -m tests.conformance.coverage`."""
+"""Writes `docs/instructions.md`: `python -m tools.instruction_table`."""
 
 import re
 from collections import defaultdict
@@ -6,13 +6,13 @@ from collections import defaultdict
 from labkit.conformance import cases, scalar
 from labkit.emulator.decode import BUILDERS, name_of
 from labkit.hardware.tensor_core import ELEMENTS
-from labkit.paths import ROOT
 from labkit.ptx.parser import parse
+from labkit.support.paths import ROOT
 
 PAGE = ROOT / "docs" / "instructions.md"
 INTRODUCTION = """# Instructions
 
-Every instruction that the emulator knows. `python -m tests.conformance.coverage` writes this page.
+Every instruction that the emulator knows. `python -m tools.instruction_table` writes this page.
 
 **H100** means that it occurs in a conformance kernel whose results were recorded on that card, and
 which the tests replay. The types are those that occur there; other forms rest on the PTX ISA.

@@ -1,4 +1,4 @@
-"""For compute-sanitizer: `compute-sanitizer --tool TOOL python -m tests.topics.escha.sanitize`.
+"""For compute-sanitizer: `compute-sanitizer --tool TOOL python -m tools.sanitize_escha`.
 
 It runs the gate, a ragged product and whole layers on device arrays, and so in this process.
 """

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-_PACKAGE = Path(__file__).resolve().parent
+_PACKAGE = Path(__file__).resolve().parents[1]
 IS_INSTALLED = (_PACKAGE / "kernels").is_dir()
 ROOT = _PACKAGE if IS_INSTALLED else _PACKAGE.parent
 NOTEBOOKS = ROOT / "notebooks"

@@ -1,8 +1,8 @@
-"""Draws the README's picture from a run: `python -m tests.front_picture`."""
+"""Draws the README's picture from a run: `python -m tools.front_picture`."""
 
 import re
 
-from labkit.paths import ROOT
+from labkit.support.paths import ROOT
 from labkit.topics import tmem
 from labkit.views.picture import STYLE
 

@@ -15,9 +15,10 @@ if sys.platform == "win32":
 
 Result = TypeVar("Result")
 
-_START = (
-    "import sys; sys.path[:] = sys.argv[2:]; import labkit.child as c; c.serve(int(sys.argv[1]))"
-)
+_START = """import sys
+sys.path[:] = sys.argv[2:]
+from labkit.support.child import serve
+serve(int(sys.argv[1]))"""
 
 
 class ChildDied(RuntimeError):

@@ -1,4 +1,4 @@
-"""Records what the clinic's kernels do on a GPU: `python -m tests.topics.clinic.symptoms`."""
+"""Records what the clinic's kernels do on a GPU: `python -m tools.record_symptoms`."""
 
 import json
 import re

@@ -10,8 +10,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from labkit.buffers import ArrayInfo, Memory, PointerTable, TensorMap, gather, is_array
 from labkit.compiler.signatures import Signature
+from labkit.core.buffers import ArrayInfo, Memory, PointerTable, TensorMap, gather, is_array
 from labkit.hardware.tensor_maps import MAP_BYTES
 from labkit.job import Buffer, Value
 from labkit.ptx.syntax import Variable

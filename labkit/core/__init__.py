@@ -1,0 +1,1 @@
+"""Compiling and launching: all that someone who only runs kernels needs to read."""

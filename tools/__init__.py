@@ -1,0 +1,1 @@
+"""Programs that write the recordings, the test data and the generated docs."""
