@@ -14,6 +14,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 from labkit.topics.lessons import lessons
+from tests.typed import TYPED
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(
@@ -22,7 +23,6 @@ pytestmark = pytest.mark.skipif(
 LABKIT = [sys.executable, "-m", "labkit"]
 NOTEBOOK = "jupyterapp.shell.currentWidget"
 CONTROLS = ".widget-box > *"
-TYPED = {"look up": "lane 9 column 3", "descriptor": "0x8000002000010040", "box": "2:5, 1:15"}
 # Sets `answered` to the seconds from the reader's action to the frame after the picture changed.
 WATCH = """cell => {
   const picture = () => cell.querySelector(".labkit")?.innerHTML, before = picture();
@@ -96,7 +96,8 @@ def actions(control):
     if handle := control.query_selector(".noUi-handle"):
         return [lambda key=key: handle.press(key) for key in ("ArrowRight", "ArrowLeft")]
     field = control.query_selector("input")
-    texts = TYPED[control.query_selector("label").text_content()], field.input_value()
+    name = control.query_selector("label").text_content().replace(" ", "_")
+    texts = TYPED[name][0], field.input_value()
     return [lambda text=text: (field.fill(text), field.press("Enter")) for text in texts]
 
 

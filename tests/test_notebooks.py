@@ -9,19 +9,19 @@ from labkit.cli import runner
 from labkit.core.launch import gpu_for
 from labkit.support.paths import ROOT
 from labkit.topics.lessons import lessons
+from tests.typed import TYPED
 from tools.canonical import canonical
 
 LESSONS = pytest.mark.parametrize("path", lessons(), ids=lambda path: path.stem)
 
-WORK_EVERY_CONTROL = """
+WORK_EVERY_CONTROL = f"""
 import gc
 
 from labkit.compiler import isolation
 from labkit.views import Explorer
 
 isolation.child.call = None  # a widget never compiles
-TYPED = {"look_up": ["lane 9 column 3", "", "what?"], "descriptor": ["0x8000002000010040", "what?"]}
-TYPED["box"] = ["2:5, 1:15", "3:3,0:1", "5:2, 0:1", "0:99, 0:1", "what?"]
+TYPED = {TYPED!r}
 explorers = [each for each in gc.get_objects() if type(each) is Explorer]
 assert explorers
 for explorer in explorers:

@@ -5,12 +5,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
 
-from labkit.views.picture import PALETTE
+from labkit.views.picture import OUTPUT_WIDTH, PALETTE
 
 CELL_HEIGHT = 15
 _LEFT, _TOP, _GAP = 62, 50, 12
 _WRONG = "#f4a6a0"
-_WIDEST, _WINDOW_WIDTH, _WINDOW_HEIGHT = 1500, 1000, 400
 
 
 @dataclass(frozen=True)
@@ -49,9 +48,8 @@ class Detail:
 
 
 def draw(*grids: Grid, details: Mapping[Hashable, Detail] | None = None) -> str:
-    """The grids side by side, or one below another where that would be too wide."""
-    widths, heights = zip(*(grid.size for grid in grids), strict=True)
-    stacked = sum(widths) > (_WINDOW_WIDTH if sum(heights) < _WINDOW_HEIGHT else _WIDEST)
+    """The grids side by side. One that would not fit the window goes below the others."""
+    places, width, height = _arrange(grids)
     details = details or {}
     above = max((CELL_HEIGHT * len(each.lines) + _GAP for each in details.values()), default=0)
     outlined = {grid for each in details.values() for grid, *_ in each.boxes}
@@ -60,8 +58,7 @@ def draw(*grids: Grid, details: Mapping[Hashable, Detail] | None = None) -> str:
     corners: list[tuple[int, int, int]] = []  # with each grid's cell width
     partners: dict[Hashable, list[str]] = defaultdict(list)
     for number, grid in enumerate(grids):
-        left = _LEFT + (0 if stacked else sum(widths[:number]))
-        top = above + _TOP + (sum(heights[:number]) if stacked else 0)
+        left, top = _LEFT + places[number][0], above + _TOP + places[number][1]
         frames.append(_frame(grid, left, top))
         corners.append((left, top, grid.cell_width))
         if grid.line:
@@ -75,7 +72,6 @@ def draw(*grids: Grid, details: Mapping[Hashable, Detail] | None = None) -> str:
             if see_through:
                 frames.append(_box(cell, x, y, grid.cell_width, ""))
             partners[cell.link].append(_cell(cell, x, y, grid.cell_width, see_through))
-    width, height = (max(widths), sum(heights)) if stacked else (sum(widths), max(heights))
     for link, detail in details.items():
         partners[link].append(_detail(detail, corners))
     opening = '<g class="cell" tabindex="-1">' if details else '<g class="cell">'
@@ -83,10 +79,23 @@ def draw(*grids: Grid, details: Mapping[Hashable, Detail] | None = None) -> str:
     return svg(width, above + height, f"{''.join(frames)}{groups}{''.join(lines)}")
 
 
+def _arrange(grids: Sequence[Grid]) -> tuple[list[tuple[int, int]], int, int]:
+    """Each grid's corner, as words are set in lines, and the width and height of them all."""
+    places = []
+    x = y = right = bottom = 0
+    for width, height in (grid.size for grid in grids):
+        if x + width > OUTPUT_WIDTH:
+            x, y = 0, bottom
+        places.append((x, y))
+        x += width
+        right, bottom = max(right, x), max(bottom, y + height)
+    return places, right, bottom
+
+
 def svg(width: int, height: int, content: str) -> str:
-    """In a narrow window it shrinks for as long as it can be read, and then scrolls."""
+    """In a narrow window it scrolls, because to shrink would make its text too small."""
     size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
-    return f'<svg {size} style="min-width: {0.7 * width:.0f}px" role="img">{content}</svg>'
+    return f'<svg {size} role="img">{content}</svg>'
 
 
 def _detail(detail: Detail, corners: list[tuple[int, int, int]]) -> str:

@@ -6,11 +6,16 @@ from html import escape
 # Cells are always light with dark text, and all else takes the theme's own colour.
 PALETTE = ("#a6cee3", "#fdd49e", "#b2df8a", "#dcc6ee", "#fff3a0", "#9fe0d6", "#f9c5dc", "#d9c9a8")
 INK = "#111"
+# In pixels. The width is an output's, in a 1280-pixel window with the file browser open.
+SMALLEST_TEXT, OUTPUT_WIDTH = 11, 860
 
 STYLE = f"""<style>
 .labkit {{ color: var(--jp-content-font-color1, inherit); font: 13px/1.4 sans-serif }}
 .labkit .body {{ overflow: auto; max-height: 640px; margin: 6px 0 }}
-.labkit .body svg {{ max-width: 100%; height: auto; font: 11px sans-serif; fill: currentColor }}
+.labkit .body svg {{ max-width: none; font: {SMALLEST_TEXT}px sans-serif; fill: currentColor }}
+.labkit .chart {{ overflow-x: auto }}
+.labkit .chart img {{ max-width: 100%; height: auto }}
+[data-jp-theme-light="false"] .labkit .chart img {{ filter: invert(.933) hue-rotate(180deg) }}
 .labkit .origin {{ opacity: .75; font-size: 12px }}
 .labkit .heading {{ font-weight: bold; font-size: 12px }}
 .labkit .note {{ white-space: pre-wrap }}
