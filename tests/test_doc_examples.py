@@ -1,0 +1,115 @@
+"""Every fenced block in the README and the docs is found and run, a page at a time, in order.
+
+A page's Python blocks share their variables. A block that follows a line ending in `name.ext`:
+is saved under that name, and a Python file so saved is run by pytest.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import nbformat
+import pytest
+
+import labkit
+from labkit.support.paths import ROOT
+
+README, TESTING = ROOT / "README.md", ROOT / "docs" / "testing.md"
+PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
+CANNOT_RUN_HERE = {
+    "./lab": "it installs an environment, and serves until it is stopped",
+    "./lab test": "it is what runs this test",
+    "ssh -L 8888:localhost:8888 MACHINE": "it needs another machine",
+    "labkit lab --no-browser --port 8888": "test_browser.py runs it, on a free port",
+}
+
+
+@dataclass
+class Example:
+    file: str
+    language: str
+    code: str
+
+    @property
+    def commands(self):
+        lines = self.code.replace("\\\n", "").splitlines()
+        return [command for line in lines if (command := line.partition(" #")[0].strip())]
+
+
+def examples(page):
+    text = page.read_text("utf-8")
+    found = re.findall(r"(?ms)(?:`([\w-]+\.\w+)`[^`.\n]*:\n\n)?^```(\w*)\n(.*?)^```$", text)
+    assert 2 * len(found) == text.count("```"), f"{page.name} has a fence that was not understood"
+    return [Example(*each) for each in found]
+
+
+def pytest_report(file):
+    command = [sys.executable, "-m", "pytest", "--tb=line", file]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def run(example, variables):
+    if example.file:
+        Path(example.file).write_text(example.code)
+    match example.language:
+        case "python" if example.file:
+            report = pytest_report(example.file)
+            assert report.returncode == 0, report.stdout
+        case "python":
+            exec(example.code, variables)
+        case "cuda":
+            labkit.compile(re.sub("^%%cuda.*", "", example.code))
+        case "sh":
+            for command in example.commands:
+                if command not in CANNOT_RUN_HERE:
+                    subprocess.run(
+                        ["sh", "-c", re.sub(r"^\./lab ", "labkit ", command)], check=True
+                    )
+        case language:
+            assert language == "text", "a block is python, cuda or sh, or else text for output"
+
+
+@pytest.fixture
+def readers_folder(tmp_path, monkeypatch):
+    """It has what the pages assume: a checkpoint, and a team's notebook."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / "jupyter"))
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    shutil.copy(ROOT / "tests/data/escha/escha_linear.safetensors", "model.safetensors")
+    cells = [nbformat.v4.new_code_cell(code) for code in ("size = 1", "assert size == 64")]
+    cells[0].metadata.tags = ["parameters"]
+    Path("team").mkdir()
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), "team/ours.ipynb")
+
+
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda path: path.name)
+def test_every_example_runs(page, readers_folder):
+    variables = {}
+    for example in examples(page):
+        run(example, variables)
+
+
+def test_only_commands_that_the_pages_have_are_excused():
+    shown = {command for page in PAGES for each in examples(page) for command in each.commands}
+    assert CANNOT_RUN_HERE.keys() <= shown
+
+
+def test_the_readmes_example_fails_as_it_says():
+    code = next(each.code for each in examples(README) if each.language == "python")
+    with pytest.raises(
+        labkit.KernelError, match=r"(?s)args\[0\].*kernel.cu:3.*thread \(32, 0, 0\)"
+    ):
+        exec(code.replace("(1, 32,", "(1, 33,"), {})
+
+
+def test_the_recipe_for_a_kernel_catches_a_missing_barrier(readers_folder):
+    for example in examples(TESTING):
+        if example.file:
+            Path(example.file).write_text(example.code.replace("__syncthreads();", ""))
+    report = pytest_report("test_reverse.py").stdout
+    assert "3 failed" in report and "race" in report
