@@ -12,8 +12,9 @@ from labkit.core.launch import Kernel
 from labkit.core.module import compile
 from labkit.results import KernelError, Run
 from labkit.support.paths import KERNELS
-from labkit.support.watching import kept_until_edited, read_source
+from labkit.support.watching import kept_until_edited
 from labkit.topics import measuring
+from labkit.topics.edits import BadEdit, Edits, edited_source
 from labkit.views.findings import explain
 from labkit.views.source import changes, fenced
 
@@ -26,6 +27,8 @@ RECORDING = Path(__file__).with_name("data") / "h100_symptoms.json"
 class Examination:
     run: Run
     right: bool  # whether the launch ended, with NumPy's result
+    out: np.ndarray | None = None  # what it wrote, if it ended
+    expected: np.ndarray | None = None
 
     @property
     def kinds(self) -> list[str]:
@@ -51,19 +54,14 @@ class Patient:
     expected: Callable[[np.ndarray], np.ndarray]
     fix: tuple[str, str]  # text of the source, and what replaces it
     arch: str = "sm_90a"
-    edits: tuple[tuple[str, str], ...] = ()
+    edits: Edits = ()
 
     def __repr__(self) -> str:
         return self.source
 
     @property
     def source(self) -> str:
-        text = read_source(SOURCES / f"{self.name}.cu")
-        for old, new in self.edits:
-            if old not in text:
-                raise ValueError(f"{self.name}.cu does not contain {old!r}")
-            text = text.replace(old, new, 1)
-        return text
+        return edited_source(SOURCES / f"{self.name}.cu", self.edits, count=1)
 
     def _repr_markdown_(self) -> str:
         """The source, or once it has been edited, the change."""
@@ -73,6 +71,7 @@ class Patient:
         return f"**The change:**\n\n{changes(before, after)}"
 
     def edited(self, old: str, new: str) -> "Patient":
+        """With `new` in the first place where its source has `old`."""
         return replace(self, edits=(*self.edits, (old, new)))
 
     @property
@@ -83,6 +82,8 @@ class Patient:
     @kept_until_edited
     def kernel(self) -> Kernel:
         module = compile(self.source, self.arch, include_dirs=[SOURCES], name=f"{self.name}.cu")
+        if not list(module):
+            raise BadEdit(f"the edits leave no kernel in {self.name}.cu")
         return module[next(iter(module))]
 
     def examine(self, data_seed: int = 0, **options: Any) -> Examination:
@@ -94,15 +95,22 @@ class Patient:
             run = self.kernel(self.grid, self.block, self.arguments(numbers, out), **options)
         except KernelError as error:
             return Examination(error.run, False)
-        return Examination(run, np.array_equal(out, expected))
+        return Examination(run, np.array_equal(out, expected), out, expected)
 
     def symptom(self) -> Markdown:
         """What the unedited kernel did on a GPU, and what compute-sanitizer said of it."""
+        return self._recorded("faulty", "Symptom")
+
+    def recovery(self) -> Markdown:
+        """The same for the kernel with its fix."""
+        return self._recorded("repaired", "With the fix")
+
+    def _recorded(self, version: str, heading: str) -> Markdown:
         recording = measuring.read_recording(RECORDING, FORMAT_VERSION)
         if self.name not in recording["cases"]:
             raise ValueError(f"{self.name} needs Blackwell, so it has never run on a GPU here")
-        seen = recording["cases"][self.name]["faulty"]
-        text = f"**Symptom:** {seen['symptom']}."
+        seen = recording["cases"][self.name][version]
+        text = f"**{heading}:** {seen['symptom']}."
         if tool := recording["cases"][self.name]["tool"]:
             text += (
                 f" compute-sanitizer's {tool} {'reports it' if seen['flagged'] else 'is silent'}."

@@ -16,9 +16,10 @@ from labkit.hardware.numbers import BF16
 from labkit.hardware.targets import WARP
 from labkit.results import Run
 from labkit.support.paths import KERNELS
-from labkit.support.watching import kept_until_edited, read_source
+from labkit.support.watching import kept_until_edited
 from labkit.topics.arrays import array_module, loadable, with_stream
 from labkit.topics.constants import compile_with_constants
+from labkit.topics.edits import Edits, edited_source
 from labkit.topics.qk.product import FAMILY_OF_ARCH, HEAD_SIZES, THREADS, TILE_KEYS, TILE_QUERIES
 
 PIPELINE = KERNELS / "qk" / "pipeline.cu"
@@ -28,7 +29,6 @@ MAX_LENGTH = 2**30
 _ONE_QUERY_THREADS = 256
 _PROBLEM = np.dtype([("queries", "i4"), ("keys", "i4"), ("tiles_per_block", "i4"), ("scale", "f4")])
 _NO_MAP = np.zeros(1, "V128")[0]
-Edits = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,14 +128,9 @@ def _one_query(head: int, arch: str) -> Kernel:
 @kept_until_edited
 def _compiled(head: int, arch: str, step: int, edits: Edits) -> tuple[Kernel, int]:
     """The kernel, and the shared memory that it says it needs."""
-    source = read_source(PIPELINE)
-    for old, new in edits:
-        if old not in source:
-            raise ValueError(f"{PIPELINE.name} does not contain {old!r}")
-        source = source.replace(old, new)
     name = f"pipeline<{head}>"
     module, (shared_bytes,) = compile_with_constants(
-        source,
+        edited_source(PIPELINE, edits),
         [f"SHARED_BYTES<{head}>"],
         arch,
         defines={"STEP": step},

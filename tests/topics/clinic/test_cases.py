@@ -43,11 +43,32 @@ def test_the_repair_is_right_on_the_gpu(name):
     assert CASES[name].repaired.examine(backend="gpu").right
 
 
-def test_compute_sanitizer_flags_nothing_that_the_emulator_passes():
-    for name, seen in json.loads(patient.RECORDING.read_text())["cases"].items():
-        assert seen["repaired"]["symptom"].startswith("wrong in 0 of")
-        assert not seen["repaired"]["flagged"]
-        assert name in EXPECTED or not seen["faulty"]["flagged"]
+SANITIZED = {
+    name: seen
+    for name, seen in json.loads(patient.RECORDING.read_text())["cases"].items()
+    if seen["tool"]
+}
+KINDS_OF_TOOL = {"racecheck": {"race"}, "memcheck": {"out-of-bounds", "misaligned"}}
+MISSED_BY_THE_TOOL = {("missing_proxy_fence", "faulty")}
+
+
+@pytest.mark.parametrize("name", SANITIZED)
+def test_the_emulator_finds_what_compute_sanitizer_found_on_the_h100(name):
+    seen = SANITIZED[name]
+    for version, case in (("faulty", CASES[name]), ("repaired", CASES[name].repaired)):
+        found = bool(KINDS_OF_TOOL[seen["tool"]] & set(case.examine().kinds))
+        assert found == (seen[version]["flagged"] or (name, version) in MISSED_BY_THE_TOOL)
+
+
+def test_the_recording_is_quoted_before_and_after_the_fix():
+    case = CASES["missing_barrier"]
+    assert (
+        "wrong in 100 of 100 launches. compute-sanitizer's racecheck reports" in case.symptom().data
+    )
+    assert (
+        "wrong in 0 of 100 launches. compute-sanitizer's racecheck is silent"
+        in case.recovery().data
+    )
 
 
 def test_the_colliding_threads_are_drawn():
