@@ -1,7 +1,10 @@
 """TMEM lane mapping: what `01_tmem_lane_mapping` runs and draws."""
 
+from labkit.topics.tmem import exercises
+from labkit.topics.tmem.exploring import explorer
+from labkit.topics.tmem.forms import load_map
 from labkit.topics.tmem.maps import EXPERIMENTS, REPEATS, SHAPES, LaneMap, probe
-from labkit.topics.tmem.pictures import draw_map, draw_values, explorer
+from labkit.topics.tmem.pictures import draw_map, draw_values
 
 __all__ = [
     "EXPERIMENTS",
@@ -10,6 +13,8 @@ __all__ = [
     "LaneMap",
     "draw_map",
     "draw_values",
+    "exercises",
     "explorer",
+    "load_map",
     "probe",
 ]

@@ -51,7 +51,7 @@ class LaneMap:
         return int(self.lanes[thread, register, 0]), int(self.columns[thread, register, 0])
 
     def holder_of(self, lane: int, column: int) -> tuple[int, int] | None:
-        """(thread, register), or None if the instruction does not touch that cell."""
+        """(thread of the warp, register), or None if the instruction does not touch that cell."""
         found = np.argwhere((self.lanes == lane) & (self.columns == column))
         return (int(found[0, 0]), int(found[0, 1])) if len(found) else None
 

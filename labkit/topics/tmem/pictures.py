@@ -1,73 +1,120 @@
 """Registers beside TMEM, with look-up both ways."""
 
-import re
+import itertools
+from dataclasses import replace
 
 import numpy as np
 
-from labkit.hardware import tmem
 from labkit.hardware.targets import WARP
 from labkit.results import Run
-from labkit.topics.tmem.maps import REPEATS, SHAPES, LaneMap, probe, tmem_accesses
-from labkit.views import Explorer
+from labkit.support.spans import runs, spans
+from labkit.support.words import plural
+from labkit.topics.tmem.look_up import matches, parse
+from labkit.topics.tmem.maps import LaneMap, tmem_accesses
 from labkit.views.grids import Cell, Grid, draw
-from labkit.views.picture import BadInput, Picture
+from labkit.views.picture import OUTPUT_WIDTH, Picture
 
-_AXES = ("thread", "register", "lane", "column")
 _LISTED = 8
-
-
-def _parse_look_up(text: str) -> dict[str, int]:
-    """`thread 5 register 2`, or `lane 9, column 3`. Any start of a word will do: `t5 r2`."""
-    term = r"([a-z]+)[\s=:]*(\d{1,4})[\s,·]*"
-    wanted: dict[str, int] = {}
-    for word, number in re.findall(term, text[:200].lower()):
-        wanted |= {axis: int(number) for axis in _AXES if axis.startswith(word)} or {word: -1}
-    if len(text) > 200 or re.sub(term, "", text.lower()).strip() or not wanted.keys() <= {*_AXES}:
-        raise BadInput(f"look up 'thread 5 register 2' or 'lane 9 column 3', not {text[:40]!r}")
-    return wanted
+_MOST_REGISTERS = 16  # in one picture
+_GAP, _LETTER_WIDTH = "…", 7
+Place = tuple[int, ...]  # thread of the warp, register, half
 
 
 def draw_map(lane_map: LaneMap, look_up: str = "") -> Picture:
-    """`look_up` marks the cells that match, as in "thread 5" or "lane 9 column 3"."""
-    wanted, (_, registers, halves) = _parse_look_up(look_up), lane_map.lanes.shape
-    first_lane = tmem.first_lane(lane_map.warp)
-    suffixes = [""] if halves == 1 else [" lo", " hi"]
+    """`look_up` marks the cells that match, as in "thread 37" or "lane 9 column 3".
+
+    Threads are counted across the block. Of a wide map it draws the registers round the match.
+    """
+    wanted, registers = parse(look_up), lane_map.lanes.shape[1]
+    marked = matches(wanted, lane_map.warp, lane_map.lanes, lane_map.columns)
+    found = [tuple(place) for place in np.argwhere(marked).tolist()]
+    shown, grids = _fitted(lane_map, found[0][1] if found else 0, marked)
+
+    notes = [_tip(lane_map, place) for place in found[:_LISTED]]
+    if len(found) > _LISTED:
+        notes.append(f"and {len(found) - _LISTED:,} more")
+    if not wanted:
+        notes.append("Colours are registers. Hover over a cell in either grid to find its partner.")
+    elif not found:
+        notes.append(f"This instruction has no {look_up.strip()}. {_extent(lane_map)}")
+    if len(shown) < registers:
+        notes.append(
+            f"The picture has registers {shown[0]}-{shown[-1]} of {registers}. "
+            "Look up a register or a column to see the others."
+        )
+    origin = f"Run on: {lane_map.device}"
+    return Picture(lane_map.instruction, draw(*grids), "\n".join(notes), origin)
+
+
+def _half(lane_map: LaneMap, half: int) -> str:
+    return (" lo", " hi")[half] if lane_map.lanes.shape[2] == 2 else ""
+
+
+def _tip(lane_map: LaneMap, place: Place) -> str:
+    thread, register, half = place
+    return (
+        f"thread {WARP * lane_map.warp + thread}, register {register}{_half(lane_map, half)} ↔ "
+        f"lane {lane_map.lanes[place]}, column {lane_map.columns[place]}"
+    )
+
+
+def _extent(lane_map: LaneMap) -> str:
+    axes = {
+        "thread": WARP * lane_map.warp + np.arange(WARP),
+        "register": np.arange(lane_map.lanes.shape[1]),
+        "lane": lane_map.lanes,
+        "column": lane_map.columns,
+    }
+    parts = [f"{plural(len(np.unique(each)), name)} {spans(each)}" for name, each in axes.items()]
+    return f"In warp {lane_map.warp} it has {'; '.join(parts)}."
+
+
+def _fitted(lane_map: LaneMap, focus: int, marked: np.ndarray) -> tuple[range, tuple[Grid, Grid]]:
+    """As many registers round `focus` as the window has room for, and their grids."""
+    columns, count = lane_map.columns, min(lane_map.lanes.shape[1], _MOST_REGISTERS)
+    while True:
+        first = focus - focus % count
+        grids = _grids(lane_map, range(first, first + count), marked)
+        is_one_repeat = count == 1 or np.ptp(columns[:, : count // 2]) == np.ptp(columns[:, :count])
+        if is_one_repeat or all(grid.size[0] <= OUTPUT_WIDTH for grid in grids):
+            return range(first, first + count), grids
+        count //= 2
+
+
+def _grids(lane_map: LaneMap, registers: range, marked: np.ndarray) -> tuple[Grid, Grid]:
+    """The cells of TMEM that those registers meet, and the registers."""
+    first_thread, halves = WARP * lane_map.warp, lane_map.lanes.shape[2]
+    lanes = np.unique(lane_map.lanes).tolist()
+    columns = [each for run in runs(lane_map.columns[:, registers]) for each in (_GAP, *run)][1:]
+    in_tmem = Grid("TMEM: thread·register", "lane", lanes, "column", columns)
     in_registers = Grid(
         "Registers: lane, column",
         "thread",
-        range(WARP),
-        f"register of each thread in warp {lane_map.warp}",
-        [f"r{r}{suffix}" for r in range(registers) for suffix in suffixes],
+        range(first_thread, first_thread + WARP),
+        f"register, in warp {lane_map.warp}",
+        [f"r{r}{_half(lane_map, half)}" for r in registers for half in range(halves)],
     )
-    in_tmem = Grid(
-        "TMEM: thread·register",
-        "lane",
-        range(first_lane, first_lane + tmem.QUARTER),
-        "column",
-        range(lane_map.columns.max() + 1),
-        cell_width=44 if halves == 1 else 54,
-    )
-    matches = []
-    for place in np.ndindex(lane_map.lanes.shape):
+    for place in itertools.product(range(WARP), registers, range(halves)):
         thread, register, half = place
         lane, column = int(lane_map.lanes[place]), int(lane_map.columns[place])
-        values = dict(zip(_AXES, (thread, register, lane, column), strict=True))
-        marked = bool(wanted) and all(values[axis] == value for axis, value in wanted.items())
-        tip = f"thread {thread}, register {register}{suffixes[half]} ↔ lane {lane}, column {column}"
-        matches += [tip] * marked
-        in_registers.cells[thread, register * halves + half] = Cell(
-            f"{lane}, {column}", tip, place, register, marked
+        cell = Cell(
+            f"{lane}, {column}",
+            _tip(lane_map, place),
+            (lane, column),
+            register,
+            bool(marked[place]),
         )
-        in_tmem.cells[lane - first_lane, column] = Cell(
-            f"t{thread}·r{register}{suffixes[half]}", tip, place, register, marked
-        )
-    note = "Colours are registers. Hover over a cell on either side to find its partner."
-    if wanted:
-        more = [f"and {len(matches) - _LISTED} more"] * (len(matches) > _LISTED)
-        note = "\n".join(matches[:_LISTED] + more) or f"This instruction has no {look_up.strip()}."
-    return Picture(
-        lane_map.instruction, draw(in_registers, in_tmem), note, f"Run on: {lane_map.device}"
-    )
+        in_registers.cells[thread, registers.index(register) * halves + half] = cell
+        position = lanes.index(lane), columns.index(column)
+        cell = replace(cell, text=f"t{first_thread + thread}·r{register}{_half(lane_map, half)}")
+        if other := in_tmem.cells.get(position):  # the halves of 16x32bx2 can overlap
+            tips, either = f"{other.tip}\n{cell.tip}", other.marked or cell.marked
+            cell = replace(other, text=f"{other.text}+", tip=tips, marked=either)
+        in_tmem.cells[position] = cell
+    for grid in (in_tmem, in_registers):
+        longest = max(len(cell.text) for cell in grid.cells.values())
+        grid.cell_width = max(grid.cell_width, _LETTER_WIDTH * longest + 2)
+    return in_tmem, in_registers
 
 
 def draw_values(run: Run, dtype: type = np.uint32) -> Picture:
@@ -90,20 +137,3 @@ def draw_values(run: Run, dtype: type = np.uint32) -> Picture:
         grid.cells[lane - lanes.start, column - columns.start] = cell
     note = "Colours are registers. Hover over a cell to see all that the same thread stored."
     return Picture(f"TMEM after {run.kernel}", draw(grid), note, f"Run on: {run.device}")
-
-
-def explore(
-    shape: str = "16x256b", repeat: int = 1, packed: bool = False, warp: int = 0, look_up: str = ""
-) -> Picture:
-    return draw_map(probe(shape, repeat, packed, warp).stores, look_up)
-
-
-def explorer() -> Explorer:
-    return Explorer(
-        explore,
-        shape=SHAPES,
-        repeat=REPEATS,
-        packed=False,
-        warp=range(4),
-        look_up="thread 5",
-    )

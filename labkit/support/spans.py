@@ -1,0 +1,15 @@
+"""Sets of whole numbers, as runs of neighbours."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def runs(numbers: ArrayLike) -> list[list[int]]:
+    """[7, 0, 1, 1] as [[0, 1], [7]]."""
+    ordered = np.unique(numbers)
+    return [run.tolist() for run in np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1)]
+
+
+def spans(numbers: ArrayLike) -> str:
+    """[0, 1, 2, 7] as "0-2, 7"."""
+    return ", ".join(f"{run[0]}" + f"-{run[-1]}" * (len(run) > 1) for run in runs(numbers))
