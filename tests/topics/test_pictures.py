@@ -25,18 +25,23 @@ def lane_map():
 def test_a_register_and_its_cell_light_up_together(lane_map):
     found = groups(tmem.draw_map(lane_map))
     assert len(found) == 128
-    assert (["41, 3", "t5·r3"], "thread 5, register 3 ↔ lane 41, column 3") in found
+    assert (["t37·r3", "41, 3"], "thread 37, register 3 ↔ lane 41, column 3") in found
 
 
-@pytest.mark.parametrize("text", ["thread 5 register 3", "t5·r3", " Lane=41, col 3 ", "l41c3"])
+@pytest.mark.parametrize(
+    "text", ["thread 37 register 3", "t37·r3", " Lane=41, col 3 ", "l41c3", "warp 1 thread 5 reg 3"]
+)
 def test_look_up_works_both_ways(lane_map, text):
     picture = tmem.draw_map(lane_map, text)
-    assert picture.note == "thread 5, register 3 ↔ lane 41, column 3"
+    assert picture.note == "thread 37, register 3 ↔ lane 41, column 3"
     assert picture.body.count('class="marked"') == 2
 
 
 def test_a_look_up_that_finds_nothing_says_so(lane_map):
-    assert "has no lane 3" in tmem.draw_map(lane_map, "lane 3").note
+    assert tmem.draw_map(lane_map, "thread 5").note == (
+        "This instruction has no thread 5. "
+        "In warp 1 it has threads 32-63; registers 0-3; lanes 32-47; columns 0-7."
+    )
     assert lane_map.holder_of(3, 0) is None
     with pytest.raises(ValueError, match="registers 0-3"):
         lane_map.cell_of(0, -1)
@@ -76,7 +81,8 @@ def test_what_a_reader_types_stays_text():
 )
 def test_a_pasted_descriptor_is_explained(text):
     picture = qk.explain_matrix(text)
-    assert picture.title.startswith("0x4000404000010040") and not picture.note
+    assert picture.title.startswith("0x4000404000010040")
+    assert not picture.note or picture.note.startswith("Read as")
     for meaning in (
         "address 0x400",
         "16 bytes; unused",
@@ -84,6 +90,23 @@ def test_a_pasted_descriptor_is_explained(text):
         "128 bytes",
     ):
         assert meaning in picture.body
+
+
+@pytest.mark.parametrize(
+    ("text", "word", "remark"),
+    [
+        (
+            "400800800040",
+            0x400800800040,
+            "Read as hexadecimal. If it is decimal, type 0x5d5196dd28.",
+        ),
+        ("4611756662049538112", 0x4000404000010040, "Read as decimal"),
+    ],
+)
+def test_bare_digits_say_how_they_were_read(text, word, remark):
+    picture = qk.explain_matrix(text)
+    assert picture.title.startswith(f"{word:#018x}") and picture.note.startswith(remark)
+    assert qk.explain_instruction("8200490").title.startswith("0x08200490")
 
 
 @pytest.mark.parametrize(
@@ -127,6 +150,7 @@ def test_an_instruction_descriptor_is_explained():
 def test_the_widget_can_describe_each_layout_rightly(stored, lbo, sbo):
     picture = qk.draw_fetch(stored, lbo, sbo, *LAYOUTS[stored])
     assert picture.note.startswith("0 of 4096 values") and "✗" not in picture.body
+    assert "should be" not in picture.note
 
 
 def test_a_wrong_stride_is_drawn_as_the_chunks_that_it_fetches():
@@ -135,6 +159,35 @@ def test_a_wrong_stride_is_drawn_as_the_chunks_that_it_fetches():
     # Key 8 begins half a pattern in, at key 4, and the last keys are never reached.
     found = [texts for texts, _ in groups(picture)]
     assert ["4:0", "4:0", "✗ 4:0"] in found and ["(63:0)"] in found
+
+
+@pytest.mark.parametrize(
+    ("claim", "words"),
+    [
+        ({"lbo": 512}, ["never steps by its LBO", "0 of 64 scores"]),
+        (
+            {"sbo": 64},
+            ["SBO is 64 and should be 1024", "counts in 16s", "Keys 0-7 never", "Keys 0-7 survive"],
+        ),
+        (
+            {"swizzle": 64},
+            ["swizzle is 64 and should be 128", "Keys 0, 8, 16, 24, 32, 40, 48, 56 s"],
+        ),
+        ({"major": "MN"}, ["major is MN and should be K", "No key survives", "axes swapped"]),
+        (
+            {"stored": "K-major, no swizzle", "swizzle": 0, "sbo": 128},
+            ["LBO is 16 and should be 1024", "Every key steps by it", "No key survives"],
+        ),
+        (
+            {"stored": "MN-major, 64B swizzle", "swizzle": 64, "major": "MN"},
+            ["LBO is 16 and should be 512", "Keys 0-31 never", "Keys 0-31 survive"],
+        ),
+        ({"sbo": 2**17}, ["SBO is 131072 and should be 1024", "out-of-bounds"]),
+    ],
+)
+def test_a_break_names_its_field_the_right_value_and_the_survivors(claim, words):
+    note = qk.draw_fetch(**claim).note
+    assert [each for each in words if each not in note] == []
 
 
 def test_an_exercise_tells_right_from_wrong(capsys):

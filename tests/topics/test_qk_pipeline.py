@@ -6,7 +6,7 @@ import pytest
 
 import labkit
 from labkit.topics import qk
-from labkit.topics.qk import steps
+from labkit.topics.qk import ring, steps
 
 PATHS = [("sm_100a", "emulator"), ("sm_90a", "emulator")]
 PATHS += [pytest.param("sm_90a", "gpu", marks=pytest.mark.gpu)]
@@ -94,23 +94,53 @@ def test_device_arrays_give_the_same_bits(queries):
         assert np.array_equal(qk.batched_scores(*pair).values.get(), on_host.values)
 
 
-RING = {"tiles_per_block": 5, "trace": True}
+PARITY_0 = {"wait(tile / STAGES % 2)": "wait(0)"}
+DAWDLE = {"  load_keys(tile);": "  for (volatile int i = 0; i < 1000; ++i) {} load_keys(tile);"}
+# The edits, the kind of the finding, and words from a line that it must name.
 WRONG = {
-    "parity": ({"wait(tile / STAGES % 2)": "wait(0)"}, {"race", "deadlock", "limit"}),
-    "too many bytes": ({"expect(ROWS * HD * 2)": "expect(ROWS * HD * 4)"}, {"deadlock"}),
-    "too few bytes": ({"expect(ROWS * HD * 2)": "expect(ROWS * HD)"}, {"deadlock"}),
-    "no wait for empty": ({"shared.empty[tile % STAGES].wait": "(void)"}, {"race", "limit"}),
+    "parity": (PARITY_0, "deadlock", "full[stage].wait(0)"),
+    "parity, with a slow producer": (PARITY_0 | DAWDLE, "race", "product.multiply"),
+    "too many bytes": (
+        {"expect(ROWS * HD * 2)": "expect(ROWS * HD * 4)"},
+        "deadlock",
+        "q_full.wait",
+    ),
+    "too few bytes": ({"expect(ROWS * HD * 2)": "expect(ROWS * HD)"}, "deadlock", "q_full.wait"),
+    "no wait for empty": ({"shared.empty[tile % STAGES].wait": "(void)"}, "race", "tma::load"),
 }
 
 
 @pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
 @pytest.mark.parametrize("mistake", WRONG)
 def test_a_broken_ring_is_found_under_every_schedule(mistake, arch):
-    edits, kinds = WRONG[mistake]
+    edits, kind, line = WRONG[mistake]
+    options = {"arch": arch, "edits": edits, "tiles_per_block": 5, "check": True}
     for seed in range(3):
         with pytest.raises(labkit.KernelError) as caught:
-            qk.batched_scores(*operands((), 4, 320, 64), arch=arch, edits=edits, seed=seed, **RING)
-        assert caught.value.findings[0].kind in kinds
+            qk.batched_scores(*operands((), 4, 320, 64), seed=seed, **options)
+        finding = caught.value.findings[0]
+        assert finding.kind == kind and any(line in site.source for site in finding.sites), finding
+
+
+@pytest.mark.parametrize("stages", [1, 3])
+def test_the_rings_picture_has_each_tile_where_the_tma_put_it(stages):
+    result = ring.five_tiles(ring.with_stages(stages), seed=1)
+    assert qk.element_gate(result).passed and not result.run.findings
+    trace, history = result.run.trace, list(ring.changes(result.run))
+    copies = trace.where(
+        np.char.startswith(trace.instruction.astype(str), "cp.async.bulk"),
+        space="shared",
+        access="store",
+    )
+    # The first copy is of the queries.
+    starts = [copies.where(step=step).address.min() for step in np.unique(copies.step)][1:]
+    for tile, start in enumerate(starts):
+        life = [(each.state, each.stage) for each in history if each.tile == tile]
+        stage = (start - starts[0]) // (64 * 64 * 2)
+        assert life == [(state, stage) for state in ("loading", "ready", "in use", "free")]
+    picture = ring.draw_ring(result.run)
+    assert len(starts) == 5 and f"up to {stages} tile" in picture.note
+    assert f"tile 4 is in use, in stage {4 % stages}" in picture.body
 
 
 @pytest.mark.parametrize("step", range(6))

@@ -1,6 +1,6 @@
 """The QK GEMM and its descriptors: what notebooks 02 and 07 run and draw."""
 
-from labkit.topics.qk import speed
+from labkit.topics.qk import exercises, speed
 from labkit.topics.qk.batched import PIPELINE, STEPS, batched_scores
 from labkit.topics.qk.charts import plot_scores
 from labkit.topics.qk.descriptor_pictures import (
@@ -16,6 +16,7 @@ from labkit.topics.qk.gates import (
     truncate_to_bf16,
 )
 from labkit.topics.qk.product import SOURCE, Claim, scores
+from labkit.topics.qk.ring import ring_explorer
 from labkit.topics.qk.steps import plot_roofline, plot_tiles, show_step
 from labkit.topics.qk.tile_pictures import draw_fetch, draw_tile, fetch_explorer
 
@@ -31,6 +32,7 @@ __all__ = [
     "draw_fetch",
     "draw_tile",
     "element_gate",
+    "exercises",
     "explain_instruction",
     "explain_matrix",
     "fetch_explorer",
@@ -38,6 +40,7 @@ __all__ = [
     "plot_roofline",
     "plot_scores",
     "plot_tiles",
+    "ring_explorer",
     "scores",
     "show_step",
     "speed",

@@ -1,14 +1,18 @@
 """Descriptors, explained bit by bit."""
 
+import re
+from operator import index
+
 from labkit.hardware import descriptors
 from labkit.hardware.descriptors import CHUNK, InstructionDescriptor, MatrixDescriptor
+from labkit.topics.qk import addressing
 from labkit.views import Explorer, bit_fields
-from labkit.views.picture import BadInput, Picture
+from labkit.views.picture import BadInput, Picture, table
 
 _ORIGIN = "Decoded by the PTX ISA's field layout; nothing was run."
 _LONGEST = 200
-# What each offset steps to, by major and by whether the tile is swizzled.
-_STEPS = {
+# What the LBO and the SBO step to, by major and by whether the tile is swizzled.
+STRIDES = {
     ("K", False): ("the next 16 bytes of K", "the next 8 rows"),
     ("K", True): ("", "the next 8 rows"),
     ("MN", False): ("the next 8 values of K", "the next 16 bytes of rows"),
@@ -16,24 +20,30 @@ _STEPS = {
 }
 
 
-def _word(value: int | str, bits: int) -> int:
-    """An integer, or its text as C, Python or a debugger would write it."""
+def read_word(value: int | str, bits: int) -> tuple[int, list[str]]:
+    """An integer, or its text as C, Python or a debugger writes it, and remarks on the reading."""
     if isinstance(value, str) and len(value) > _LONGEST:
         raise BadInput(f"a descriptor has at most {_LONGEST} characters, not {len(value)}")
     try:
-        if isinstance(value, str):
-            digits = "".join(value.lower().split()).replace("'", "").rstrip("ul,;")
-            # Bare digits are hexadecimal when they are as many as a dump would show.
-            is_hex = len(digits) == bits // 4 or not digits.lstrip("-").isdigit()
-            is_binary = digits.startswith("0b") and len(digits) != bits // 4
-            word = int(digits, 2 if is_binary else 16 if is_hex else 10)
-        else:
-            word = value.__index__()
-    except (ValueError, AttributeError):
+        word, remarks = _read_text(value, bits) if isinstance(value, str) else (index(value), [])
+    except (ValueError, TypeError):
         raise BadInput(f"{str(value)[:40]!r} is not a number such as 0x4000404000010040") from None
     if not -(2 ** (bits - 1)) <= word < 2**bits:
         raise BadInput(f"{str(value)[:40]} does not fit in {bits} bits")
-    return word % 2**bits  # a signed print of the same bits is negative
+    return word % 2**bits, remarks  # a signed print of the same bits is negative
+
+
+def _read_text(text: str, bits: int) -> tuple[int, list[str]]:
+    """Digits with no prefix are hexadecimal wherever they can be."""
+    digits = re.sub(r"[\s'_]", "", text.lower()).rstrip("ul,;")
+    if digits.startswith("0b") and len(digits) != bits // 4:
+        return int(digits, 2), []
+    word = int(digits, 16)
+    if not digits.lstrip("-").isdigit() or word == int(digits):
+        return word, []
+    if not 0 <= word < 2**bits:
+        return int(digits), [f"Read as decimal, since as hexadecimal it is no {bits}-bit word."]
+    return word, [f"Read as hexadecimal. If it is decimal, type {int(digits):#x}."]
 
 
 def _stray(fields: tuple[descriptors.Field, ...], word: int) -> list[str]:
@@ -41,14 +51,23 @@ def _stray(fields: tuple[descriptors.Field, ...], word: int) -> list[str]:
     return [f"Set, but in no field: bit {', '.join(map(str, bits))}."] * bool(bits)
 
 
-def explain_matrix(descriptor: int | str, family: str = "tcgen05", major: str = "K") -> Picture:
-    """A 64-bit shared-memory descriptor. Its major is not in it: the instruction says that."""
-    word, fields = _word(descriptor, 64), descriptors.matrix_fields(family)
+def explain_matrix(
+    descriptor: int | str,
+    family: str = "tcgen05",
+    major: str = "K",
+    element: str = "",
+    element_bytes: int = 2,
+) -> Picture:
+    """A 64-bit shared-memory descriptor, and the way to an `element` such as "row 9, k 17".
+
+    The major and the size of an element are not in the descriptor: the instruction says those.
+    """
+    (word, remarks), fields = read_word(descriptor, 64), descriptors.matrix_fields(family)
     if major not in descriptors.MAJORS:
         raise BadInput(f"major must be 'K' or 'MN', not {major!r}")
     raw = {field.name: field.read(word) for field in fields}
     width = descriptors.SWIZZLE_OF_CODE[family].get(raw["swizzle"])
-    lbo_step, sbo_step = _STEPS[major, width != 0]
+    lbo_step, sbo_step = STRIDES[major, width != 0]
     start, lbo, sbo = (raw[name] * CHUNK for name in ("start", "lbo", "sbo"))
     meanings = {
         "start": f"shared address {start:#x} ({start})",
@@ -57,23 +76,49 @@ def explain_matrix(descriptor: int | str, family: str = "tcgen05", major: str = 
         "version": "1 on Blackwell",
         "base_offset": "the 128-byte line, modulo 8, at which the swizzle pattern begins",
         "lbo_mode": "LBO is an address" if raw.get("lbo_mode") else "LBO is an offset",
-        "swizzle": {None: "see above", 0: "none"}.get(width, f"{width} bytes"),
+        "swizzle": {None: "see the remark above", 0: "none"}.get(width, f"{width} bytes"),
     }
-    remarks = _stray(fields, word)
+    remarks, way = remarks + _stray(fields, word), ""
     try:
-        if MatrixDescriptor.decode(word, family).atom != CHUNK:
-            remarks.append("Swizzle code 1 is 128 bytes in 32-byte atoms, for MN-major tf32.")
+        decoded = MatrixDescriptor.decode(word, family)
     except ValueError as error:
         remarks.append(f"Illegal: {error}.")
+    else:
+        if decoded.atom != CHUNK:
+            remarks.append("Swizzle code 1 is 128 bytes in 32-byte atoms, for MN-major tf32.")
+        if element.strip():
+            answer, way = _locate(decoded, element, major, element_bytes)
+            remarks.insert(0, answer)
     if family == "tcgen05" and raw["version"] != 1:
         remarks.append("The version is not 1, so this may be a wgmma descriptor.")
     title = f"{word:#018x} as a {family} descriptor of a {major}-major operand"
-    return Picture(title, bit_fields.draw(word, 64, fields, meanings), "\n".join(remarks), _ORIGIN)
+    body = way + bit_fields.draw(word, 64, fields, meanings)
+    return Picture(title, body, "\n".join(remarks), _ORIGIN)
+
+
+def _locate(descriptor: MatrixDescriptor, element: str, major: str, size: int) -> tuple[str, str]:
+    """Where the element is, and a table of the steps. A refusal leaves the fields on show."""
+    try:
+        row, k = addressing.parse_element(element)
+        steps = addressing.steps_to(descriptor, row, k, major, size)
+    except BadInput as refusal:
+        return f"No address: {refusal}.", ""
+    address, depth = steps[-1].address, addressing.INSTRUCTION_BYTES // size
+    answer = f"Row {row}, k {k} is at shared address {address:#x} ({address})."
+    if k >= depth:
+        first = addressing.steps_to(descriptor, 0, k - k % depth, major, size)
+        start = first[-2 if descriptor.swizzle else -1].address  # a start is never swizzled
+        answer += (
+            f" One instruction covers {depth} values of K, so this is k {k % depth} of a later "
+            f"one, whose descriptor starts at {start:#x}."
+        )
+    rows: list[list[object]] = [[s.reason, s.arithmetic, f"{s.address:#x}"] for s in steps]
+    return answer, table(["step", "bytes", "address"], rows) + "<br>"
 
 
 def explain_instruction(descriptor: int | str, kind: str = "f16") -> Picture:
     """The 32-bit instruction descriptor of a tcgen05.mma."""
-    word, fields = _word(descriptor, 32), descriptors.INSTRUCTION_FIELDS
+    (word, remarks), fields = read_word(descriptor, 32), descriptors.INSTRUCTION_FIELDS
     mma = InstructionDescriptor.decode(word, kind)
     meanings = {
         "sparse_id": "for a sparse MMA",
@@ -92,7 +137,7 @@ def explain_instruction(descriptor: int | str, kind: str = "f16") -> Picture:
     }
     title = f"{word:#010x} as the instruction descriptor of tcgen05.mma.kind::{kind}"
     body = bit_fields.draw(word, 32, fields, meanings)
-    return Picture(title, body, "\n".join(_stray(fields, word)), _ORIGIN)
+    return Picture(title, body, "\n".join(remarks + _stray(fields, word)), _ORIGIN)
 
 
 def descriptor_explorer(descriptor: int | str = "0x4000404000010040") -> Explorer:
@@ -101,4 +146,6 @@ def descriptor_explorer(descriptor: int | str = "0x4000404000010040") -> Explore
         descriptor=descriptor if isinstance(descriptor, str) else f"{descriptor:#018x}",
         family=list(descriptors.MATRIX_FIELDS),
         major=descriptors.MAJORS,
+        element="row 9, k 17",
+        element_bytes=addressing.ELEMENT_BYTES,
     )

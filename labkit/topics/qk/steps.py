@@ -49,8 +49,8 @@ def plot_roofline(measurements: Measurements, step: int = EPILOGUE) -> Figure:
 
     span = np.geomspace(10, 1000, 200)
     roof.loglog(span, np.minimum(span * ceiling, TENSOR_PEAK) / 1e12, color="gray")
-    roof.text(11, 300, f"memory roof:\n{ceiling / 1e12:.2f} TB/s, measured", color="dimgray")
-    roof.text(980, 1100, "tensor cores, nominal", color="dimgray", ha="right")
+    roof.text(11, 300, f"memory roof:\n{ceiling / 1e12:.2f} TB/s, measured")
+    roof.text(980, 1100, "tensor cores, nominal", ha="right")
     speeds = [flops / us / 1e6 for _, us in times]
     roof.plot([intensity] * step, speeds[:-1], "o", color="gray", mfc="none")
     roof.plot(intensity, speeds[-1], "o", color="C0")
@@ -61,7 +61,7 @@ def plot_roofline(measurements: Measurements, step: int = EPILOGUE) -> Figure:
     gains = ["", *(f", {gain:.2f}x" for gain in micros[:-1] / micros[1:])]
     drawn = bars.barh([name for name, _ in times], micros, color=["silver"] * step + ["C0"])
     bars.bar_label(drawn, [f" {us:.0f}{gain}" for us, gain in zip(micros, gains, strict=True)])
-    bars.axvline(size / ceiling * 1e6, color="black", linestyle="--")
+    bars.axvline(size / ceiling * 1e6, color=bars.xaxis.label.get_color(), linestyle="--")
     bars.set(
         xlabel="µs, and the gain on the step before. Dashed: the roof", xlim=(0, 1.3 * micros.max())
     )

@@ -1,18 +1,18 @@
-"""Where the keys lie in shared memory, and which bytes a descriptor fetches, both from a trace."""
-
-from dataclasses import dataclass
+"""Pictures of where the keys lie in shared memory, and of the bytes that a descriptor fetches."""
 
 import numpy as np
 
 from labkit.hardware.descriptors import CHUNK, MAJORS, SWIZZLES
-from labkit.results import KernelError, Trace
-from labkit.topics.qk.gates import K_STEP, element_gate
-from labkit.topics.qk.product import TILE_KEYS, Claim, Scores, scores
+from labkit.results import KernelError
+from labkit.support.words import plural
+from labkit.topics.qk.diagnosis import diagnose, survivors
+from labkit.topics.qk.gates import K_STEP, Verdict, element_gate
+from labkit.topics.qk.key_tile import HEAD, KeyTile, fetched_addresses, traced_scores
+from labkit.topics.qk.product import TILE_KEYS, Claim
 from labkit.views import Explorer
 from labkit.views.grids import Cell, Grid, draw
 from labkit.views.picture import Picture
 
-HEAD = 64
 LINE = 128  # bytes: one row of the picture, and the span of the 32 banks
 PER_CHUNK = CHUNK // 2
 OFFSETS = (0, 16, 64, 128, 256, 512, 1024, 2048)
@@ -21,47 +21,20 @@ LAYOUTS = {
     for major in MAJORS
     for swizzle in SWIZZLES
 }
+_CHUNK_HOLDS = {"K": "8 values of one key", "MN": "8 keys at one k"}
 
 
-def _run(swizzle: int, major: str, claim: Claim | None = None) -> Scores:
-    q, k = np.split(np.random.default_rng(0).normal(size=(1 + TILE_KEYS, HEAD)), [1])
-    return scores(q, k, swizzle=swizzle, major=major, claim=claim, trace=True)
-
-
-@dataclass(frozen=True)
-class _KeyTile:
-    addresses: np.ndarray  # [key, k]
-    major: str
-
-    @classmethod
-    def of(cls, trace: Trace, major: str) -> "_KeyTile":
-        """Each thread stores the keys first, and in the order in which it loads them."""
-        loads = trace.where(space="global", buffer="args[1]")
-        stores = trace.where(space="shared", access="store", size=2)
-        first_stores = stores.where(np.arange(len(stores)) < len(loads))
-        addresses = np.empty(len(loads), int)
-        by_thread = np.argsort(loads.thread, kind="stable")
-        addresses[loads.address[by_thread] // 2] = first_stores.address[
-            np.argsort(first_stores.thread, kind="stable")
-        ]
-        return cls(addresses.reshape(-1, HEAD), major)
-
-    def chunks(self) -> dict[int, tuple[int, int]]:
-        """The first (key, k) in each 16 bytes, by address."""
-        starts = np.argwhere(self.addresses % CHUNK == 0).tolist()
-        return {int(self.addresses[key, k]): (key, k) for key, k in starts}
-
-    def grid(self, lines: int, steps: dict[int, int | None], title: str) -> Grid:
-        start = int(self.addresses.min())
-        rows = [f"{start + LINE * n:#x}" for n in range(lines)]
-        grid = Grid(title, "address", rows, "+ bytes", range(0, LINE, CHUNK), cell_width=46)
-        for address, (key, k) in self.chunks().items():
-            line, column = divmod((address - start) // CHUNK, LINE // CHUNK)
-            if line < lines:
-                tip = f"{address:#x} holds {_describe(key, k, self.major)}"
-                text = f"{key}:{k}" if address in steps else f"({key}:{k})"
-                grid.cells[line, column] = Cell(text, tip, address, steps.get(address))
-        return grid
+def _memory_grid(tile: KeyTile, lines: int, steps: dict[int, int | None], title: str) -> Grid:
+    start = int(tile.addresses.min())
+    rows = [f"{start + LINE * n:#x}" for n in range(lines)]
+    grid = Grid(title, "address", rows, "+ bytes", range(0, LINE, CHUNK), cell_width=42)
+    for address, (key, k) in tile.chunks().items():
+        line, column = divmod((address - start) // CHUNK, LINE // CHUNK)
+        if line < lines:
+            tip = f"{address:#x} holds {_describe(key, k, tile.major)}"
+            text = f"{key}:{k}" if address in steps else f"({key}:{k})"
+            grid.cells[line, column] = Cell(text, tip, address, steps.get(address))
+    return grid
 
 
 def _describe(key: int, k: int, major: str) -> str:
@@ -71,15 +44,15 @@ def _describe(key: int, k: int, major: str) -> str:
 
 def draw_tile(swizzle: int = 0, major: str = "K", lines: int = 16) -> Picture:
     """The first lines of a tile of 64 keys by 64 values."""
-    result = _run(swizzle, major)
-    assert result.run.trace
-    tile = _KeyTile.of(result.run.trace, major)
+    run = traced_scores(swizzle, major).run
+    tile = KeyTile.of(run, swizzle, major)
     steps: dict[int, int | None] = {at: k // K_STEP for at, (_, k) in tile.chunks().items()}
     return Picture(
         f"The keys in shared memory: {major}-major, swizzle {swizzle or 'none'}",
-        draw(tile.grid(lines, steps, "16-byte chunks, as key:k")),
-        "A chunk is named by the first of its 8 values. Colours are the instructions along K.",
-        f"Run on: {result.run.device}",
+        draw(_memory_grid(tile, lines, steps, "16-byte chunks, as key:k")),
+        f"A chunk holds {_CHUNK_HOLDS[major]}, and is named by the first. "
+        "Colours are the instructions along K.",
+        f"Run on: {run.device}",
     )
 
 
@@ -94,39 +67,55 @@ def draw_fetch(
     if stored not in LAYOUTS:
         raise ValueError(f"stored must be one of {list(LAYOUTS)}, not {stored!r}")
     title = f"Stored {stored}; described as {major}-major, LBO {lbo}, SBO {sbo}, swizzle {swizzle}"
+    claim = Claim(lbo, sbo, swizzle, major)
     try:
-        result = _run(*LAYOUTS[stored], Claim(lbo, sbo, swizzle, major))
+        result = traced_scores(*LAYOUTS[stored], claim)
     except KernelError as fault:
-        return Picture(title, note=str(fault.findings[-1]), origin=f"Run on: {fault.run.device}")
-    assert result.run.trace
-    tile = _KeyTile.of(result.run.trace, LAYOUTS[stored][1])
-    # One instruction after another, each as [key, k].
-    addresses = result.run.trace.where(register="B").address
-    fetched = np.hstack(list(addresses.reshape(-1, TILE_KEYS, K_STEP)))
+        reasons = diagnose(KeyTile.of(fault.run, *LAYOUTS[stored]), claim)
+        note = "\n".join([*reasons, str(fault.findings[-1])])
+        return Picture(title, note=note, origin=f"Run on: {fault.run.device}")
+    tile, fetched = KeyTile.of(result.run, *LAYOUTS[stored]), fetched_addresses(result.run)
+    verdict, misplaced = element_gate(result), fetched != tile.addresses
+    wrong = int(verdict.wrong.sum())
+    notes = [
+        f"{misplaced.sum()} of {fetched.size} values were fetched from the wrong place. "
+        f"{wrong} of {TILE_KEYS} scores {plural(wrong, 'is', 'are')} wrong; the largest error is "
+        f"{verdict.error.max():.1e}.",
+        *diagnose(tile, claim),
+        *[survivors(misplaced)] * bool(misplaced.any()),
+        "Colours are the four instructions along K. A chunk in brackets was never fetched. "
+        "Hover to follow a chunk.",
+    ]
+    if major == "MN":
+        notes.append(
+            f"An MN-major chunk holds {_CHUNK_HOLDS['MN']}, so the right-hand grid has its axes "
+            "swapped: k runs down, and the keys run across."
+        )
     operand, steps = _operand_grid(tile, fetched, major)
-    verdict = element_gate(result)
-    errors = Grid("Error", "key", range(TILE_KEYS), "of the score", [""], cell_width=62)
+    memory = _memory_grid(tile, tile.addresses.size * 2 // LINE, steps, "Shared memory, as key:k")
+    body = draw(_error_grid(verdict), memory, operand)
+    return Picture(title, body, "\n".join(notes), f"Run on: {result.run.device}")
+
+
+def _error_grid(verdict: Verdict) -> Grid:
+    across = 16
+    rows = range(0, TILE_KEYS, across)
+    grid = Grid("The error of each key's score", "key", rows, "plus", range(across), cell_width=49)
     for key, (error, wrong) in enumerate(zip(verdict.error[0], verdict.wrong[0], strict=True)):
         tip = f"the score of key {key} is off by {error:.2e}"
-        errors.cells[key, 0] = Cell(f"{error:.0e}", tip, ("error", key), None, wrong=bool(wrong))
-    misplaced = int((fetched != tile.addresses).sum())
-    note = (
-        f"{misplaced} of {fetched.size} values were fetched from the wrong place. "
-        f"{verdict.wrong.sum()} of {TILE_KEYS} scores are wrong; the largest error is "
-        f"{verdict.error.max():.1e}.\nColours are the four instructions along K. A chunk in "
-        "brackets was never fetched. Hover to follow a chunk."
-    )
-    memory = tile.grid(tile.addresses.size * 2 // LINE, steps, "Shared memory, as key:k")
-    return Picture(title, draw(memory, operand, errors), note, f"Run on: {result.run.device}")
+        text = f"{error:.2f}" if 0.01 <= error < 100 else f"{error:.0e}"
+        grid.cells[divmod(key, across)] = Cell(text, tip, ("error", key), None, wrong=bool(wrong))
+    return grid
 
 
 def _operand_grid(
-    tile: _KeyTile, fetched: np.ndarray, major: str
+    tile: KeyTile, fetched: np.ndarray, major: str
 ) -> tuple[Grid, dict[int, int | None]]:
     """What the tensor core got for each chunk, and the instruction that read each address."""
     names = ("key", "k") if major == "K" else ("k", "key")
     columns = range(0, HEAD, PER_CHUNK)
-    grid = Grid("What the tensor core got", names[0], range(HEAD), names[1], columns, cell_width=48)
+    title = "What the tensor core got: {} down, {} across".format(*names)
+    grid = Grid(title, names[0], range(HEAD), names[1], columns, cell_width=47)
     chunks, steps = tile.chunks(), dict[int, int | None]()
     for row, column in np.ndindex(HEAD, len(columns)):
         along = slice(columns[column], columns[column] + PER_CHUNK)
