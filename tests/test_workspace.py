@@ -47,6 +47,15 @@ def test_an_upgrade_renews_only_what_the_reader_has_not_edited(release, capsys):
         assert f"Kept your {LESSON}" in capsys.readouterr().out
 
 
+def test_only_the_lessons_are_copied(release):
+    strays = "notebooks/Untitled.ipynb", "kernels/.ipynb_checkpoints/a-checkpoint.cu"
+    for name in strays:
+        (release / name).parent.mkdir(exist_ok=True)
+        (release / name).write_text("{")
+    assert main(["copy"]) == 0 and (OWN / LESSON).exists()
+    assert not any((OWN / name).exists() for name in strays)
+
+
 def test_files_that_were_there_before_are_kept():
     (OWN / LESSON).parent.mkdir(parents=True)
     (OWN / LESSON).write_text("older")

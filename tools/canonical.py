@@ -2,7 +2,7 @@
 
 import nbformat
 
-from labkit.support.paths import NOTEBOOKS
+from labkit.topics.lessons import lessons
 
 METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
@@ -22,5 +22,5 @@ def canonical(text):
 
 
 if __name__ == "__main__":
-    for path in NOTEBOOKS.glob("*.ipynb"):
+    for path in lessons():
         path.write_text(canonical(path.read_text(encoding="utf-8")), encoding="utf-8")

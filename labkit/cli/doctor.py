@@ -11,7 +11,7 @@ from labkit import gpu
 from labkit.compiler import cache, nvrtc
 from labkit.core.module import compile
 from labkit.core.options import default_backend
-from labkit.topics.lessons import lessons, parts, place
+from labkit.topics.lessons import UNREADABLE, lessons, parts, place
 
 _SOURCE = """#include <cstdint>
 #include <cuda_fp16.h>
@@ -65,6 +65,8 @@ def report() -> int:
     healthy = [_line(name, check) for name, check in checks.items()]
     for path in lessons():
         print(f"\n{path.stem}")
+        if not parts(path):
+            print(f"  {UNREADABLE}")
         for name, arch, traced in parts(path):
             healthy.append(_line(f"  {name}", partial(place, arch, traced)))
     return 0 if all(healthy) else 1

@@ -6,16 +6,23 @@ from pathlib import Path
 
 from labkit.support import paths
 from labkit.support.files import replacing
+from labkit.support.words import counted
+from labkit.topics.lessons import lessons
 
 FORMAT_VERSION = 1
 DEFAULT = Path("labkit-workspace")
-_COPIED = {"notebooks": "*.ipynb", "kernels": "**/*.cu*", "docs": "*.*"}
 
 
 def existing() -> Path | None:
     """The one that we are in, or the one in the default place."""
     nearby = DEFAULT.resolve() if (DEFAULT / paths.WORKSPACE_MARKER).is_file() else None
     return paths.enclosing_workspace() or nearby
+
+
+def _shipped() -> list[Path]:
+    others = [*paths.ROOT.glob("kernels/**/*.cu*"), *paths.ROOT.glob("docs/*.*")]
+    files = filter(Path.is_file, [*lessons(paths.ROOT / "notebooks"), *sorted(others)])
+    return [file for file in files if file.parent.name != ".ipynb_checkpoints"]
 
 
 def _digest(path: Path) -> str:
@@ -48,18 +55,17 @@ def update(folder: Path) -> None:
         raise ValueError(f"{folder} is inside the checkout, whose own files can be edited")
     marker, count = folder / paths.WORKSPACE_MARKER, 0
     copied = _copied_before(marker)
-    for part, pattern in _COPIED.items():
-        for shipped in sorted((paths.ROOT / part).glob(pattern)):
-            name, latest = shipped.relative_to(paths.ROOT).as_posix(), _digest(shipped)
-            present = _digest(folder / name) if (folder / name).exists() else None
-            if present in (None, copied.get(name), latest):
-                if present != latest:
-                    _write(folder / name, shipped.read_bytes())
-                    count += 1
-                copied[name] = latest
-            elif copied.get(name) != latest:
-                print(f"Kept your {name}. This release has another: rename yours to get it.")
+    for shipped in _shipped():
+        name, latest = shipped.relative_to(paths.ROOT).as_posix(), _digest(shipped)
+        present = _digest(folder / name) if (folder / name).exists() else None
+        if present in (None, copied.get(name), latest):
+            if present != latest:
+                _write(folder / name, shipped.read_bytes())
+                count += 1
+            copied[name] = latest
+        elif copied.get(name) != latest:
+            print(f"Kept your {name}. This release has another: rename yours to get it.")
     record = {"format_version": FORMAT_VERSION, "files": copied}
     _write(marker, json.dumps(record, indent=1).encode())
     if count:
-        print(f"Copied {count} files to {folder.resolve()}. They are yours to edit.")
+        print(f"Copied {counted(count, 'file')} to {folder.resolve()}, for you to edit.")

@@ -9,16 +9,35 @@ from labkit.core.options import default_backend
 from labkit.support.paths import NOTEBOOKS
 from labkit.views.picture import Picture, table
 
+# Named here, because a reader's own notebooks lie in the same folder.
+_LESSONS = (
+    "00_start_here",
+    "01_tmem_lane_mapping",
+    "02_umma_qk_gemm",
+    "03_escha_decode",
+    "04_muh_policies",
+    "05_tile_rma",
+    "06_debugging_clinic",
+    "07_qk_pipeline",
+)
+UNREADABLE = "its file is missing or damaged"
+
 
 def lessons(folder: Path = NOTEBOOKS) -> list[Path]:
     """The project's lessons, or those of a reader's copy."""
-    return [folder / path.name for path in sorted(NOTEBOOKS.glob("*.ipynb"))]
+    return [folder / f"{name}.ipynb" for name in _LESSONS]
 
 
 def parts(lesson: Path) -> list[tuple[str, str, bool]]:
-    """Each group of launches: its name, its target, and whether it is traced."""
-    launches = json.loads(lesson.read_text(encoding="utf-8"))["metadata"]["labkit"]["launches"]
-    return [(part["name"], part["arch"], part["traced"]) for part in launches]
+    """Each group of launches: its name, its target, and whether it is traced.
+
+    There are none if the reader has moved or damaged the lesson, which must not stop another.
+    """
+    try:
+        launches = json.loads(lesson.read_bytes())["metadata"]["labkit"]["launches"]
+        return [(part["name"], part["arch"], part["traced"]) for part in launches]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
 
 
 def place(arch: str, traced: bool) -> str:
@@ -26,11 +45,11 @@ def place(arch: str, traced: bool) -> str:
 
 
 def draw_machine() -> Picture:
-    rows: list[list[object]] = [
-        [lesson.stem * (n == 0), name, place(arch, traced)]
-        for lesson in lessons()
-        for n, (name, arch, traced) in enumerate(parts(lesson))
-    ]
+    rows: list[list[object]] = []
+    for lesson in lessons():
+        found = [[name, place(arch, traced)] for name, arch, traced in parts(lesson)]
+        for n, part in enumerate(found or [[UNREADABLE, ""]]):
+            rows.append([lesson.stem * (n == 0), *part])
     device = gpu.device()
     title = f"This machine has {device}" if device else "This machine has no usable NVIDIA GPU"
     return Picture(title, table(["notebook", "part", "runs on"], rows))
