@@ -16,6 +16,7 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a Hopper GPU")
+    config.addinivalue_line("markers", "slow: runs only with `./lab test --all`")
 
 
 def pytest_runtest_setup(item):

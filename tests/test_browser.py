@@ -1,83 +1,61 @@
-"""JupyterLab in Chromium: each lesson is run, and each control is worked, as a reader would."""
+"""A tiny notebook through a reader's day in Chromium, and, slowly, every control of each lesson."""
 
-import json
 import os
 import re
-import shutil
-import socket
 import subprocess
-import sys
-import time
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
+import nbformat
 import pytest
+from playwright.sync_api import expect
 
 from labkit.topics.lessons import lessons
-from tests.typed import TYPED
+from tests import browser
+from tests.browser import NOTEBOOK, command
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(
-    not (CHROMIUM or os.environ.get("LABKIT_REQUIRE_BROWSER")), reason="needs chromium on PATH"
+    not (browser.CHROMIUM or os.environ.get("LABKIT_REQUIRE_BROWSER")),
+    reason="needs chromium on PATH",
 )
-LABKIT = [sys.executable, "-m", "labkit"]
-NOTEBOOK = "jupyterapp.shell.currentWidget"
-CONTROLS = ".widget-box > *"
-# Sets `answered` to the seconds from the reader's action to the frame after the picture changed.
-WATCH = """cell => {
-  const picture = () => cell.querySelector(".labkit")?.innerHTML, before = picture();
-  let acted;
-  for (const type of ["change", "keydown"]) {
-    cell.addEventListener(type, () => acted ??= performance.now(), {capture: true, once: true});
-  }
-  window.answered = null;
-  new MutationObserver((_, observer) => {
-    if (!picture() || picture() == before) return;
-    observer.disconnect();
-    requestAnimationFrame(() => setTimeout(() => answered = (performance.now() - acted) / 1000));
-  }).observe(cell, {childList: true, subtree: true});
-}"""
+expect.set_options(timeout=60_000)
+
+TINY = "labkit-workspace/notebooks/my own.ipynb"
+CELLS = [
+    """from labkit.views import Explorer, charts, grids, picture
+def draw(n):
+    return picture.Picture(f"squared: {n * n}", grids.svg(2000, 20, grids.label(0, 12, "wide")))
+explorer = Explorer(draw, n=range(2, 9))
+explorer""",
+    "explorer",
+    "charts.new_figure(1, 1, (2, 1))[0]",
+    "%%cuda\nconstexpr float half = 0.5f;",
+]
+TROUBLE = re.compile("model not found|Error displaying widget|Loading widget")
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    """What Jupyter says of itself, once `labkit lab` is serving a copy of the lessons."""
+def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("jupyter")
-    subprocess.run([*LABKIT, "copy"], cwd=home, check=True)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    options = [
-        "--no-browser",
-        f"--port={port}",
-        "--expose-app-in-browser",
-        "--LabApp.news_url=None",
-        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-        "--LabApp.extension_manager=readonly",
-    ]
-    folders = {f"JUPYTER_{kind}_DIR": str(home / kind) for kind in ("CONFIG", "DATA", "RUNTIME")}
-    command = [*LABKIT, "lab", *options]
-    with subprocess.Popen(command, cwd=home, env=os.environ | folders) as process:
-        try:
-            deadline = time.monotonic() + 120
-            while not list(home.glob("RUNTIME/jpserver-*-open.html")):
-                assert process.poll() is None and time.monotonic() < deadline
-                time.sleep(0.2)
-            yield json.loads(next(home.glob("RUNTIME/jpserver-*.json")).read_text())
-        finally:
-            process.terminate()
+    subprocess.run([*browser.LABKIT, "copy"], cwd=home, check=True)
+    cells = [nbformat.v4.new_code_cell(code) for code in ("%load_ext labkit", *CELLS)]
+    kernel = {"name": "python3", "display_name": "Python 3"}
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), home / TINY
+    )
+    return home
+
+
+@pytest.fixture(scope="module")
+def server(home):
+    with browser.serving(home, TINY) as about:
+        yield about
 
 
 @pytest.fixture
 def page():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM or "chromium")
-        page = browser.new_page(viewport={"width": 1400, "height": 1000})
-        page.route(re.compile(r"^https?://(?!localhost:|127\.0\.0\.1:)"), lambda it: it.abort())
-        page.set_default_timeout(60_000)
+    with browser.new_page() as page:
         yield page
-        browser.close()
 
 
 def test_it_listens_on_loopback_and_wants_its_token(server):
@@ -86,52 +64,89 @@ def test_it_listens_on_loopback_and_wants_its_token(server):
         build_opener(ProxyHandler({})).open(server["url"] + "api/contents")
 
 
-def actions(control):
-    """One that changes the control, and one that puts it back."""
-    if menu := control.query_selector("select"):
-        now, count = menu.evaluate("menu => [menu.selectedIndex, menu.length]")
-        return [lambda n=n: menu.select_option(index=n % count) for n in (now + 1, now)]
-    if box := control.query_selector("input[type=checkbox]"):
-        return [box.click, box.click]
-    if handle := control.query_selector(".noUi-handle"):
-        return [lambda key=key: handle.press(key) for key in ("ArrowRight", "ArrowLeft")]
-    field = control.query_selector("input")
-    name = control.query_selector("label").text_content().replace(" ", "_")
-    texts = TYPED[name][0], field.input_value()
-    return [lambda text=text: (field.fill(text), field.press("Enter")) for text in texts]
+def test_a_picture_agrees_with_its_controls_whatever_the_reader_does(home, server, page):
+    titles, menus = page.locator(".labkit > b:visible"), page.locator(".labkit-explorer select")
 
+    def choose(n, views=2):
+        menus.last.select_option(str(n))
+        expect(titles).to_have_text([f"squared: {n * n}"] * views)
 
-def outputs(page):
-    cells = page.evaluate(f"{NOTEBOOK}.model.toJSON().cells")
-    found = [(n, output) for n, cell in enumerate(cells) for output in cell.get("outputs", ())]
-    assert not [o for _, o in found if o["output_type"] == "error" or o.get("name") == "stderr"]
-    assert all(cell.get("execution_count", 1) for cell in cells), "a cell has not run"
-    return found
+    def shows_only_the_still(n):
+        expect(page.locator(".labkit-settings:visible")).to_have_text(
+            [re.compile(f"n: {n} .* Run the cell")] * 2
+        )
+        expect(titles).to_have_text([f"squared: {n * n}"] * 2)
+        assert not menus.filter(visible=True).count() and not TROUBLE.search(
+            page.inner_text("body")
+        )
 
+    def reopen():
+        page.evaluate(f"{NOTEBOOK}.dispose()")
+        command(page, "docmanager:open", path="notebooks/my own.ipynb")
+        browser.wait_for_kernel(page)
 
-@pytest.mark.parametrize("lesson", [path.stem for path in lessons()])
-def test_it_runs_and_every_control_changes_its_picture(server, page, lesson, record_property):
-    page.goto(f"{server['url']}lab/tree/notebooks/{lesson}.ipynb?reset&token={server['token']}")
-    kernel = f"window.{NOTEBOOK.replace('.', '?.')}?.sessionContext?.session?.kernel"
-    page.wait_for_function(f"{kernel}?.status == 'idle'")
-    page.evaluate(
-        "void jupyterapp.commands.execute('notebook:run-all-cells').finally(() => window.ran = 1)"
-    )
-    page.wait_for_function("window.ran", timeout=600_000, polling=500)
+    page.goto(f"{server['url']}?token={server['token']}")
+    browser.run_all(page)
+    choose(3)
+    assert not browser.cell(page, 1).evaluate(browser.SMALL_TEXTS)
 
-    seconds = []
-    for number in [n for n, output in outputs(page) if "(controls)" in str(output.get("data"))]:
-        page.evaluate(f"{NOTEBOOK}.content.scrollToItem({number}, 'end')")
-        cell = page.evaluate_handle(f"{NOTEBOOK}.content.widgets[{number}].node").as_element()
-        # JupyterLab lays a cell out only when it is near, so the first scroll can miss.
-        cell.wait_for_selector(CONTROLS, state="attached").evaluate("it => it.scrollIntoView()")
-        for control in cell.query_selector_all(CONTROLS):
-            control.wait_for_element_state("stable")
-            for act in actions(control):
-                cell.evaluate(WATCH)
-                act()
-                seconds.append(page.wait_for_function("window.answered").json_value())
-    assert seconds and outputs(page)
-    assert not re.search("Error displaying widget|Loading widget", page.inner_text("body"))
+    # Only C++ takes `constexpr` for a keyword, which is drawn as Python's `from` is.
+    keyword = page.locator(".cm-line span").get_by_text("from", exact=True).get_attribute("class")
+    expect(page.get_by_text("constexpr", exact=True)).to_have_class(keyword)
+    chart = page.locator(".chart img")
+    expect(chart).to_have_css("filter", "none")
+    command(page, "apputils:change-theme", theme="JupyterLab Dark")
+    expect(chart).to_have_css("filter", re.compile("invert"))
+    assert not page.locator(".Toastify__toast").count()
+
+    browser.save(page)
+    page.reload()
+    choose(4)
+    browser.save(page)
+    reopen()
+    choose(5)
+
+    page.evaluate(f"{NOTEBOOK}.content.activeCellIndex = 1")
+    command(page, "notebook:create-output-view")
+    expect(menus).to_have_count(3)
+    choose(6, views=3)
+    page.get_by_role("tab", name="Output View").locator(".lm-TabBar-tabCloseIcon").click()
+
+    browser.save(page)
+    assert (home / TINY).read_text("utf-8").count("squared: 36") == 2
     page.evaluate(f"{NOTEBOOK}.sessionContext.shutdown()")
-    record_property("widget seconds", sorted(seconds))
+    shows_only_the_still(6)
+    reopen()  # the file names widgets that the new kernel has never heard of
+    shows_only_the_still(6)
+
+    command(page, "notebook:run-all-cells")
+    choose(7)
+    page.evaluate(f"{NOTEBOOK}.sessionContext.restartKernel()")
+    shows_only_the_still(7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lesson", [path.stem for path in lessons()])
+def test_every_control_changes_its_picture_before_and_after_a_reload(
+    server, page, lesson, record_property
+):
+    page.goto(f"{server['url']}lab/tree/notebooks/{lesson}.ipynb?reset&token={server['token']}")
+    browser.run_all(page)
+    outputs = browser.outputs(page)
+    for number in {n for n, _ in outputs}:
+        assert not browser.cell(page, number).evaluate(browser.SMALL_TEXTS), f"in cell {number}"
+    explorers = sorted({n for n, output in outputs if "(an explorer)" in str(output.get("data"))})
+
+    def sweep():
+        cells = (browser.cell(page, number) for number in explorers)
+        return [each for cell in cells for each in browser.work_every_control(page, cell)]
+
+    before = sweep()
+    browser.save(page)
+    page.reload()
+    browser.wait_for_kernel(page)
+    after = sweep()
+    assert len(after) == len(before) > 0 and browser.outputs(page)
+    assert not TROUBLE.search(page.inner_text("body"))
+    page.evaluate(f"{NOTEBOOK}.sessionContext.shutdown()")
+    record_property("widget seconds", sorted(before + after))

@@ -1,13 +1,18 @@
+import os
+import shutil
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import nbformat
 import pytest
 from nbformat.sign import NotebookNotary
 
 from labkit import gpu
-from labkit.cli import doctor, jupyter_command, main
-from labkit.support.paths import ROOT
+from labkit.cli import doctor, jupyter_command, main, runner
+from labkit.support.paths import NOTEBOOKS, ROOT
+from labkit.topics import lessons
 
 
 @pytest.fixture(autouse=True)
@@ -106,6 +111,84 @@ def test_lab_serves_the_project_unless_told_another_place():
     assert not any(str(ROOT) in text for text in jupyter_command(["--notebook-dir=x"])[1:])
 
 
+@pytest.mark.parametrize(
+    ("name", "root", "address"),
+    [
+        ("my #1.ipynb", ".", "my%20%231.ipynb"),
+        (NOTEBOOKS / "02_umma_qk_gemm.ipynb", ROOT, "notebooks/02_umma_qk_gemm.ipynb"),
+    ],
+)
+def test_lab_opens_the_notebook_that_it_is_given(name, root, address):
+    write("my #1.ipynb")
+    assert jupyter_command(["--port", "9999", os.path.relpath(name)])[-4:] == [
+        "--port",
+        "9999",
+        f"--ServerApp.root_dir={Path(root).resolve()}",
+        f"--LabApp.default_url=/lab/tree/{address}",
+    ]
+
+
+@pytest.mark.parametrize("arguments", [["absent/"], ["--no-browser", "absent.ipynb"]])
+def test_lab_refuses_a_path_that_is_not_there(arguments, capsys):
+    with pytest.raises(SystemExit):
+        main(["lab", *arguments])
+    assert "there is no file or folder" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "passed_on"),
+    [
+        ("", "lab"),
+        ("my.ipynb --port 1", "lab my.ipynb --port 1"),
+        ("notebooks/", "lab notebooks/"),
+        ("run my.ipynb", "run my.ipynb"),
+    ],
+)
+def test_the_script_tells_a_path_from_a_command(arguments, passed_on, tmp_path):
+    (tmp_path / "uv").write_text('#!/bin/sh\necho "$@"')
+    (tmp_path / "uv").chmod(0o755)
+    path = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
+    said = subprocess.check_output([ROOT / "lab", *arguments.split()], env=path, text=True)
+    assert said == f"run --project {ROOT} labkit {passed_on}\n"
+
+
+def test_other_notebooks_beside_the_lessons_do_not_matter(tmp_path, monkeypatch):
+    folder = shutil.copytree(NOTEBOOKS, tmp_path / "notebooks")
+    write(folder / "Untitled.ipynb")
+    shutil.copy(folder / "00_start_here.ipynb", folder / "00_start_here-Copy1.ipynb")
+    (folder / "00_half.ipynb").write_bytes(b"{\xff")
+    (folder / "03_escha_decode.ipynb").write_text("<<<<<<< a merge went wrong")
+    (folder / "04_muh_policies.ipynb").unlink()
+    found = lessons.lessons(folder)
+    monkeypatch.setattr(runner, "NOTEBOOKS", folder)
+    monkeypatch.setattr(lessons, "lessons", lambda: found)
+    (job,) = runner.plan(["00"], {}, Path("executed"))
+    assert job.source == folder / "00_start_here.ipynb"
+    table = lessons.draw_machine().body
+    assert table.count("missing or damaged") == 2 and "wgmma path" in table
+    assert "Untitled" not in table and "Copy1" not in table
+
+
+def test_ctrl_c_ends_a_run_quietly_and_takes_its_kernel_along():
+    stubborn = """import os, signal, time
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+os.kill(os.getppid(), signal.SIGINT)
+time.sleep(600)"""
+    names = write("a.ipynb", "import os; print(os.getpid())", stubborn), write("b.ipynb")
+    command = [sys.executable, "-m", "labkit", "run", *names]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 130 and result.stderr.endswith("labkit run: interrupted\n")
+    assert "Traceback" not in result.stderr and not Path("executed/b.ipynb").exists()
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(executed("a.ipynb").cells[1].outputs[0].text), 0)
+
+
+def test_ctrl_c_ends_any_other_command_quietly(monkeypatch, capsys, interrupt_after):
+    monkeypatch.setattr(doctor, "_compiler", lambda: [time.sleep(0.01) for _ in range(6000)])
+    interrupt_after(0.1)
+    assert main(["doctor"]) == 130 and "interrupted" in capsys.readouterr().err
+
+
 def test_an_output_widget_does_not_make_a_cell_wait_for_its_time_out():
     changes = [f"w.widget.children[0].value = {n}" for n in range(60)]
     widget = "import ipywidgets\nw = ipywidgets.interact(lambda x: print(x), x=(0, 99))"
@@ -124,7 +207,7 @@ Explorer(lambda x: Picture("<script>", f"<svg id='drawn{x}'></svg>"), x=[7, 8])"
     assert main(["run", "a.ipynb", write("b.ipynb", "1 / 0"), "--html"]) == 1
     page, failed = ((tmp_path / "executed" / f"{name}.html").read_text("utf-8") for name in "ab")
     assert '<svg id="drawn7">' in page and "data:image/png" in page and 'href="b.html"' in page
-    assert "<script" not in page and "(controls)" not in page
+    assert "<script" not in page and "x: 7" in page
     assert "ZeroDivisionError" in failed
 
 

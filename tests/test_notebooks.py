@@ -65,10 +65,11 @@ def test_it_runs_and_every_widget_answers(path, tmp_path, monkeypatch):
     assert printed(outputs).count("Not solved yet") == len(exercises(notebook)) >= 2
     assert not [output.text for output in outputs if output.get("name") == "stderr"]
 
-    # A saved copy has no live widgets, so each one's picture must be an output of its own.
+    # An executed copy has no kernel, so each explorer must have left its picture and no widget.
     data = [output.get("data", {}) for output in outputs]
-    widgets = [n for n, each in enumerate(data) if each.get("text/plain") == "(controls)"]
-    assert widgets and all(re.search("<svg|<table", data[n + 1]["text/html"]) for n in widgets)
+    stills = [each for each in data if each.get("text/plain") == "(an explorer)"]
+    assert stills and all(re.search("<svg|<table", each["text/html"]) for each in stills)
+    assert all(each.keys() == {"text/plain", "text/html"} for each in stills)
 
     archs = {part["arch"] for part in notebook.metadata.labkit.launches if not part["traced"]}
     assert "CPU emulator" in str(outputs)

@@ -1,20 +1,22 @@
 """The `labkit` command."""
 
 import argparse
-import os
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 from labkit.cli import workspace
-from labkit.support import paths
+from labkit.cli.jupyterlab import become, jupyter_command
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="labkit", description="A lab for GPU hardware.")
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("lab", help="open JupyterLab; further options are passed on to it")
+    commands.add_parser(
+        "lab", help="open JupyterLab, at a notebook if one is named; options are passed on"
+    )
     commands.add_parser("doctor", help="say what was found, and where each notebook will run")
 
     run = commands.add_parser("run", help="execute notebooks, and write the executed copies")
@@ -56,28 +58,10 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def jupyter_command(options: Sequence[str]) -> list[str]:
-    # GPU containers usually have no user but root. The token and loopback stay as they are.
-    command = [sys.executable, "-m", "jupyterlab", "--allow-root", *options]
-    if any("root_dir" in text or "notebook-dir" in text or Path(text).exists() for text in options):
-        return command
-    root = workspace.existing() or (workspace.DEFAULT if paths.IS_INSTALLED else paths.ROOT)
-    if root != paths.ROOT:
-        workspace.update(root)
-    # Served from above the notebooks, so that the kernels can be opened beside them.
-    return [
-        *command,
-        f"--ServerApp.root_dir={root.resolve()}",
-        "--LabApp.default_url=/lab/tree/notebooks/00_start_here.ipynb",
-    ]
-
-
 def _prepare(options: argparse.Namespace, for_jupyter: Sequence[str]) -> Callable[[], int]:
     """Checks the arguments, and returns the work. Each command imports its own slow libraries."""
     if options.command == "lab":
-        command = jupyter_command(for_jupyter)
-        sys.stdout.flush()
-        return lambda: os.execv(sys.executable, command)
+        return partial(become, jupyter_command(for_jupyter))
     if options.command == "copy":
         folder = options.folder or workspace.existing() or workspace.DEFAULT
         workspace.update(folder)
@@ -117,7 +101,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if options.command != "lab":
         options = parser.parse_args(argv)
     try:
-        work = _prepare(options, for_jupyter)
-    except (ValueError, OSError) as error:
-        parser.exit(2, f"labkit {options.command}: {error}\n")
-    return work()
+        try:
+            work = _prepare(options, for_jupyter)
+        except (ValueError, OSError) as error:
+            parser.exit(2, f"labkit {options.command}: {error}\n")
+        return work()
+    except KeyboardInterrupt:
+        print(f"\nlabkit {options.command}: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT  # what a shell reports

@@ -1,31 +1,102 @@
-"""An executed notebook as a page that needs no kernel and no network."""
+"""Executed notebooks as a folder of pages that needs no kernel, no network and no other file."""
 
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
+import nbformat
+from bs4 import BeautifulSoup, Tag
+from jinja2 import pass_context
 from nbconvert import HTMLExporter
+from nbconvert.filters.markdown_mistune import MarkdownWithMath
 
-_WIDGET = "application/vnd.jupyter.widget-view+json"
+from labkit.cli.formulas import FormulaRenderer
+from labkit.support import paths
+from labkit.views.explorer import WIDGET_MIME_TYPE
+
 # nbconvert's own page loads scripts from other hosts, for widgets, formulas and diagrams.
 _TEMPLATE = """{% extends "lab/index.html.j2" %}
 {% block html_head_js %}{% endblock %}
 {% block html_head_js_mathjax %}{% endblock %}
-{% block html_head_js_mermaidjs %}{% endblock %}"""
+{% block html_head_js_mermaidjs %}{% endblock %}
+{% block html_head_css %}<style>
+.jp-OutputArea-output pre { font-family: var(--jp-code-font-family) }
+.jp-OutputArea-child { table-layout: fixed }
+main .labkit-rerun { display: none }
+</style>{% endblock %}
+{% block data_latex scoped %}
+<div class="jp-OutputArea-output">{{ output.data["text/latex"] | markdown2html }}</div>
+{% endblock %}"""
 
 
-def write_page(notebook: Any, path: Path, siblings: Sequence[str]) -> None:
-    """Controls are left out, and their pictures stay. Links to `siblings` go to their pages.
+class _Exporter(HTMLExporter):
+    @pass_context
+    def markdown2html(self, context: Any, source: str) -> str:
+        renderer = FormulaRenderer(
+            escape=False,
+            attachments=context.get("cell", {}).get("attachments", {}),
+            embed_images=True,
+            path=context["resources"]["metadata"]["path"],
+        )
+        return MarkdownWithMath(renderer=renderer).render(source)
 
-    It edits `notebook` to do that.
-    """
-    notebook.metadata.pop("widgets", None)
-    for cell in notebook.cells:
-        if cell.cell_type == "code":
-            cell.outputs = [each for each in cell.outputs if _WIDGET not in each.get("data", ())]
+
+class Pages:
+    """`pages` says where each notebook's page goes. The lab's docs that they link to join them."""
+
+    def __init__(self, pages: Mapping[Path, Path]) -> None:
+        self._pages = dict(pages)
+        self._docs = next(iter(pages.values())).parent / "docs"
+        self._exporter = _Exporter(raw_template=_TEMPLATE)
+
+    def write(self, source: Path, notebook: Any) -> None:
+        """`notebook` is `source`, executed. It is edited to leave out its widgets."""
+        notebook.metadata.pop("widgets", None)
+        for cell in notebook.cells:
+            if cell.cell_type == "code":
+                cell.outputs = [
+                    each for each in cell.outputs if WIDGET_MIME_TYPE not in each.get("data", ())
+                ]
+                if re.match(r"\s*%%cuda\b", cell.source):
+                    cell.metadata.magics_language = "cuda"
+        about = {"name": source.stem, "path": str(source.parent)}
+        html, _ = self._exporter.from_notebook_node(notebook, {"metadata": about})
+        page = BeautifulSoup(html, "html.parser")
+        for heading in page.select("h1, h2, h3, h4, h5, h6"):
+            heading.insert(0, page.new_tag("a", id=_anchor_on_github(heading)))
+        for link in page.select("a[href]"):
+            self._redirect(link, source)
+        self._pages[source].parent.mkdir(exist_ok=True)
+        self._pages[source].write_text(str(page), encoding="utf-8")
+
+    def _redirect(self, link: Tag, source: Path) -> None:
+        """To a page in the folder. If there is none, only the link's words stay."""
+        address = re.match(r"(?![a-zA-Z][\w+.-]*:|//)([^#?]+)[^#]*(#.*)?", str(link["href"]))
+        if not address:  # it leads to the web, or within the page
+            return
+        target = (source.parent / unquote(address[1])).resolve()
+        if target not in self._pages and _is_one_of_our_docs(target):
+            self._pages[target] = self._docs / f"{target.stem}.html"
+            cell = nbformat.v4.new_markdown_cell(target.read_text(encoding="utf-8"))
+            self.write(target, nbformat.v4.new_notebook(cells=[cell]))
+        if target in self._pages:
+            path = os.path.relpath(self._pages[target], self._pages[source].parent)
+            link["href"] = quote(path) + (address[2] or "")
         else:
-            for name in siblings:
-                cell.source = cell.source.replace(f"]({name}.ipynb", f"]({name}.html")
-    exporter = HTMLExporter(raw_template=_TEMPLATE)
-    page, _ = exporter.from_notebook_node(notebook, {"metadata": {"name": path.stem}})
-    path.write_text(page, encoding="utf-8")
+            link.unwrap()
+
+
+def _anchor_on_github(heading: Tag) -> str:
+    """The docs link to headings by these names. nbconvert's keep capitals and punctuation."""
+    return re.sub(r"[^\w -]", "", heading.get_text().lower()).replace(" ", "-")
+
+
+def _is_one_of_our_docs(path: Path) -> bool:
+    """A reader's own files are never put in a folder that is meant to be handed on."""
+    root = path.parent.parent
+    is_in_lab = root == paths.ROOT or (root / paths.WORKSPACE_MARKER).is_file()
+    is_shipped = path.parent.name == "docs" and (paths.ROOT / "docs" / path.name).is_file()
+    return is_in_lab and is_shipped and path.suffix == ".md" and path.is_file()

@@ -15,9 +15,11 @@ from nbformat.sign import NotebookNotary
 from traitlets.config import Config
 
 from labkit.cli import workspace
+from labkit.cli.interrupts import killed_by_ctrl_c
 from labkit.cli.replies import WakefulManager
 from labkit.support.paths import NOTEBOOKS
 from labkit.topics.lessons import lessons
+from labkit.views.explorer import WIDGET_MIME_TYPE, keep_only_still
 
 # `interact` and `Output` show a callback's exception and carry on, so papermill never hears of it.
 # They show it through the shell, where these two cells listen.
@@ -113,7 +115,12 @@ def plan(names: Sequence[str], parameters: dict[str, str], output_dir: Path) -> 
     return jobs
 
 
-def execute(job: NotebookJob, cell_timeout: int = 600, progress: bool = False) -> None:
+def execute(
+    job: NotebookJob,
+    cell_timeout: int = 600,
+    progress: bool = False,
+    manager: type[WakefulManager] = WakefulManager,
+) -> None:
     """Raises if a cell or a widget's callback fails. The executed copy is written either way."""
     notebook = _read(job.source)
     first, last = (
@@ -129,7 +136,7 @@ def execute(job: NotebookJob, cell_timeout: int = 600, progress: bool = False) -
             job.output,
             job.parameters,
             kernel_name="python3",
-            kernel_manager_class=WakefulManager,
+            kernel_manager_class=manager,
             config=Config(KernelManager={"transport": "ipc", "ip": f"{sockets.name}/k"}),
             language="python",
             cwd=job.source.parent,
@@ -138,30 +145,44 @@ def execute(job: NotebookJob, cell_timeout: int = 600, progress: bool = False) -
         )
     finally:
         sockets.cleanup()
-        executed = _read(job.output)
-        executed.cells = [
-            cell
-            for cell in executed.cells
-            if _OURS not in cell.metadata.get("tags", ()) or cell.outputs
-        ]
-        # JupyterLab strips the pictures from outputs that it does not know were made here.
-        NotebookNotary().sign(executed)
-        nbformat.write(executed, job.output)
+        _finish(job.output)
+
+
+def _finish(path: Path) -> None:
+    """Takes out what needed the kernel: our own cells, and the explorers' controls."""
+    executed = _read(path)
+    executed.cells = [
+        cell
+        for cell in executed.cells
+        if _OURS not in cell.metadata.get("tags", ()) or cell.outputs
+    ]
+    shown = [each.get("data", {}) for cell in executed.cells for each in cell.get("outputs", ())]
+    for data in shown:
+        keep_only_still(data)
+    if not any(WIDGET_MIME_TYPE in data for data in shown):
+        executed.metadata.pop("widgets", None)
+    # JupyterLab strips the pictures from outputs that it does not know were made here.
+    NotebookNotary().sign(executed)
+    nbformat.write(executed, path)
 
 
 def run_all(jobs: Sequence[NotebookJob], cell_timeout: int, html: bool = False) -> int:
+    written = {job.source: job.output.with_suffix(".html") if html else job.output for job in jobs}
+    if html:
+        from labkit.cli.pages import Pages  # nbconvert is slow to load
+
+        pages = Pages(written)
     failures = 0
     for job in jobs:
         started, verdict = time.monotonic(), "passed"
         try:
-            execute(job, cell_timeout, progress=True)
+            with killed_by_ctrl_c() as manager:
+                execute(job, cell_timeout, progress=True, manager=manager)
         except (papermill.PapermillExecutionError, TimeoutError, RuntimeError) as error:
             print(error, file=sys.stderr)
             failures, verdict = failures + 1, "FAILED"
-        written = job.output.with_suffix(".html") if html else job.output
         if html:
-            from labkit.cli.pages import write_page  # nbconvert is slow to load
-
-            write_page(_read(job.output), written, [each.output.stem for each in jobs])
-        print(f"{job.source.stem}: {verdict} in {time.monotonic() - started:.0f} s -> {written}")
+            pages.write(job.source, _read(job.output))
+        seconds = time.monotonic() - started
+        print(f"{job.source.stem}: {verdict} in {seconds:.0f} s -> {written[job.source]}")
     return 1 if failures else 0

@@ -3,12 +3,17 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from html import escape
 from typing import Any
 
 import ipywidgets
-from IPython.display import DisplayHandle, display
 
 from labkit.views.picture import STYLE, BadInput, Picture
+
+# Marks an output for our JupyterLab extension, labkit/jupyter/labextensions/labkit/explorer.js.
+_MIME_TYPE = "application/vnd.labkit.explorer+json"
+_FORMAT_VERSION = 1
+WIDGET_MIME_TYPE = "application/vnd.jupyter.widget-view+json"
 
 
 class Explorer(ipywidgets.Box):
@@ -27,12 +32,18 @@ class Explorer(ipywidgets.Box):
         self.controls = {
             name: _control(name, spec, defaults[name].default) for name, spec in controls.items()
         }
-        super().__init__(list(self.controls.values()), layout={"flex_flow": "row wrap"})
+        # The style stays put, because to replace one makes the browser restyle the whole page.
+        style = ipywidgets.HTML(STYLE, layout={"display": "none"})
+        self._view = ipywidgets.HTML(layout={"width": "100%", "margin": "4px 0 0"})
+        self._view.add_class("jp-RenderedHTMLCommon")  # so that its tables look like any other
+        super().__init__(
+            [*self.controls.values(), style, self._view], layout={"flex_flow": "row wrap"}
+        )
+        self.add_class("labkit-explorer")
         self._draw = draw
-        self._output = DisplayHandle()
         self._steering: dict[str, Callable[..., Mapping[str, Any]]] = {}
         self._is_steering = False
-        self.picture = self._redraw()
+        self._show(self._redraw())
         for name, control in self.controls.items():
             control.observe(lambda _, name=name: self._update(name), "value")
 
@@ -65,20 +76,45 @@ class Explorer(ipywidgets.Box):
     def _update(self, changed: str) -> None:
         if self._is_steering:
             return
-        if changed in self._steering:
-            self._steer(changed)
-        self.picture = self._redraw()
-        self._output.update(self._shown(), raw=True)
+        try:
+            if changed in self._steering:
+                self._steer(changed)
+            self._show(self._redraw())
+        except Exception as bug:  # the last picture must not stay under the new values
+            self._show(Picture("Drawing that failed", note=f"{type(bug).__name__}: {bug}"))
+            raise
 
-    def _shown(self) -> dict[str, str]:
-        return {"text/html": self.picture.unstyled_html(), "text/plain": repr(self.picture)}
+    def _show(self, picture: Picture) -> None:
+        """The settings go with the picture, and are seen wherever the controls are not."""
+        self.picture = picture
+        settings = "; ".join(filter(None, map(_setting, self.controls.values())))
+        self._view.value = (
+            f'<div class="labkit-settings tex2jax_ignore mathjax_ignore">{escape(settings)} '
+            '<i class="labkit-rerun">This is a saved picture. Run the cell to use its controls.</i>'
+            f"</div>{picture.unstyled_html()}"
+        )
 
-    def _ipython_display_(self) -> None:
-        # The style stays put, because to replace one makes the browser restyle the whole page.
-        display({"text/html": STYLE}, raw=True)
-        display(self._repr_mimebundle_() | {"text/plain": "(controls)"}, raw=True)
-        # An ordinary output, not part of the widget, so that a saved notebook keeps it.
-        self._output.display(self._shown(), raw=True)
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        """The widget, and a still picture for where there is no kernel."""
+        return super()._repr_mimebundle_(**options) | {
+            _MIME_TYPE: {"format_version": _FORMAT_VERSION},
+            "text/html": STYLE + self._view.value,
+            "text/plain": "(an explorer)",
+        }
+
+
+def keep_only_still(data: dict[str, Any]) -> None:
+    """If `data` is an explorer's output, take out the widget, whose kernel has ended."""
+    if data.pop(_MIME_TYPE, None):
+        del data[WIDGET_MIME_TYPE]
+
+
+def _setting(control: Any) -> str:
+    if isinstance(control, ipywidgets.Checkbox):
+        shown = "yes" if control.value else "no"
+    else:
+        shown = control.value if isinstance(control, ipywidgets.Text) else control.label
+    return shown and f"{control.description}: {shown}"
 
 
 def _control(name: str, spec: Sequence[Any] | bool | str | slice, default: Any) -> Any:

@@ -39,6 +39,10 @@ STYLE = f"""<style>
 .labkit .site pre {{ margin: 2px 0 !important; font-size: 12px; background: #8881 !important }}
 .labkit .site mark {{ background: #fff3a0; color: {INK} }}
 .labkit table td, .labkit table th {{ text-align: left !important; padding: 2px 10px }}
+.labkit-settings {{ font: 13px/1.4 sans-serif; background: #8882; padding: 4px 8px; margin: 4px 0 }}
+.labkit-rerun {{ display: block }}
+.labkit-explorer .labkit-settings {{ display: none }}
+.labkit-explorer .widget-html-content {{ min-width: 0 }}
 </style>"""
 
 

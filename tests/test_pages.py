@@ -1,0 +1,58 @@
+"""The folder that `labkit run --html` writes, as a colleague with no network would find it."""
+
+import shutil
+from urllib.parse import unquote
+
+import nbformat
+import pytest
+from bs4 import BeautifulSoup
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
+
+from labkit.cli.pages import Pages
+from labkit.support.paths import ROOT
+from labkit.topics.lessons import lessons
+
+
+def read(path):
+    return BeautifulSoup(path.read_text("utf-8"), "html.parser")
+
+
+def test_every_link_leads_to_a_page_or_heading_in_the_folder(tmp_path):
+    first, clinic = chosen = lessons()[0], lessons()[6]
+    pages = Pages({path: tmp_path / f"{path.stem}.html" for path in chosen})
+    for path in chosen:
+        pages.write(path, nbformat.read(path, 4))
+    written = {path: read(path) for path in tmp_path.rglob("*.html")}
+    links = [(path, a["href"]) for path, page in written.items() for a in page.select("a[href]")]
+    for path, link in links:
+        name, _, anchor = unquote(link).partition("#")
+        if not link.startswith("https://"):
+            target = written[(path.parent / name).resolve() if name else path]
+            assert not anchor or target.find(id=anchor) or target.find(id=link.partition("#")[2])
+    start = tmp_path / f"{first.stem}.html"
+    assert {(start, "docs/glossary.html"), (start, f"{clinic.stem}.html")} <= set(links)
+    assert "01_tmem_lane_mapping" in written[start].get_text()
+
+
+@pytest.fixture
+def page_of(tmp_path):
+    def write(*cells):
+        source, page = tmp_path / "mine.ipynb", tmp_path / "out" / "mine.html"
+        Pages({source: page}).write(source, new_notebook(cells=list(cells)))
+        return read(page)
+
+    return write
+
+
+def test_formulas_images_and_cuda_need_no_script_and_no_file(page_of, tmp_path):
+    shutil.copy(ROOT / "docs" / "tmem_map.svg", tmp_path / "map.svg")
+    (tmp_path / "private.md").write_text("not for others")
+    prose = r"$x_i < 2$, $$\frac{a}{b}$$, $a_1_2$, `$PATH and $HOME` ![map](map.svg) [notes](private.md)"
+    root = new_output("display_data", {"text/latex": r"$\sqrt{2}$"})
+    page = page_of(new_markdown_cell(prose), new_code_cell("%%cuda\nfloat x;", outputs=[root]))
+    assert [each.get_text() for each in page.select("math")] == ["xi<2", "ab", "2"]
+    assert page.select("math[display=block] mfrac") and page.select("msqrt")
+    assert [each.get_text() for each in page.select("code")] == ["a_1_2", "$PATH and $HOME"]
+    assert page.select_one("img")["src"].startswith("data:image/svg")
+    assert page.select_one(".kt").get_text() == "float"  # Pygments' class for a type's keyword
+    assert not page.select("script, a[href]") and len(list((tmp_path / "out").iterdir())) == 1
