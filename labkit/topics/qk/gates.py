@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
+from labkit.support.words import plural
 from labkit.topics.qk.batched import BatchedScores
 from labkit.topics.qk.product import Scores
 
@@ -39,9 +40,10 @@ class Verdict:
         return self.passed
 
     def __repr__(self) -> str:
+        size = self.error.size
         return (
             f"{'pass' if self.passed else 'FAIL'} on {self.device}: {self.wrong.sum()} of "
-            f"{self.error.size} elements wrong, largest error {self.error.max():.1e}"
+            f"{size} {plural(size, 'element')} wrong, largest error {self.error.max():.1e}"
         )
 
 

@@ -11,6 +11,7 @@ from labkit.hardware.targets import WARP, WARPGROUP
 from labkit.results import Run, Trace
 from labkit.support.paths import KERNELS
 from labkit.support.watching import kept_until_edited
+from labkit.support.words import counted
 
 EXPERIMENTS = KERNELS / "tmem" / "experiments.cu"
 SHAPES = tuple(tmem.SHAPES)
@@ -34,7 +35,8 @@ class LaneMap:
         rows = tmem_accesses(run, access)
         steps = np.unique(rows.step)
         if not 0 <= number < len(steps):
-            raise ValueError(f"the run has {len(steps)} TMEM {access}s, so no number {number}")
+            count = counted(len(steps), f"TMEM {access}")
+            raise ValueError(f"the run has {count}, so no number {number}")
         rows = rows.where(step=steps[number])
         shape = (WARP, -1, 4 // rows.size[0])
         lanes, columns = rows.lane.reshape(shape), rows.column.reshape(shape)
