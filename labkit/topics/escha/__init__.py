@@ -1,21 +1,13 @@
 """The escha (EXL3) trellis format: what `03_escha_decode` runs and draws. See docs/escha.md."""
 
-from labkit.topics.escha import speed
+from labkit.topics.escha import exercises, speed
 from labkit.topics.escha.charts import plot_distortion, plot_misreadings, plot_speed, plot_steps
 from labkit.topics.escha.checkpoint import list_layers, load_linear
-from labkit.topics.escha.codec import decode
+from labkit.topics.escha.codec import decode, flip_bit, random_code
 from labkit.topics.escha.encoder import encode, quantize, sample_weights
 from labkit.topics.escha.kernels import SOURCES, gemm, run_decode
-from labkit.topics.escha.pictures import (
-    bank_explorer,
-    draw_gate,
-    draw_weight,
-    flip_bit,
-    flip_explorer,
-    random_code,
-    read_rows,
-    weight_explorer,
-)
+from labkit.topics.escha.pictures import bank_explorer, draw_gate, read_rows
+from labkit.topics.escha.tiles import draw_fragments, draw_weight, flip_explorer, weight_explorer
 from labkit.topics.escha.vectors import Case, gate, read_vectors, write_vectors
 
 __all__ = [
@@ -23,9 +15,11 @@ __all__ = [
     "Case",
     "bank_explorer",
     "decode",
+    "draw_fragments",
     "draw_gate",
     "draw_weight",
     "encode",
+    "exercises",
     "flip_bit",
     "flip_explorer",
     "gate",

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from matplotlib import rcParams
 from matplotlib.figure import Figure
 
 from labkit.topics.escha import speed
@@ -39,6 +40,7 @@ def plot_distortion(errors: Mapping[int, float]) -> Figure:
     for rate, error in errors.items():
         axes.annotate(f"{error:.4f}", (rate, error), xytext=(8, 2), textcoords="offset points")
     axes.set(xticks=list(errors), xlabel="bits a weight", ylabel="relative squared error")
+    axes.yaxis.set_major_formatter("{x:g}")  # an exponent would be too small to read
     axes.set_title("Encoded and decoded on this CPU", fontsize=10)
     axes.legend()
     return figure
@@ -62,13 +64,13 @@ def plot_speed(measurements: Measurements, shape: tuple[int, int] = speed.STEPS_
     if not cells:
         raise ValueError(f"the shape {shape} was not measured")
     figure, panels = new_figure(1, 2, (10, 4.8), sharey=True)
-    ceilings = measurements["ceilings"]
+    ceilings, ink = measurements["ceilings"], rcParams["text.color"]
     for axes, bits in zip(panels, (2, 3), strict=True):
         _plot_peers(axes, [cell for cell in cells if cell["bits"] == bits], shape[0] * shape[1])
         alu = max(ceilings["weights_per_second"][str(bits)].values())
-        axes.axhline(alu / 1e12, color="black", ls="--", label="ALU ceiling: decoding alone")
+        axes.axhline(alu / 1e12, color=ink, ls="--", label="ALU ceiling: decoding alone")
         memory = ceilings["bytes_per_second"] * 8 / bits
-        axes.axhline(memory / 1e12, color="black", ls=":", label="memory ceiling")
+        axes.axhline(memory / 1e12, color=ink, ls=":", label="memory ceiling")
         axes.set(title=f"{shape[0]} x {shape[1]}, {bits} bits", xlabel="rows of x (M)")
     panels[0].set(ylabel="trillion weights a second", ylim=0)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)

@@ -1,13 +1,14 @@
 """One layer of a safetensors checkpoint, in EschaLabs' naming or exllamav3's."""
 
 import difflib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from labkit.core.options import whole_number
+from labkit.support.words import counted
 from labkit.topics.escha.codec import CODEBOOKS, HASHES, bits_per_weight, matrix_shape
 from labkit.topics.escha.layer import Linear
 
@@ -17,6 +18,8 @@ _LISTED = 20
 
 def _files_by_key(path: Path) -> dict[str, Path]:
     """Only headers are read. In a folder of shards, a layer's tensors can be in several."""
+    if not path.exists():  # in full, because a notebook's paths start from its own folder
+        raise FileNotFoundError(f"there is no file or folder {path.absolute()}")
     files = sorted(path.glob("*.safetensors")) if path.is_dir() else [path]
     if not files:
         raise FileNotFoundError(f"{path} has no .safetensors file")
@@ -59,7 +62,8 @@ class _Tensors:
                 return tensors.get_tensor(key)
             if self.expert is None or self.expert >= shape[0]:
                 raise ValueError(
-                    f"it has {shape[0]} experts: choose one with expert=0 to {shape[0] - 1}"
+                    f"it has {counted(shape[0], 'expert')}: "
+                    f"choose one with expert=0 to {shape[0] - 1}"
                 )
             return tensors.get_slice(key)[self.expert : self.expert + 1][0]
 
@@ -71,14 +75,21 @@ class _Tensors:
 
 
 def load_linear(
-    path: str | Path, prefix: str, bias: bool | None = None, *, expert: int | None = None
+    path: str | Path,
+    prefix: str | None = None,
+    bias: bool | None = None,
+    *,
+    expert: int | None = None,
 ) -> Linear:
-    """Read one layer, and nothing else. `path` is a file, or a folder of shards.
+    """Read one layer, by default the first. `path` is a file, or a folder of shards.
 
     By default exllamav3's bias applies and EschaLabs' does not, as in their own runtimes.
     """
-    keys, prefix = _files_by_key(Path(path).expanduser()), prefix.rstrip(".")
+    keys = _files_by_key(Path(path).expanduser())
     layers = _layers(keys)
+    if prefix is None and not layers:
+        raise ValueError(f"{path} is not in this format: no tensor is an escha_code or a trellis")
+    prefix = layers[0] if prefix is None else str(prefix).rstrip(".")
     if prefix not in layers:
         nearest = sorted(difflib.get_close_matches(prefix, layers, _LISTED, cutoff=0))
         more = f", and {len(layers) - _LISTED} more (see list_layers)" * (len(layers) > _LISTED)
@@ -89,10 +100,13 @@ def load_linear(
     tensors = _Tensors(own, prefix, None if expert is None else whole_number("expert", expert))
     try:
         if "escha_code" in own:
-            return _escha_layer(tensors, bool(bias))
-        return _exllama_layer(tensors, "bias" in own if bias is None else bias)
+            layer = _escha_layer(tensors, bool(bias))
+        else:
+            layer = _exllama_layer(tensors, "bias" in own if bias is None else bias)
     except (ValueError, TypeError) as error:
         raise ValueError(f"layer {prefix!r} of {path}: {error}") from None
+    which = repr(prefix) if expert is None else f"{prefix!r}, expert {expert},"
+    return replace(layer, source=f"{which} of {Path(path).name}")
 
 
 def _escha_layer(tensors: _Tensors, with_bias: bool) -> Linear:

@@ -42,6 +42,20 @@ def matrix_shape(code: Any) -> tuple[int, int]:
     return code.shape[0] * TILE, code.shape[1] * TILE
 
 
+def random_code(bits: int, tiles: tuple[int, int] = (1, 1), seed: int = 0) -> np.ndarray:
+    """Every bit string is a valid code."""
+    return np.random.default_rng(seed).integers(-(2**15), 2**15, (*tiles, TILE * bits), np.int16)
+
+
+def flip_bit(code: np.ndarray, bit: int) -> np.ndarray:
+    """A copy with one bit of the first tile's ring inverted."""
+    if not 0 <= bit < SYMBOLS * bits_per_weight(code):
+        raise ValueError(f"the ring has bits 0 to {SYMBOLS * bits_per_weight(code) - 1}, not {bit}")
+    flipped = code.copy()
+    flipped.view(np.uint32)[0, 0, bit // 32] ^= 1 << 31 - bit % 32
+    return flipped
+
+
 def hashes(windows: np.ndarray, codebook: str) -> np.ndarray:
     multiplier, addend = HASHES[CODEBOOKS[codebook_id(codebook)]]
     return windows.astype(np.uint32) * np.uint32(multiplier) + np.uint32(addend)
@@ -63,6 +77,12 @@ def codebook_values(codebook: str) -> np.ndarray:
     values = exact.astype(np.float16)
     values.flags.writeable = False
     return values
+
+
+def window_span(symbol: int, bits: int) -> tuple[int, int]:
+    """The first and the last bit of a symbol's window. It may start near the end of the ring."""
+    end = (symbol + 1) * bits
+    return (end - WINDOW_BITS) % (SYMBOLS * bits), end - 1
 
 
 def windows_of(code: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from labkit.support.words import counted
 from labkit.topics.arrays import array_module, loadable, with_stream
 from labkit.topics.escha import kernels
 from labkit.topics.escha.codec import bits_per_weight, codebook_id, decode, matrix_shape
@@ -34,6 +35,7 @@ class Linear:
     outputs: int
     codebook: str = "mcg"
     bias: np.ndarray | None = None
+    source: str = ""  # which layer of which checkpoint, if it was read from one
     _on_device: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -50,7 +52,8 @@ class Linear:
 
     def __repr__(self) -> str:
         bias = "no bias" if self.bias is None else "with bias"
-        return f"<layer {self.inputs} x {self.outputs}, {self.bits} bits, {self.codebook}, {bias}>"
+        name, rate = f"{self.source}: " * bool(self.source), counted(self.bits, "bit")
+        return f"<layer {name}{self.inputs} x {self.outputs}, {rate}, {self.codebook}, {bias}>"
 
     @property
     def bits(self) -> int:

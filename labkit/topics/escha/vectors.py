@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from labkit.support.words import counted
 from labkit.topics.escha.codec import TILE, bits_per_weight, matrix_shape
 from labkit.topics.escha.kernels import run_gemm
 
@@ -46,7 +47,7 @@ def read_vectors(path: str | Path = SHIPPED) -> list[Case]:
             wanted, left = np.dtype(dtype).itemsize * math.prod(shape), size - file.tell()
             if wanted > left:
                 raise ValueError(
-                    f"{path} is truncated: {what} needs {wanted} bytes, and {left} remain"
+                    f"{path} is truncated: {what} needs {wanted} bytes, but has only {left}"
                 )
             return np.frombuffer(file.read(wanted), dtype).reshape(shape).copy()
 
@@ -69,7 +70,7 @@ def read_vectors(path: str | Path = SHIPPED) -> list[Case]:
             ):
                 raise ValueError(
                     f"{path}: {name} has impossible sizes: "
-                    f"{bits} bits, M = {rows}, IC = {inputs}, OC = {outputs}"
+                    f"bits = {bits}, M = {rows}, IC = {inputs}, OC = {outputs}"
                 )
             code = take(
                 "<i2", (inputs // TILE, outputs // TILE, TILE * bits), f"the code of {name}"
@@ -77,7 +78,8 @@ def read_vectors(path: str | Path = SHIPPED) -> list[Case]:
             a = take("<f2", (rows, inputs), f"A of {name}")
             cases.append(Case(code, a, take("<f4", (rows, outputs), f"C of {name}")))
         if file.tell() != size:
-            raise ValueError(f"{path} has {size - file.tell()} bytes after its {count} cases")
+            spare = counted(size - file.tell(), "byte")
+            raise ValueError(f"{path} has {spare} after its {counted(count, 'case')}")
     return cases
 
 

@@ -135,6 +135,15 @@ def test_a_layer_that_makes_no_sense_is_refused(tensors, options, message, tmp_p
         escha.load_linear(saved(tmp_path, tensors), "a.b", **options)
 
 
+def test_a_layer_says_which_it_is_and_the_first_is_the_default(tmp_path):
+    assert "'k2' of escha_linear.safetensors: 256 x 128" in repr(escha.load_linear(LINEAR))
+    save_file({"weight": np.zeros(1)}, tmp_path / "plain.safetensors")
+    with pytest.raises(ValueError, match="not in this format"):
+        escha.load_linear(tmp_path)
+    with pytest.raises(FileNotFoundError, match=r"no file or folder /.*absent"):
+        escha.load_linear("absent")
+
+
 def test_a_truncated_or_absent_file_is_refused(tmp_path):
     with pytest.raises(FileNotFoundError):
         escha.load_linear(tmp_path, "k2")
