@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 import numpy as np
 import labkit
-from labkit.topics import clinic, escha, qk, rma, tmem
+from labkit.topics import clinic, escha, muh, qk, rma, tmem
 
 use, path = sys.argv[1], Path("kernels") / sys.argv[2]
 eval(use)
@@ -33,6 +33,7 @@ except labkit.CompileError as error:
         ("qk.scores(*qk.one_query_case())", "qk/scores.cu"),
         ("clinic.CASES['missing_guard'].examine()", "clinic/missing_guard.cu"),
         ("escha.kernels.module('decode.cu')", "escha/trellis.cuh"),
+        ("muh.fit(muh.select('for_each'))", "muh/elementwise.cuh"),
     ],
 )
 def test_a_topic_runs_the_file_as_it_is_now(use, file, tmp_path):

@@ -11,6 +11,15 @@ from labkit.topics.muh.names import Vendor
 KIB, MIB = 2**10, 2**20
 
 
+@dataclass(frozen=True)
+class Needs:
+    """What a block of a kernel asks of the hardware."""
+
+    shared_bytes: int
+    threads: int
+    registers: int = 0  # for each thread
+
+
 @dataclass(frozen=True, kw_only=True)
 class Hardware:
     """The selectors ask only for `vendor` and `arch_version`. The limits decide what fits."""
@@ -35,6 +44,19 @@ class Hardware:
 
     def at_least(self, vendor: str, arch_version: int) -> bool:
         return self.vendor == Vendor.checked("vendor", vendor) and self.arch_version >= arch_version
+
+    def objections(self, needs: Needs) -> tuple[str, ...]:
+        """A sentence for each limit that is passed."""
+        limits = [
+            ("bytes of shared memory", needs.shared_bytes, self.max_shared_memory_per_block),
+            ("threads a block", needs.threads, self.max_threads_per_block),
+            ("registers a thread", needs.registers, self.max_registers_per_thread),
+        ]
+        return tuple(
+            f"it needs {need:,} {what}, and the limit is {limit:,}"
+            for what, need, limit in limits
+            if need > limit
+        )
 
 
 def _nvidia(name: str, capability: int, sms: int, l2_bytes: int, gbps: int, note: str) -> Hardware:

@@ -7,6 +7,7 @@ import numpy as np
 
 from labkit.core.buffers import ArrayInfo, is_array, pointers
 from labkit.results import Run
+from labkit.support.words import counted
 from labkit.topics.arrays import array_module, with_stream
 from labkit.topics.muh import variants
 from labkit.topics.muh.fitting import runnable
@@ -50,14 +51,15 @@ def copy_by_tables(
 
 def _checked_sizes(sources: Sequence[Any], destinations: Sequence[Any]) -> list[int]:
     if len(sources) != len(destinations):
-        raise ValueError(f"there are {len(sources)} sources, but {len(destinations)} destinations")
+        given = counted(len(sources), "source"), counted(len(destinations), "destination")
+        raise ValueError("it was given {}, but {}".format(*given))
     sizes, spans = [], []
     for number, pair in enumerate(zip(sources, destinations, strict=True)):
         names = f"sources[{number}]", f"destinations[{number}]"
         source, destination = map(_span, names, pair)
         size, room = source[1] - source[0], destination[1] - destination[0]
         if size != room:
-            raise ValueError(f"{names[0]} has {size} bytes, but {names[1]} has {room}")
+            raise ValueError(f"{names[0]} has {counted(size, 'byte')}, but {names[1]} has {room}")
         if size > MAX_ELEMENTS:
             raise ValueError(f"{names[0]} has {size:,} bytes, past the limit of {MAX_ELEMENTS:,}")
         sizes.append(size)

@@ -1,7 +1,7 @@
 """Compiling variants, and whether what the compiler made of each fits the hardware."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,10 @@ from labkit.core.launch import CompiledKernel, default_arch
 from labkit.hardware.occupancy import Occupancy, occupancy
 from labkit.hardware.targets import OLDEST, Target
 from labkit.results import Run
+from labkit.support.watching import kept_until_edited
 from labkit.topics.constants import compile_with_constants
 from labkit.topics.muh import cards, variants
-from labkit.topics.muh.cards import Hardware
+from labkit.topics.muh.cards import Hardware, Needs
 from labkit.topics.muh.names import Vendor
 from labkit.topics.muh.policy import Policy
 from labkit.topics.muh.variants import DoesNotFit, Stage, Variant
@@ -41,10 +42,10 @@ class Compiled:
         return self.kernel(max(blocks, 1), self.threads, args, self.storage_bytes, **options)
 
 
-_compiled: dict[tuple[Variant, str], list[Compiled]] = {}
+_programs: dict[tuple[Variant, str], tuple[Variant, ...]] = {}  # what each was compiled with
 
 
-def _program(wanted: list[Variant]) -> tuple[str, list[list[Stage]]]:
+def _program(wanted: Sequence[Variant]) -> tuple[str, list[list[Stage]]]:
     """Source with a namespace for each variant, and their stages as that source names them."""
     lines = [f"#include {file}" for file in sorted({f for each in wanted for f in each.includes})]
     for number, variant in enumerate(wanted):
@@ -53,34 +54,59 @@ def _program(wanted: list[Variant]) -> tuple[str, list[list[Stage]]]:
     return "\n".join(lines), stages
 
 
-def storage_bytes(policies: list[Policy], shapes: list[tuple[int, int]]) -> np.ndarray:
+@kept_until_edited
+def _sizes(source: str, sizeofs: tuple[str, ...], arch: str) -> list[int]:
+    return compile_with_constants(source, sizeofs, arch, name="muh.cu")[1]
+
+
+def storage_by_shape(policies: list[Policy], shapes: list[tuple[int, int]]) -> np.ndarray:
     """By [policy, shape], a reduce's or scan's shared memory. No kernel is compiled for it."""
     source, stages = _program([variants.typical(policy) for policy in policies])
-    sizeofs = [
+    sizeofs = tuple(
         re.sub(r"v\d+::Policy::\w+", rf"Reshaped<\g<0>, {threads}, {items}>", main.size)
         for main, *_ in stages
         for threads, items in shapes
-    ]
-    sizes = compile_with_constants(source, sizeofs, default_arch(), name="muh.cu")[1]
-    return np.reshape(sizes, (len(policies), len(shapes)))
+    )
+    return np.reshape(_sizes(source, sizeofs, default_arch()), (len(policies), len(shapes)))
 
 
-def compile_together(wanted: Iterable[Variant], arch: str) -> None:
-    """In one program, because reading CUB's headers takes longer than most kernels do."""
-    new = [each for each in dict.fromkeys(wanted) if (each, arch) not in _compiled]
-    if not new:
-        return
-    source, stages = _program(new)
+def block_needs(wanted: Iterable[Variant]) -> dict[Variant, Needs]:
+    """The most that any of each variant's kernels needs, as far as is known without them."""
+    distinct = list(dict.fromkeys(wanted))
+    source, stages = _program(distinct)
+    sizeofs = tuple(stage.size for own in stages for stage in own)
+    sizes = dict(zip(sizeofs, _sizes(source, sizeofs, default_arch()), strict=True))
+    return {
+        variant: Needs(max(sizes[each.size] for each in own), max(each.threads for each in own))
+        for variant, own in zip(distinct, stages, strict=True)
+    }
+
+
+@kept_until_edited
+def _build(wanted: tuple[Variant, ...], arch: str) -> dict[Variant, list[Compiled]]:
+    source, stages = _program(wanted)
     sizeofs = {stage.kernel: stage.size for each in stages for stage in each}
     module, values = compile_with_constants(
         source, list(sizeofs.values()), arch, instantiate=sizeofs, name="muh.cu"
     )
     sizes = dict(zip(sizeofs, values, strict=True))
-    for variant, own in zip(new, stages, strict=True):
-        _compiled[variant, arch] = [
-            Compiled(module[stage.kernel], stage.threads, sizes[stage.kernel], arch)
-            for stage in own
+    return {
+        variant: [
+            Compiled(module[each.kernel], each.threads, sizes[each.kernel], arch) for each in own
         ]
+        for variant, own in zip(wanted, stages, strict=True)
+    }
+
+
+def compile_together(wanted: Iterable[Variant], arch: str) -> None:
+    """In one program, because reading CUB's headers takes longer than most kernels do."""
+    if new := tuple(each for each in dict.fromkeys(wanted) if (each, arch) not in _programs):
+        _programs.update({(variant, arch): new for variant in _build(new, arch)})
+
+
+def _compiled(variant: Variant, arch: str) -> list[Compiled]:
+    compile_together([variant], arch)
+    return _build(_programs[variant, arch], arch)[variant]
 
 
 def prepare(policies: Iterable[Policy], dtype: Any = None) -> None:
@@ -141,22 +167,11 @@ def fit(policy: Policy, dtype: Any = None, hardware: Any = None) -> Fit:
 
 
 def fit_of(variant: Variant, card: Hardware, arch: str) -> Fit:
-    compile_together([variant], arch)
-    stages = _compiled[variant, arch]
-    needs = {
-        "bytes of shared memory": max(each.shared_bytes for each in stages),
-        "threads a block": max(each.threads for each in stages),
-        "registers a thread": max(each.kernel.resources.registers for each in stages),
-    }
-    limits = (
-        card.max_shared_memory_per_block,
-        card.max_threads_per_block,
-        card.max_registers_per_thread,
-    )
-    objections = tuple(
-        f"it needs {need:,} {what}, and the limit is {limit:,}"
-        for (what, need), limit in zip(needs.items(), limits, strict=True)
-        if need > limit
+    stages = _compiled(variant, arch)
+    needs = Needs(
+        max(each.shared_bytes for each in stages),
+        max(each.threads for each in stages),
+        max(each.kernel.resources.registers for each in stages),
     )
     main, (threads, items) = stages[0], variant.policy.shape
     resources = main.kernel.resources
@@ -169,7 +184,7 @@ def fit_of(variant: Variant, card: Hardware, arch: str) -> Fit:
         resources.spill_stores,
         main.occupancy,
         arch,
-        objections,
+        card.objections(needs),
     )
 
 
@@ -179,7 +194,7 @@ def runnable(variant: Variant) -> list[Compiled]:
     verdict = fit_of(variant, variant.policy.hardware, arch)
     if not verdict.fits:
         raise DoesNotFit(repr(verdict))
-    return _compiled[variant, arch]
+    return _compiled(variant, arch)
 
 
 def unused_fields(policy: Policy, dtype: Any = None) -> dict[str, str]:

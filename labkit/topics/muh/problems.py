@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from labkit.core.options import whole_number
+from labkit.support.words import counted
 from labkit.topics.muh.names import Algorithm, Determinism, Operation, Type
 
 Inputs = dict[str, Any]
@@ -55,8 +56,8 @@ def _typed(type_name: str, kind: Any, size_name: str, size: Any) -> Inputs:
     if size is None and own is None:
         raise TypeError(f"{type_name}='other' needs {size_name}")
     size = _size(size_name, own if size is None else size)
-    if own not in (None, size):
-        raise ValueError(f"{size_name} is {size}, but {kind} has {own} bytes")
+    if own and own != size:
+        raise ValueError(f"{size_name} is {size}, but {kind} has {counted(own, 'byte')}")
     return {type_name: kind, size_name: size}
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from labkit.core.options import whole_number
+from labkit.support.words import counted
 from labkit.topics.muh import cards
 from labkit.topics.muh.layouts import LAYOUTS, Shape
 from labkit.topics.muh.names import Algorithm, Origin, Vendor
@@ -125,7 +126,7 @@ def _reduce(problem: Inputs) -> Choices:
     threads, nominal, vec_size = row.values
     size, level = problem["accum_size"], problem["determinism"]
     items = scale_mem_bound(threads, nominal, size).items_per_thread
-    scaling = f"{nominal} items, scaled for {size} bytes"
+    scaling = f"{nominal} items, scaled for {counted(size, 'byte')}"
     if row.origin == DERIVED:
         scaling += ", although they were already worked out for 8"
     algorithm, modifier = "BLOCK_REDUCE_WARP_REDUCTIONS", "LOAD_LDG"

@@ -74,11 +74,18 @@ def time_of(algorithm: Measurements, pick: str) -> float | None:
     return next(us for *shape, us in algorithm["cells"] if shape == algorithm["picks"][pick])
 
 
+def slowdowns(algorithm: Measurements) -> dict[tuple[int, int], float]:
+    """For each (threads, items) that was timed, its time over the best one's."""
+    times = {(threads, items): us for threads, items, us in algorithm["cells"] if us}
+    return {shape: us / min(times.values()) for shape, us in times.items()}
+
+
 def table(measurements: Measurements) -> str:
     ceiling = measurements["ceiling"]
     lines = [
         f"{origin(measurements)}. Microseconds (spread). They say nothing of a BI-V100.",
-        f"Streaming ceiling: {ceiling / 1e12:.2f} TB/s",
+        f"Streaming ceiling: {ceiling / 1e12:.2f} TB/s, by a library's copy in the same run.",
+        "It is below the memory's own limit, so a tuned kernel can pass 100% of it.",
     ]
     for name, algorithm in measurements["algorithms"].items():
         best, rate = algorithm["labkit"], algorithm["bytes"] / algorithm["labkit"]["us"] * 1e6

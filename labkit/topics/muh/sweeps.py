@@ -16,12 +16,13 @@ from labkit.core.launch import default_arch, gpu_for
 from labkit.core.options import checked_backend, whole_number
 from labkit.core.timing import Timing
 from labkit.results import Device
+from labkit.support.words import counted
 from labkit.topics.measuring import Measurements
 from labkit.topics.muh import variants
 from labkit.topics.muh.cub import cub_policies
-from labkit.topics.muh.fitting import compile_together, runnable
+from labkit.topics.muh.fitting import compile_together, fit_of
 from labkit.topics.muh.launches import MAX_ELEMENTS
-from labkit.topics.muh.names import Algorithm
+from labkit.topics.muh.names import Algorithm, Origin
 from labkit.topics.muh.policy import Policy
 from labkit.topics.muh.problems import inputs_for
 from labkit.topics.muh.rules import select
@@ -42,6 +43,9 @@ EMULATOR_SIZES = dict.fromkeys(Algorithm, 100_003) | {"batch_memcpy": 100}
 MAX_VARIANTS = 1000
 _BATCH = 16  # variants to a program
 _SAMPLES = 5
+_LISTED = 20  # failures, when a sweep is printed
+
+Counts = int | Iterable[int] | None
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,18 @@ class Trial:
     correct: bool = False
     timing: Timing | None = None  # only for a correct variant, on a GPU
     refusal: str = ""
+
+    @property
+    def failure(self) -> str:
+        """Which variant this is, and why it is not correct."""
+        policy = self.policy
+        changed = "".join(
+            f", {name} = {value}"
+            for name, value in policy.fields().items()
+            if name not in policy.SHAPE and policy.why(name).origin == Origin.changed
+        )
+        why = f"is refused: {self.refusal}" if self.refusal else "differs from NumPy's result"
+        return "{}x{}".format(*policy.shape) + f"{changed} {why}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -94,20 +110,25 @@ class Sweep:
         correct = sum(trial.correct for trial in self.trials)
         refused = sum(bool(trial.refusal) for trial in self.trials)
         text = (
-            f"{self.description} on {self.device}: {correct} variants right, "
+            f"{self.description} on {self.device}: {counted(correct, 'variant')} right, "
             f"{len(self.trials) - correct - refused} wrong, {refused} refused."
         )
-        if not any(trial.timing for trial in self.trials):
-            return text + " The emulator does not model time." * self.device.emulated
-        return text + " Best: {}x{}, {}".format(*self.best.policy.shape, self.best.timing)
+        if any(trial.timing for trial in self.trials):
+            text += " Best: {}x{}, {}".format(*self.best.policy.shape, self.best.timing)
+        elif self.device.emulated:
+            text += " The emulator does not model time."
+        failures = [trial.failure for trial in self.trials if not trial.correct]
+        if len(failures) > _LISTED:
+            failures[_LISTED:] = [f"and {len(failures) - _LISTED} more, in `trials`"]
+        return "\n  ".join([text, *failures])
 
 
 def sweep(
     policy: Any,
-    threads: Iterable[int] | None = None,
-    items: Iterable[int] | None = None,
+    threads: Counts = None,
+    items: Counts = None,
     *,
-    vary: Mapping[str, Iterable[Any]] | None = None,
+    vary: Mapping[str, Any] | None = None,
     dtype: Any = None,
     size: int | None = None,
     backend: str | None = None,
@@ -145,17 +166,30 @@ def _picks(policy: Policy) -> dict[str, tuple[int, int]]:
     return {"muh": select(policy.NAME, **inputs).shape, "CUB": cub.shape}
 
 
+def _several(values: Any) -> list[Any]:
+    return list(values) if np.iterable(values) and not isinstance(values, str) else [values]
+
+
+def _counts(name: str, values: Any) -> list[int]:
+    try:
+        return [whole_number(name, value, least=1) for value in _several(values)]
+    except TypeError:
+        raise TypeError(f"{name} must be an integer or a list of them, not {values!r}") from None
+
+
 def _grid(
     policy: Policy,
     picks: dict[str, tuple[int, int]],
-    threads: Iterable[int] | None,
-    items: Iterable[int] | None,
-    vary: Mapping[str, Iterable[Any]],
+    threads: Counts,
+    items: Counts,
+    vary: Mapping[str, Any],
 ) -> list[Policy]:
     picked_threads, picked_items = zip(*picks.values(), strict=True)
-    threads = list(sorted({*THREADS, *picked_threads}) if threads is None else threads)
-    items = list(sorted({*ITEMS[policy.NAME], *picked_items}) if items is None else items)
-    others = {name: list(values) for name, values in vary.items()}
+    usual_threads = sorted({*THREADS, *picked_threads})
+    usual_items = sorted({*ITEMS[policy.NAME], *picked_items})
+    threads = _counts("threads", usual_threads if threads is None else threads)
+    items = _counts("items", usual_items if items is None else items)
+    others = {name: _several(values) for name, values in vary.items()}
     if set(others) & set(policy.SHAPE) or not all(others.values()):
         raise ValueError("vary needs values for each of its fields, and not threads or items")
     count = len(threads) * len(items) * math.prod(map(len, others.values()))
@@ -172,9 +206,9 @@ def _grid(
 def sweep_over(
     work: Workload,
     base: Policy,
-    threads: Iterable[int] | None,
-    items: Iterable[int] | None,
-    vary: Mapping[str, Iterable[Any]],
+    threads: Counts,
+    items: Counts,
+    vary: Mapping[str, Any],
     progress: bool,
 ) -> Sweep:
     picks, trials = _picks(base), []
@@ -195,9 +229,11 @@ def sweep_over(
 
 def _try(policy: Policy, work: Workload) -> Trial:
     try:
-        runnable(work.variant(policy))
+        verdict = fit_of(work.variant(policy), policy.hardware, default_arch())
     except ValueError as refusal:
         return Trial(policy, refusal=str(refusal))
+    if not verdict.fits:
+        return Trial(policy, refusal=f"{'; '.join(verdict.objections)} on {policy.hardware.name}")
     compute = partial(work.compute, policy)
     if not work.check(compute):
         return Trial(policy)

@@ -9,6 +9,7 @@ import numpy as np
 
 from labkit.hardware.targets import MAX_THREADS, WARP
 from labkit.support.paths import KERNELS
+from labkit.support.words import counted
 from labkit.topics.muh.names import Determinism, Operation, ReduceAlgorithm
 from labkit.topics.muh.policy import Policy
 from labkit.topics.muh.problems import Inputs
@@ -111,7 +112,7 @@ def _all_under(policy: Policy, prefixes: tuple[str, ...], why: str) -> dict[str,
 
 def _narrow_loads(policy: Policy, part: str) -> dict[str, str]:
     items, width = (policy.fields()[f"{part}.{name}"] for name in ("items_per_thread", "vec_size"))
-    why = f"{items} items are not a multiple of it, so they are loaded one by one"
+    why = f"it does not divide {counted(items, 'item')}, so each load takes one"
     return {f"{part}.vec_size": why} if items % width else {}
 
 

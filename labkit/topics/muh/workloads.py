@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from labkit.core.timing import Timing, benchmark
+from labkit.support.words import counted
 from labkit.topics.muh import variants
 from labkit.topics.muh.copies import batch_memcpy, copy_by_tables
 from labkit.topics.muh.elementwise import for_each, transform
@@ -138,7 +139,7 @@ def _buffers(rng: np.random.Generator, count: int, xp: Any, backend: str) -> Wor
         batch_memcpy(sources, np.split(out, to[1:]), policy, backend=backend)
         return out
 
-    description = f"{count:,} buffers of 1 B to 64 KiB"
+    description = f"{counted(count, 'buffer')} of 1 B to 64 KiB"
     if xp is np:
         return Workload(
             description, 2 * total, (), expected, variants.batch_memcpy, on_host, backend

@@ -332,7 +332,7 @@ ONES = np.ones(8, np.float32)
         (lambda: muh.transform(ONES, "x"), "expression comes first"),
         (lambda: muh.for_each("x = 1", ONES[::2]), "in C order"),
         (lambda: muh.for_each("x = 1", [1.0]), "in place, not a list"),
-        (lambda: muh.batch_memcpy([ONES], []), "1 sources, but 0 destinations"),
+        (lambda: muh.batch_memcpy([ONES], []), "1 source, but 0 destinations"),
         (lambda: muh.batch_memcpy([ONES], [np.ones(8)]), "32 bytes, but destinations.0. has 64"),
         (lambda: muh.batch_memcpy([ONES[:4]], [ONES[3:7]]), "destinations.0. overlaps sources.0."),
         (lambda: muh.batch_memcpy([np.ones(2)] * 2, [ONES[:4]] * 2), "overlaps destinations"),

@@ -1,4 +1,5 @@
 import dataclasses
+import re
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from labkit.topics.muh.names import Algorithm
 @pytest.mark.parametrize("algorithm", Algorithm)
 def test_each_algorithm_is_checked_and_only_a_gpu_times_it(algorithm, backend):
     size = 30 if algorithm == "batch_memcpy" else 20_001
-    swept = muh.sweep(algorithm, [64], [2], size=size, backend=backend, progress=False)
+    swept = muh.sweep(algorithm, 64, 2, size=size, backend=backend, progress=False)
     assert {trial.policy.shape for trial in swept.trials} == {(64, 2), *swept.picks.values()}
     assert all(trial.correct for trial in swept.trials)
     assert all(bool(trial.timing) == (backend == "gpu") for trial in swept.trials)
@@ -28,7 +29,10 @@ def test_refusals_are_kept_with_their_reasons_and_progress_is_shown(capsys):
     swept = muh.sweep("scan", [416, 100], [23], dtype="float64", size=999, backend="emulator")
     too_large, odd, muhs, _ = swept.trials
     assert "76,560 bytes" in too_large.refusal and "whole warps" in odd.refusal and muhs.correct
-    assert "2 variants right, 0 wrong, 2 refused" in repr(swept)
+    summary, first, second = repr(swept).splitlines()
+    assert "2 variants right, 0 wrong, 2 refused" in summary
+    assert re.search("416x23 is refused: .*76,560 bytes.*49,152 on Iluvatar BI-V100", first)
+    assert re.search("100x23 is refused: .*whole warps", second)
     assert "4/4" in capsys.readouterr().err
 
 
@@ -38,6 +42,7 @@ def test_a_wrong_result_is_caught(backend):
     work.expected[-1] += 1
     swept = sweeps.sweep_over(work, policy, [], [], {}, progress=False)
     assert not any(trial.correct or trial.timing for trial in swept.trials)
+    assert "256x4 differs from NumPy's result" in repr(swept)
 
 
 def test_the_exported_winner_drives_the_kernel(backend):
@@ -57,6 +62,15 @@ def test_the_exported_winner_drives_the_kernel(backend):
     assert out[0] == 2**9
 
 
-def test_too_many_variants_are_refused():
-    with pytest.raises(ValueError, match="10,000 variants, past the limit"):
-        muh.sweep("for_each", range(100), range(100), size=1)
+@pytest.mark.parametrize(
+    ("threads", "said"),
+    [
+        (range(1, 101), "10,000 variants, past the limit"),
+        ("128 256", "threads must be an integer or a list of them, not '128 256'"),
+        ([128, 2.5], "threads must be an integer or a list of them"),
+        (0, "threads must be at least 1"),
+    ],
+)
+def test_a_grid_that_cannot_be_swept_is_refused(threads, said):
+    with pytest.raises((TypeError, ValueError), match=said):
+        muh.sweep("for_each", threads, range(1, 101), size=1)
