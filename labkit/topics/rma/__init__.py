@@ -1,10 +1,12 @@
 """One-sided put and get of tiles between PEs: what `05_tile_rma` runs. See docs/rma.md."""
 
-from labkit.topics.rma import speed
+from labkit.topics.rma import exercises, speed
 from labkit.topics.rma.cases import Case
+from labkit.topics.rma.charts import plot_bandwidth, plot_verdict
 from labkit.topics.rma.heap import Heap
+from labkit.topics.rma.moves import trace_put
 from labkit.topics.rma.pes import PEFailed
-from labkit.topics.rma.pictures import plot_bandwidth, plot_verdict, put_explorer, trace_put
+from labkit.topics.rma.pictures import put_explorer
 from labkit.topics.rma.rates import time_transfer
 from labkit.topics.rma.tester import MORE_TESTS, TESTS, run_test
 from labkit.topics.rma.transfers import SOURCES, get, put
@@ -16,6 +18,7 @@ __all__ = [
     "Case",
     "Heap",
     "PEFailed",
+    "exercises",
     "get",
     "plot_bandwidth",
     "plot_verdict",

@@ -9,6 +9,7 @@ import numpy as np
 
 from labkit.core.options import whole_number
 from labkit.hardware.targets import align_up
+from labkit.support.words import counted
 from labkit.topics.rma.heap import Heap
 from labkit.topics.rma.symmetric import Symmetric
 from labkit.topics.rma.transfers import Transfer
@@ -37,7 +38,8 @@ class Case:
         if self.operation not in ("put", "get"):
             raise ValueError(f"operation must be 'put' or 'get', not {self.operation!r}")
         if not len(self.shape) == len(self.source_strides) == len(self.to_strides):
-            raise ValueError(f"the shape {self.shape} needs {len(self.shape)} strides on each side")
+            strides = counted(len(self.shape), "stride")
+            raise ValueError(f"the shape {self.shape} needs {strides} on each side")
         for name in ("shape", "source_strides", "to_strides"):
             for number in getattr(self, name):
                 whole_number(f"each of {name}", number, least=1)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from labkit.results import Run
+from labkit.support.words import counted, plural
 from labkit.topics.rma.cases import Case
 from labkit.topics.rma.heap import Heap
 from labkit.topics.rma.symmetric import Symmetric
@@ -74,9 +75,11 @@ class Verdict:
     def __repr__(self) -> str:
         if self.passed:
             return f"{self.name} passed on {self.where}"
+        missing, wrong = int(self.missing.sum()), int(self.wrong.sum())
         text = (
-            f"{self.name} FAILED on {self.where}: {self.missing.sum()} elements never arrived, "
-            f"{self.wrong.sum()} are wrong, and {self.strays} outside the tiles changed"
+            f"{self.name} FAILED on {self.where}: {counted(missing, 'element')} never arrived, "
+            f"{wrong:,} {plural(wrong, 'is', 'are')} wrong, "
+            f"and {self.strays:,} outside the tiles changed"
         )
         for tile, *index in np.argwhere(self.missing | self.wrong)[:1].tolist():
             text += f". The first is {index} of tile {tile}"

@@ -13,6 +13,7 @@ from labkit.hardware.targets import MAX_THREADS, WARP
 from labkit.results import Run
 from labkit.support.paths import KERNELS
 from labkit.support.watching import kept_until_edited
+from labkit.support.words import counted
 from labkit.topics.rma.symmetric import Symmetric
 
 SOURCES = KERNELS / "rma"
@@ -104,11 +105,12 @@ class Transfer:
             raise ValueError(f"scope must be one of {', '.join(SCOPES)}, not {scope!r}")
         threads = DEFAULT_THREADS[scope] if threads is None else threads
         if whole_number("threads", threads, 1, MAX_THREADS) % WARP and scope == "warp":
-            raise ValueError(f"warp scope needs whole warps, not {threads} threads")
+            raise ValueError(f"warp scope needs whole warps, not {counted(threads, 'thread')}")
         start, boundary = _box(to, source, start, boundary)
         to, source = (_as_tiles(each, len(start)) for each in (to, source))
         if to.shape[0] != source.shape[0]:
-            raise ValueError(f"there are {source.shape[0]} tiles, but room for {to.shape[0]}")
+            tiles = counted(source.shape[0], "tile")
+            raise ValueError(f"the source has {tiles}, but the destination has {to.shape[0]}")
         transfer = cls(operation, to, source, start, boundary, pe, by, scope, threads)
         transfer._check_layout()
         return transfer

@@ -147,7 +147,7 @@ def test_a_source_can_be_broadcast_and_an_empty_box_moves_nothing(heap):
         (lambda a, b: rma.put(a, b, (0, 0), (1,), pe=1), "differ in length"),
         (lambda a, b: rma.put(a, b, (0, 0, 0), pe=1), "1 or 2 dimensions"),
         (lambda a, b: rma.put(a, b[:2], pe=1), "give a boundary"),
-        (lambda a, b: rma.put(a, b[:2], 0, pe=1), "2 tiles, but room for 4"),
+        (lambda a, b: rma.put(a, b[:2], 0, pe=1), "2 tiles, but the destination has 4"),
         (
             lambda a, b: rma.put(a.strided((4, 4), (9, 1)), b, pe=1),
             "outside the 16 that were allocated",
