@@ -1,0 +1,190 @@
+"""Each GPU figure in the README and the docs is worked out again from the shipped recordings."""
+
+import json
+import re
+from collections import Counter
+from statistics import geometric_mean
+
+import numpy as np
+import pytest
+
+from labkit.support.paths import ROOT
+
+README, BENCHMARKS, EMULATOR = (
+    (ROOT / name).read_text("utf-8")
+    for name in ("README.md", "docs/benchmarks.md", "docs/emulator.md")
+)
+ESCHA, MUH, RMA, QK = (
+    json.loads((ROOT / f"labkit/topics/{topic}/data/h100_speed.json").read_text("utf-8"))
+    for topic in ("escha", "muh", "rma", "qk")
+)
+# What no recording holds: ncu's percentages, which are in tables of their own, and these.
+NOT_RECORDED = {"escha": {"1.2437", "0.0680", "0.0175", "0.0625", "0.0156"}}
+
+
+def tables(text):
+    """Each table's rows, the header first."""
+    return [
+        [[cell.strip() for cell in line.split("|")[1:-1]] for line in [head, *lines]]
+        for head, _, *lines in map(str.splitlines, re.findall(r"(?m)(?:^\|.*\n)+", text))
+    ]
+
+
+def us(time):
+    return f"{time['us']:,.1f}"
+
+
+def ratio(peer, ours):
+    return f"{peer['us'] / ours['us']:.2f}x"
+
+
+def spread(times):
+    """The bound that a page gives, in half percents."""
+    return f"under {np.ceil(200 * max(time['spread'] / time['us'] for time in times)) / 2:g}%"
+
+
+def over_exllamav3(most_rows):
+    cells = [cell for cell in ESCHA["cells"] if cell["rows"] <= most_rows]
+    return [cell["exllamav3_recorded_us"] / cell["labkit"]["us"] for cell in cells]
+
+
+def best_scope(layout):
+    return min(layout["scopes"].values(), key=lambda time: time["us"])
+
+
+def escha_figures():
+    cells, ceilings = ESCHA["cells"], ESCHA["ceilings"]
+    layers = [
+        [
+            f"{c['inputs']} x {c['outputs']}",
+            *map(str, (c["bits"], c["rows"])),
+            *(us(c["labkit"]), f"{c['exllamav3_recorded_us']:.1f}", us(c["cublas"])),
+        ]
+        for c in cells
+    ]
+    steps = [[name, us(step)] for name, step in ESCHA["steps"].items()]
+    rates = [[ceilings["bytes_per_second"] * 8 / bits for bits in (2, 3)]]
+    for way in ("SHARED_SHIFTS", "UNSUMMED"):
+        rates.append([ceilings["weights_per_second"][bits][way] for bits in "23"])
+    slower = Counter(c["rows"] for c in cells if c["cublas"]["us"] < c["labkit"]["us"])
+    assert list(slower) == [64]
+    return [layers, steps, [[f"{rate / 1e12:.1f}" for rate in row] for row in rates]], [
+        f"largest relative error is {max(c['labkit']['error'] for c in cells):.1e}".replace(
+            "-0", "-"
+        ),
+        f"spread is {spread(c['labkit'] for c in cells)}",
+        f"{len(over_exllamav3(16))} cases with M up to 16 is {geometric_mean(over_exllamav3(16)):.2f}x",
+        f"worst of all {len(cells)} is {min(over_exllamav3(64)):.2f}x",
+        f"cuBLAS is faster than labkit in {slower[64]} cases, all with M = 64",
+        f"{ceilings['bytes_per_second'] / 1e12:.2f} TB/s",
+    ]
+
+
+def muh_figures():
+    shapes, peers, times = [], [], []
+    for name, sweep in MUH["algorithms"].items():
+        ours, cells = sweep["labkit"], {(t, i): time for t, i, time in sweep["cells"] if time}
+        picks = (f"{cells[tuple(sweep['picks'][who])]:.1f}" for who in ("muh", "CUB"))
+        share = sweep["bytes"] / ours["us"] * 1e6 / MUH["ceiling"]
+        shapes.append(
+            ["{}x{}".format(*min(cells, key=cells.get)), us(ours), *picks, f"{share:.0%}"]
+        )
+        peers += [
+            [name, peer, us(time), ratio(time, ours)] for peer, time in sweep["peers"].items()
+        ]
+        times += [ours, *sweep["peers"].values()]
+    levels = [
+        [f"`{name}`", us(time)] for name, time in MUH["algorithms"]["reduce"]["levels"].items()
+    ]
+    return [shapes, peers, levels], [
+        f"spreads are {spread(times)}",
+        f"{MUH['ceiling'] / 1e12:.2f} TB/s",
+    ]
+
+
+def rma_figures():
+    layouts = RMA["layouts"].values()
+    times = [[*each["scopes"].values(), each["torch"]] for each in layouts]
+    rates = [
+        [
+            ratio(each["torch"], best_scope(each)),
+            f"{best_scope(each)['bytes_per_second'] / 1e9:,.0f}",
+            f"{best_scope(each)['messages_per_second'] / 1e6:.1f}",
+        ]
+        for each in layouts
+    ]
+    quieted = [
+        [scope, f"{each['quieted_us']:.1f}", f"{each['one_tile_us']:.1f}"]
+        for scope, each in RMA["layouts"]["Contiguous"]["scopes"].items()
+    ]
+    bound = spread(time for row in times for time in row)
+    return [[[*map(us, row)] for row in times], rates, quieted], [f"spreads are {bound}"]
+
+
+def qk_figures():
+    rows, lost = [], []
+    for each in QK["shapes"]:
+        (batch, queries, keys, head), ours, peer = each["shape"], each["labkit"], each["cublas"]
+        moved = batch * (2 * (queries + keys) * head + 4 * queries * keys)  # bf16 in, float32 out
+        share = moved / ours["us"] * 1e6 / QK["ceiling"]
+        name = " x ".join(map(str, each["shape"]))
+        rows.append([name, us(ours), us(peer), ratio(peer, ours), f"{share:.0%}"])
+        if by_tiles := each.get("by_tiles"):
+            lost.append(by_tiles["2"]["us"] / min(time["us"] for time in by_tiles.values()) - 1)
+    steps = [[name, us(time)] for name, time in QK["shapes"][2]["steps"].items()]
+    return [rows, steps], [
+        f"{QK['ceiling'] / 1e12:.2f} TB/s",
+        f"spread is {spread(each['labkit'] for each in QK['shapes'])}",
+        f"within {np.ceil(100 * max(lost)):.0f}% of the best",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("heading", "recording", "figures"),
+    [
+        ("escha", ESCHA, escha_figures),
+        ("muh", MUH, muh_figures),
+        ("Tile RMA", RMA, rma_figures),
+        ("QK", QK, qk_figures),
+    ],
+    ids=["escha", "muh", "rma", "qk"],
+)
+def test_a_section_of_the_benchmarks_has_its_recordings_figures(heading, recording, figures):
+    section = BENCHMARKS.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    wanted, phrases = figures()
+    shown = [rows for _, *rows in tables(section.partition("\n### Under ncu")[0])]
+    for rows, expected in zip(shown, wanted, strict=True):
+        assert [row[-len(expected[0]) :] for row in rows] == expected  # labels may come first
+
+    prose = " ".join(re.sub(r"(?m)^\|.*", "", section).split())
+    for phrase in [*phrases, "{card} with driver {driver}".format(**recording)]:
+        assert phrase in prose
+        prose = prose.replace(phrase, "")
+    others = re.findall(r"(?<![\d.])\d+\.\d+(?!\.?\d)|\d+(?:%| µs)", prose)
+    assert set(others) == NOT_RECORDED.get(heading, set()), "a figure is held to nothing"
+
+
+def test_the_readmes_gpu_rows_are_the_recordings():
+    (table,) = (each for each in tables(README) if "speed-up" in each[0])
+    sums = (MUH["algorithms"][name] for name in ("reduce", "scan"))
+    puts = (RMA["layouts"][name] for name in ("Contiguous", "RowMajor"))
+    assert [speed_up for _, _, speed_up, machine in table if machine == "H100"] == [
+        min(ratio(each["cublas"], each["labkit"]) for each in QK["shapes"]),
+        f"{geometric_mean(over_exllamav3(16)):.2f}x",
+        *(ratio(each["peers"]["CUB 3.5.0"], each["labkit"]) for each in sums),
+        *(ratio(each["torch"], best_scope(each)) for each in puts),
+    ]
+
+
+def test_the_emulators_page_counts_what_the_h100_did():
+    with np.load(ROOT / "tests/conformance/h100.npz") as recording:
+        cases = json.loads(str(recording["about"]))["input_digests"]
+    assert f"{len(cases)} cases agree" in " ".join(EMULATOR.split())
+
+    path = ROOT / "labkit/topics/clinic/data/h100_symptoms.json"
+    cases = json.loads(path.read_text("utf-8"))["cases"]
+    del cases["column_conflicts"]  # only slow, so the table of mistakes leaves it out
+    symptoms = " ".join(case["faulty"]["symptom"] for case in cases.values())
+    ((_, *rows),) = (each for each in tables(EMULATOR) if "wrong launches of 100" in each[0])
+    shown = re.findall(r"\d+", " ".join(row[1] for row in rows))
+    assert Counter(shown) == Counter(re.findall(r"wrong in (\d+) of 100", symptoms))
