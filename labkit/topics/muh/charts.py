@@ -35,8 +35,17 @@ def plot_heat_maps(measured: Measurements | Sweep) -> Figure:
         worst = max(slowdowns(sweep).values())
         title = f"{name}, in µs: the worst is {worst:.2f} times the best\n{sweep['description']}"
         axes.set_title(title, fontsize=10)
-    scale = {"location": "bottom", "shrink": 0.6, "aspect": 40, "pad": 0.02, "extend": "min"}
-    figure.colorbar(image, ax=panels, label="speed, against the best", **scale)
+    label = "speed, against the best"
+    figure.colorbar(
+        image,
+        ax=panels,
+        label=label,
+        location="bottom",
+        shrink=0.6,
+        aspect=40,
+        pad=0.02,
+        extend="min",
+    )
     lines = [f"{where}.", "These times say nothing of a BI-V100."]
     if any(us is None for sweep in maps.values() for *_, us in sweep["cells"]):
         lines += textwrap.wrap(

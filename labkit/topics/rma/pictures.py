@@ -124,7 +124,7 @@ def _request(moves: Moves, request: int) -> Detail:
         f"Sectors read: {read}. Sectors written: {written}."
     )
     boxes = [
-        (side, *divmod(sector * SECTOR, _LINE), SECTOR)
+        (side, sector * SECTOR // _LINE, sector * SECTOR % _LINE, SECTOR)
         for side, places in enumerate((moves.source, moves.to))
         for sector in np.unique(places[mine] // SECTOR).tolist()
     ]
