@@ -12,15 +12,19 @@ from labkit.ptx.syntax import (
     Register,
     Scope,
     Variable,
+    integer,
     type_bytes,
 )
 
 _STRING_OR_COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+# A line's end means nothing in PTX, so a directive with no semicolon ends with its last operand.
 _PIECE = re.compile(
     r"""\s*(?:
       (?P<brace>[{}])
-    | (?P<loc>\.loc\s[^\n]*)
-    | (?P<ignored>\.(?:version|target|address_size|file)\s[^\n]* | \.section\s[^}]*\} | ;)
+    | (?P<loc>\.loc(?:\s+\w+){3}(?:\s*,\s*function_name[^,]*,\s*inlined_at(?:\s+\w+){3})?)
+    | (?P<ignored>
+        \.(?:version|target|address_size|file)\s+(?:\d+\.)?\w+(?:\s*"[^"]*"|\s*,\s*\w+)*
+      | \.pragma(?:\s*,?\s*"[^"]*")+ | \.section\s[^}]*\} | ;)
     | (?P<label>[\w$%]+)\s*:(?!:)
     | (?P<function>(?:\.(?:visible|weak|extern)\s+)*\.(?:entry|func)\b[^{;]*)
     | (?P<statement>[^;]+);
@@ -47,13 +51,14 @@ def split_operands(text: str) -> list[str]:
 
 def without_comments(text: str) -> str:
     """With every line still at its number."""
-    return _STRING_OR_COMMENT.sub(lambda m: m[1] or "\n" * m[0].count("\n"), text)
+    return _STRING_OR_COMMENT.sub(lambda m: m[1] or "\n" * m[0].count("\n") or " ", text)
 
 
 class _Parser:
     def __init__(self, text: str) -> None:
         self.text = without_comments(text)
-        self.files = dict(re.findall(r'\.file\s+(\d+)\s+"([^"]*)"', self.text))
+        files = re.findall(r'\.file\s+(\d\w*)\s*"([^"]*)"', self.text)
+        self.files = {integer(number): name for number, name in files}
         self.module = PtxModule(Scope(), [], {})
         self.scope = self.module.scope
         self.function: Function | None = None
@@ -121,7 +126,7 @@ class _Parser:
 
     def _locate(self, directive: str) -> None:
         """`.loc 1 7 3, function_name f, inlined_at 1 20 5`: the call has had its own `.loc`."""
-        here, *caller = re.findall(r"(?:\.loc|inlined_at)\s+(\d+)\s+(\d+)\s+(\d+)", directive)
+        here, *caller = re.findall(r"(?:\.loc|inlined_at)\s+(\w+)\s+(\w+)\s+(\w+)", directive)
         chain: tuple[Location, ...] = (self._location(here),)
         if caller:
             chain += self.inline_chains.get(caller[0], (self._location(caller[0]),))
@@ -130,7 +135,7 @@ class _Parser:
             self.locations = chain
 
     def _location(self, fields: tuple[str, ...]) -> Location:
-        return self.files.get(fields[0], "?"), int(fields[1])
+        return self.files.get(integer(fields[0]), "?"), integer(fields[1])
 
     def _directive(self, text: str) -> None:
         if text.startswith(".branchtargets"):
@@ -138,19 +143,29 @@ class _Parser:
         elif text.startswith(".reg"):
             self._declare_registers(text)
         elif not text.startswith(".callprototype") and _SPACE.search(text) and _TYPE.search(text):
-            variable = _variable(text)
-            self.scope.symbols[variable.name] = variable
             owner = self.function if self.function and self.scope.parent else self.module
-            owner.variables.append(variable)
+            for variable in _variables(text):
+                self.scope.symbols[variable.name] = variable
+                owner.variables.append(variable)
 
     def _declare_registers(self, text: str) -> None:
         _, ptx_type, names = _TYPE.split(text, maxsplit=1)
         for name in split_operands(names):
             prefix, _, count = name.rstrip(">").partition("<")
             if count:
-                self.scope.ranges[prefix] = ptx_type, int(count)
+                self.scope.ranges[prefix] = ptx_type, integer(count)
             else:
                 self.scope.symbols[name] = Register(name, ptx_type)
+
+
+def _variables(text: str) -> list[Variable]:
+    """`.shared .u32 a, b[2]` declares two."""
+    *qualifiers, names = _TYPE.split(text, maxsplit=1)
+    flat, found = names, 1
+    while found:  # the commas of an initializer separate no variables
+        flat, found = re.subn(r"\{[^{}]*\}", lambda match: " " * len(match[0]), flat)
+    pieces = (names[match.start() : match.end()] for match in re.finditer("[^,]+", flat))
+    return [_variable(f"{'.'.join(qualifiers)} {piece}") for piece in pieces]
 
 
 def _variable(text: str) -> Variable:
@@ -161,15 +176,15 @@ def _variable(text: str) -> Variable:
     vector = re.search(r"\.v(\d)\b", head)
     element = type_bytes(ptx_type) * (int(vector[1]) if vector else 1)
     initial = split_operands(re.sub(r"[{}]", "", initializer))
-    lengths = [int(length, 0) for length in re.findall(r"\w+", shape)]
+    lengths = [integer(length) for length in re.findall(r"\w+", shape)]
     count = math.prod(lengths) if lengths or not shape else len(initial)
     # After `.ptr`, the alignment is that of the memory pointed to.
-    align = re.search(r"\.align\s+(\d+)", head.partition(".ptr")[0])
+    align = re.search(r"\.align\s+(\w+)", head.partition(".ptr")[0])
     return Variable(
         name=head.split()[-1],
         space=_SPACE.findall(head)[0],
         type=ptx_type,
         size=element * count,
-        align=max(int(align[1]) if align else 1, element),
+        align=max(integer(align[1]) if align else 1, element),
         initial=initial,
     )

@@ -6,6 +6,12 @@ from dataclasses import dataclass, field
 Location = tuple[str, int]  # file, line
 
 
+def integer(text: str) -> int:
+    """An integer as PTX spells it: `16`, `0x10`, `020`, `0b10000`, `16U` or `WARP_SZ`."""
+    digits = text.strip().replace("WARP_SZ", "32").removesuffix("U")
+    return int(digits, 8 if re.fullmatch(r"0\d+", digits) else 0)
+
+
 def type_bytes(ptx_type: str) -> int:
     """The size of a fundamental type such as `u32` or `f16x2`."""
     bits, _, count = ptx_type.lstrip("bfsu").partition("x")
@@ -74,8 +80,8 @@ class Function:
 
     def dimensions(self, directive: str) -> tuple[int, ...] | None:
         """The x, y and z of `.maxntid` or `.reqntid`."""
-        match = re.search(rf"\.{directive}\s+([\d,\s]+)", self.attributes)
-        return (*map(int, match[1].split(",")), 1, 1)[:3] if match else None
+        match = re.search(rf"\.{directive}\s+(\w+(?:\s*,\s*\w+)*)", self.attributes)
+        return (*map(integer, match[1].split(",")), 1, 1)[:3] if match else None
 
 
 Symbol = Register | Variable | Label | Function
