@@ -8,10 +8,11 @@ from labkit.core.module import compile, load_ptx
 from labkit.core.numba_kernels import from_numba
 from labkit.core.tensor_maps import tensor_map
 from labkit.core.timing import benchmark
-from labkit.results import CompileError, KernelError
+from labkit.results.errors import CompileError, CompileWarning, KernelError
 
 __all__ = [
     "CompileError",
+    "CompileWarning",
     "KernelError",
     "benchmark",
     "compile",
@@ -34,3 +35,9 @@ def load_ipython_extension(shell: Any) -> None:
     from labkit.magic import CudaMagics
 
     shell.register_magics(CudaMagics)
+
+
+# In a notebook, the import is enough. Another package's %%cuda gives way only to %load_ext.
+_shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+if _shell and not _shell.find_cell_magic("cuda"):
+    load_ipython_extension(_shell)

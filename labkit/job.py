@@ -27,6 +27,11 @@ class Binary:
     log: str
     sources: dict[str, str] = field(default_factory=dict)  # the user's files, the main one first
     symbols: dict[str, str] = field(default_factory=dict)  # C++ expression -> name in the PTX
+    warnings: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # host functions, types and headers, by name
+    templates: list[str] = field(default_factory=list)  # kernels that need their <arguments>
+    # By kernel whose body the compiler removed: the file and line to blame, and why.
+    removed: dict[str, tuple[str, int, str]] = field(default_factory=dict)
     identity: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @cached_property

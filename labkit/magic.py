@@ -1,12 +1,16 @@
-"""The `%%cuda` cell, which `%load_ext labkit` switches on."""
+"""The `%%cuda` cell, which `import labkit` or `%load_ext labkit` switches on."""
 
+import warnings
 from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, magics_class
 from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
 
-from labkit.core.module import compile
+from labkit.compiler.messages import abridged
+from labkit.core.module import Module, compile, listed
+from labkit.results.errors import CompileWarning
+from labkit.support.words import counted
 
 
 @magics_class
@@ -25,6 +29,38 @@ class CudaMagics(Magics):
             raise UsageError(f"{options.name!r} cannot be the name of a variable")
         pairs = (define.partition("=") for define in options.defines)
         defines = {name: value if equals else None for name, equals, value in pairs}
-        source = "\n" + cell  # the %%cuda line is line 1, as the editor counts
-        module = compile(source, options.arch, defines, name=f"{options.name}.cu")
+        source = "\n" * self._lines_above(cell) + cell
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", CompileWarning)  # they are part of the report
+            try:
+                module = compile(source, options.arch, defines, name=f"{options.name}.cu")
+            except ValueError as error:
+                raise UsageError(str(error)) from None
         self.shell.user_ns[options.name] = module
+        if module.warnings:
+            print(abridged(module.warnings, "warning"), end="\n\n")
+        print(_report(options.name, module))
+
+    def _lines_above(self, cell: str) -> int:
+        """As the editor counts: the %%cuda line, and the blank ones that IPython has dropped."""
+        typed = self.shell.history_manager.input_hist_raw[-1].rstrip()
+        above = typed.removesuffix(cell.rstrip())
+        return above.count("\n") if above != typed and "%%cuda" in above else 1
+
+
+def _report(variable: str, module: Module) -> str:
+    kernels = list(module)
+    made = f"{counted(len(kernels), 'kernel')} for {module.arch}: {', '.join(kernels)}"
+    lines = [f"{variable} has {made}" if kernels else f"{variable} has no kernel"]
+    if templates := module.templates:
+        lines[0] += "" if kernels else " yet"
+        example = f'{variable}["{templates[0]}<...>"]'
+        lines.append(f"A template is compiled when it is named, as {example}: {listed(templates)}")
+    elif not kernels:
+        lines[0] += ". A kernel begins with __global__ void"
+    if module.left_out:
+        lines.append(f"Left out as host code: {listed(module.left_out)}")
+    if "main" in module.left_out:
+        launch = f'{variable}["{kernels[0] if kernels else "name"}"](grid, block, args)'
+        lines.append(f"main was not run. Launch a kernel from Python: {launch}")
+    return "\n".join(lines)

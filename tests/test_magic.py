@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from IPython.core.error import UsageError
@@ -32,3 +35,43 @@ def test_errors_count_lines_as_the_editor_does(shell):
         shell.run_cell_magic("cuda", "broken", "__global__ void k() {\n  nonsense;\n}")
     with pytest.raises(UsageError, match="name of a variable"):
         shell.run_cell_magic("cuda", "a-b", "x")
+    with pytest.raises(UsageError, match="sm_90a"):
+        shell.run_cell_magic("cuda", "--arch hopper", "x")
+
+
+def test_an_error_shows_no_frames_and_counts_blank_lines_above_the_magic(shell, capsys):
+    shell.run_cell("\n\n%%cuda\n\n__global__ void k() {\n  nonsense;\n}\n", store_history=True)
+    shown = capsys.readouterr().out
+    assert shown.startswith('CompileError: module.cu(6): error: identifier "nonsense"')
+    assert ".py" not in shown
+
+
+@pytest.mark.parametrize(
+    ("cell", "said"),
+    [
+        ("__global__ void a() {}\n__global__ void b() {}", ["has 2 kernels for sm_80: a, b"]),
+        (
+            "__global__ void greet() {}\nint main() { greet<<<1, 1>>>(); }",
+            ["has 1 kernel for sm_80: greet", "main was not run", 'module["greet"]('],
+        ),
+        ("template <int N> __global__ void tile() {}", ["no kernel yet", 'module["tile<...>"]']),
+        ("__device__ int one() { return 1; }", ["has no kernel. A kernel begins with __global__"]),
+        ("void k(int* a) { a[threadIdx.x] = 1; }", ["module.cu(2): warning: k uses threadIdx"]),
+        ("__global__ void k(int* a) {\n  int unused; }", ["module.cu(3): warning", "1 kernel"]),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_cell_says_what_it_made(shell, capsys, cell, said):
+    shell.run_cell_magic("cuda", "--arch sm_80", cell)
+    out, err = capsys.readouterr()
+    assert not err and not [each for each in said if each not in out]
+    assert ("main" in out) == ("main" in cell)
+
+
+def test_the_import_is_enough_and_load_ext_stays_quiet():
+    program = """from IPython.core.interactiveshell import InteractiveShell
+shell = InteractiveShell.instance()
+for cell in "import labkit", "%%cuda --arch sm_80\\n__global__ void k() {}", "%load_ext labkit":
+    shell.run_cell(cell)"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("module has 1 kernel for sm_80: k\n", "")

@@ -168,7 +168,7 @@ CONFORMANCE(printing) {
   r.add(printf("%lld %llu %lx %hd %hu %#x %#x %#o %08.3d\n", -(1ll << 40), ~0ull, 1l << 36, short(x), short(x), 255, 0, 8, 5));
   r.add(printf("%f %.0f %8.3f %-8.2f| %e %E %g %G %g %#g %a\n", 0.1f, 2.5, -3.14159, 1.0, 1234.5, 1e-9, 1e-5, 1e20, 100.0, 2.0, 0.75));
   r.add(printf("%f %F %5.1f %+f %06f\n", infinity, -infinity, -0.0, 1.0, infinity));
-  r.add(printf("%s|%8s|%-8s|%.2s|%c%c|%p|%*d|\n", "text", "right", "left", "cut", 'o', 'k', nullptr, 6, 12));
+  r.add(printf("%s|%8s|%-8s|%.2s|%c%c|%p|%*d|\n", "text", "right", "left", "cut", 'o', 'k', (void*)0, 6, 12));
   r.add(printf("UTF-8: →\n"));
 }
 

@@ -6,6 +6,7 @@ import tempfile
 from dataclasses import dataclass
 
 from labkit.compiler.cache import cached
+from labkit.compiler.diagnostics import assembler_warnings
 from labkit.compiler.isolation import isolated, require_compiler
 from labkit.job import PTX_FILE, Binary
 from labkit.ptx.parser import without_comments
@@ -77,7 +78,7 @@ def assemble(ptx: str, arch: str, sources: dict[str, str] | None = None) -> Bina
 
     def build() -> Binary:
         cubin, log = isolated(_run_ptxas, ptx, arch)
-        binary = Binary(arch, ptx, cubin, log, sources or {})
+        binary = Binary(arch, ptx, cubin, log, sources or {}, warnings=assembler_warnings(log))
         if not cubin:
             raise explain_refusal(binary)
         return binary

@@ -1,54 +1,14 @@
 """The headers that a source can include, and the ones that it does."""
 
+import hashlib
 import os
 import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+from labkit.compiler.stand_ins import STAND_INS
 from labkit.support.watching import read_source
-
-# NVRTC has no host standard library. libcu++ offers these headers for device code.
-_FROM_LIBCUDACXX = """algorithm array bit cassert cfloat climits cmath complex cstddef cstdint
-    cstdlib cstring concepts functional initializer_list iterator limits numbers numeric optional
-    span tuple type_traits utility""".split()
-# Only host code can use these, and host code is left out; or NVRTC has their contents built in.
-_EMPTY = """atomic cctype cerrno chrono cstdarg ctime deque exception filesystem fstream iomanip
-    iostream list map memory mutex queue random set sstream stdexcept string string_view thread
-    unordered_map unordered_set vector errno.h getopt.h stdarg.h stdbool.h stdio.h stdlib.h string.h
-    sys/time.h time.h unistd.h cuda_runtime.h cuda_runtime_api.h
-    device_launch_parameters.h""".split()
-_MATH_CONSTANTS = {
-    "INFINITY": "__builtin_huge_valf()",
-    "NAN": '__builtin_nanf("")',
-    "M_E": "2.718281828459045",
-    "M_LN2": "0.6931471805599453",
-    "M_LOG2E": "1.4426950408889634",
-    "M_PI": "3.141592653589793",
-    "M_SQRT2": "1.4142135623730951",
-    "M_SQRT1_2": "0.7071067811865476",
-}
-
-STAND_INS = {
-    **dict.fromkeys(_EMPTY, ""),
-    **{
-        name: f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
-        for name in _FROM_LIBCUDACXX
-    },
-    **{f"{name}.h": f"#include <c{name}>\n" for name in "assert float limits stddef".split()},
-    **dict.fromkeys(("stdint.h", "inttypes.h", "cinttypes"), "#include <cstdint>\n"),
-    # The real one declares the driver's host functions. This is the part that kernels use.
-    "cuda.h": """#pragma once
-        #define CUDA_VERSION 13000
-        typedef struct alignas(128) CUtensorMap_st { unsigned long long opaque[16]; } CUtensorMap;
-    """,
-    "cstdio": "namespace std { using ::printf; }\n",
-    "math.h": "".join(
-        f"#ifndef {name}\n#define {name} {value}\n#endif\n"
-        for name, value in _MATH_CONSTANTS.items()
-    ),
-}
-STAND_INS["cmath"] += "#include <math.h>\n"
 
 _INCLUDE = re.compile(r'(#\s*include\s*|__has_include\s*\(\s*)(["<])([^">\n]+)[">]')
 
@@ -59,6 +19,29 @@ def system_directories() -> list[str]:
 
     found = (pathfinder.find_nvidia_header_directory(name) for name in ("cccl", "cudart"))
     return [directory for directory in found if directory]
+
+
+def is_installed(header: str) -> bool:
+    return any(Path(folder, header).is_file() for folder in system_directories())
+
+
+def system_digest() -> list[str]:
+    """What NVIDIA's headers say, wherever and whenever they were installed."""
+    folders = list(map(Path, system_directories()))
+    outermost = [each for each in folders if not set(each.parents) & set(folders)]
+    return [_digest(folder, folder.stat().st_mtime_ns) for folder in outermost]
+
+
+@cache
+def _digest(folder: Path, changed: int) -> str:
+    """Installing a package changes its folder's time, so a running process reads it again."""
+    digest = hashlib.sha256()
+    for parent, _, names in sorted(os.walk(folder)):
+        for name in sorted(names):
+            if os.path.isfile(path := os.path.join(parent, name)):
+                with open(path, "rb") as header:
+                    digest.update(path.removeprefix(str(folder)).encode() + b"\0" + header.read())
+    return digest.hexdigest()
 
 
 def gather(file: str, text: str, directories: Sequence[Path]) -> dict[str, str]:

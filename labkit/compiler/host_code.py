@@ -1,56 +1,249 @@
-"""Leave the host code out of a program written for nvcc.
+"""Make a program that was written for nvcc fit for NVRTC, which refuses all host code.
 
-NVRTC refuses `main`, launches and host helpers. It points at each of them, and the declaration
-around that point is blanked, so that every other line keeps its number.
+Host code is blanked, so every other line keeps its number. What is plainly host code goes at once.
+The compiler points at the rest, a pass at a time. Nothing that is marked as device code ever goes.
 """
 
+import difflib
 import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-_DIRECTIVE = r"^[ \t]*\#(?:\\\n|[^\n])*"
-_NOT_CODE = re.compile(
-    rf"""//[^\n]* | /\*.*?\*/ | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])' | {_DIRECTIVE}""",
-    re.VERBOSE | re.DOTALL | re.MULTILINE,
+from labkit.compiler import headers, stand_ins
+from labkit.compiler.declarations import Declaration, bare_code, blank_but_directives, split
+from labkit.compiler.diagnostics import Diagnostic
+
+_MARKS = ("__global__", "__device__", "__constant__", "__shared__", "__managed__")
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
+_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)((?:\\\n|.)*)", re.MULTILINE)
+_UNKNOWN_NAME = re.compile(
+    "is undefined|has no member|must be a (class or )?namespace|not a (template|type name|class)"
+    "|qualified name is not allowed|incomplete type|no instance of|no storage class|no default con"
 )
-_ACCESS_LABEL = re.compile(r"\b(?:public|private|protected)[ \t]*:")
+# Spelled so that it is not taken for the author's own mark, and the function can still be left out.
+_ALSO_ON_DEVICE = "__attribute__((device)) "
 
 
-def without_host_code(text: str, file: str, log: str) -> tuple[str, list[int]]:
-    """`text` without the declarations that `log` calls host code, and the lines they were on."""
-    refusal = rf"^{re.escape(file)}\((\d+)\): error: .*not allowed in JIT mode.*\n.*\n  (\s*)\^"
-    code = _NOT_CODE.sub(lambda match: re.sub(".", " ", match[0]), text)
-    code = _ACCESS_LABEL.sub(lambda match: ";".rjust(len(match[0])), code)
-    line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
-    declarations = {
-        _declaration(code, line_starts[int(line) - 1] + len(indent)): int(line)
-        for line, indent in re.findall(refusal, log, re.MULTILINE)
-        if int(line) <= len(line_starts)
-    }
-    removed = []
-    for (start, end), line in sorted(declarations.items(), reverse=True):
-        if any(first < start < last for first, last in declarations):
-            continue  # it goes with the function around it
-        if keyword := re.match(r"[^({]*?\b(constexpr)\b", code[start:end]):
-            position = start + keyword.start(1)  # device code may evaluate these, so they stay
-            text = f"{text[:position]}__device__ {text[position:]}"
+@dataclass(frozen=True)
+class LeftOut:
+    name: str
+    place: str  # "file(line)"
+    code: str
+    cause: Diagnostic | None  # None for what is simply not marked as device code
+
+
+class DeviceProgram:
+    """The user's files, as they are edited until only device code is left."""
+
+    def __init__(self, files: dict[str, str], options: Sequence[str]) -> None:
+        self.files = dict(files)
+        self.prelude: list[str] = []  # lines to compile ahead of the source
+        self.left_out: list[LeftOut] = []
+        self.headers_left_out: list[str] = []
+        self._options = options
+        self._edits: set[tuple[str, int, int, str]] = set()  # file, start, end, new text
+        self._macros = [pair for text in files.values() for pair in _MACRO.findall(text)]
+        self._macros += re.findall(r"^-D(\w+)(.*)", "\n".join(options), re.MULTILINE)
+        self._marks = set(_MARKS)
+        while more := {n for n, text in self._macros if self._marks & _words(text)} - self._marks:
+            self._marks |= more
+        self._included = {name for text in files.values() for name in _INCLUDE.findall(text)}
+        self._host_headers = set(filter(stand_ins.is_for_the_host, self._included))
+        # Most of a pass is spent in headers, so one that is sure to fail is worth saving.
+        main = next(iter(files.values()))
+        if self._host_headers or re.search(r"\bmain\s*\(|<<<", main):
+            self._leave_out_headers(installed_too=False)
+            self._leave_out_plain_functions()
+            self._apply()
+
+    def mend(self, errors: Sequence[Diagnostic]) -> bool:
+        """Act on the errors that nvcc would not have given. Returns whether there were any."""
+        lines = len(self.prelude)
+        if any(each.file not in self.files for each in errors):
+            self._leave_out_headers(installed_too=True)
+        if any(each.is_about_host_code for each in errors):
+            self._leave_out_plain_functions()
+        others = []
+        for error, declaration in self._placed(errors):
+            if not declaration or not self._may_go(declaration, error):
+                self._supply(error)
+            elif error.is_about_host_code and declaration.is_function:
+                self._leave_out_or_promote(error, declaration)
+            elif error.is_about_host_code and not re.search(r"\bconst", declaration.outline):
+                self._leave_out(error.file, declaration)
+            elif not self._supply(error):
+                others.append((error, declaration))
+        # One error can bring on false ones. So a type or a constant goes only as the last resort.
+        if not self._edits and len(self.prelude) == lines:
+            for error, declaration in sorted(others, key=lambda pair: pair[0].is_about_host_code):
+                self._leave_out(error.file, declaration, error)
+        return self._apply() or len(self.prelude) > lines
+
+    def declarations(self, file: str) -> list[Declaration]:
+        whole = [name for name, text in self._macros if text.rstrip().endswith((";", "{", "}"))]
+        code = bare_code(self.files[file])
+        return list(split(code, 0, len(code), "|".join(whole)))
+
+    def templates(self) -> list[str]:
+        """The names of the kernels that are templates."""
+        kernels = [
+            each
+            for file, text in self.files.items()
+            if "__global__" in text
+            for each in self.declarations(file)
+            if "__global__" in each.outline and re.match(r"template\s*<\s*\w", each.text)
+        ]
+        return list(dict.fromkeys(each.name for each in kernels))
+
+    def _placed(
+        self, errors: Sequence[Diagnostic]
+    ) -> Iterator[tuple[Diagnostic, Declaration | None]]:
+        """Each error in code that is staying, with the least that could go because of it."""
+        declared = {f: self.declarations(f) for f in self.files.keys() & {e.file for e in errors}}
+        for error in errors:
+            if error.file in declared:
+                position = error.position_in(self.files[error.file])
+                if not any(f == error.file and a <= position < b for f, a, b, _ in self._edits):
+                    yield error, _around(position, declared[error.file])
+
+    def _is_device_code(self, declaration: Declaration) -> bool:
+        return bool(
+            self._marks & _words(declaration.outline)
+            or "__global__" in declaration.text
+            or misspelt_mark(declaration.outline)
+        )
+
+    def _may_go(self, declaration: Declaration, error: Diagnostic) -> bool:
+        # An error in a template's instance is the fault of whatever named that instance.
+        if self._is_device_code(declaration) or "detected during" in error.text:
+            return False
+        # Without a specialisation, a kernel would quietly get the general template.
+        is_special = re.match(r"template\b[^{]*\b(struct|class)\s+[\w:]+\s*<", declaration.text)
+        if is_special and error.position_in(self.files[error.file]) > declaration.body:
+            return False
+        for_nvcc = self.left_out or self._has_host_headers
+        return error.is_about_host_code or bool(for_nvcc and _UNKNOWN_NAME.search(error.message))
+
+    @property
+    def _has_host_headers(self) -> bool:
+        return bool(self._host_headers or self._included.intersection(stand_ins.EMPTY))
+
+    def _leave_out_headers(self, installed_too: bool) -> None:
+        going = {h for h in self._host_headers if installed_too or not headers.is_installed(h)}
+        for file, text in self.files.items():
+            for include in _INCLUDE.finditer(text):
+                if include[1] in going:
+                    self._edits.add((file, *include.span(), " " * len(include[0])))
+        self.headers_left_out += sorted(going.difference(self.headers_left_out))
+        everything = "".join(self.files.values()) if going else ""
+        # NVRTC half knows these names, so its errors would not say that their headers are missing.
+        for name in sorted(set(re.findall(r"\b__(?:half|nv_bfloat16)", everything))):
+            self._prepend(stand_ins.definition_of(name, has_host_headers=True))
+        if "cub/cub.cuh" in going:  # it is all of CUB, of which kernels use these parts
+            used = re.findall(r"\b(?:Block|Warp)(?:[A-Z][a-z]+)+\b", everything)
+            for words in (re.findall("[A-Z][a-z]+", name) for name in sorted(set(used))):
+                if headers.is_installed(header := f"cub/{words[0]}/{'_'.join(words)}.cuh".lower()):
+                    self._prepend(f"#include <{header}>")
+
+    def _leave_out_plain_functions(self) -> None:
+        if any(re.search("default-device|device-as-default", each) for each in self._options):
+            return
+        for file in self.files:
+            pending = self.declarations(file)
+            for each in pending:
+                pending += each.members
+                # A macro from a header that we have not read may hold a mark.
+                in_doubt = re.search(r"\bconst(expr|eval)\b|\b[A-Z]*_[A-Z_\d]+\b", each.outline)
+                is_defined = each.is_function and each.body < each.end
+                promoted = _ALSO_ON_DEVICE in each.text
+                if is_defined and not (in_doubt or promoted or self._is_device_code(each)):
+                    self._leave_out(file, each)
+
+    def _leave_out_or_promote(self, error: Diagnostic, function: Declaration) -> None:
+        keyword = re.match(r"[^{]*?\b(constexpr)\b", function.text)
+        if keyword and _ALSO_ON_DEVICE not in function.text:  # device code may evaluate these
+            position = function.start + keyword.start(1)
+            self._edits.add((error.file, position, position, _ALSO_ON_DEVICE))
         else:
-            text = text[:start] + _blank(text[start:end]) + text[end:]
-            removed.append(line)
-    return text, sorted(removed)
+            self._leave_out(error.file, function)
+
+    def _leave_out(self, file: str, going: Declaration, error: Diagnostic | None = None) -> None:
+        start, end = going.start, going.end
+        edit = file, start, end, blank_but_directives(self.files[file][start:end])
+        if edit not in self._edits:
+            self._edits.add(edit)
+            cause = None if error and error.is_about_host_code else error
+            self.left_out.append(LeftOut(going.name, f"{file}({going.line})", going.text, cause))
+
+    def _supply(self, error: Diagnostic) -> bool:
+        """Give a name the meaning that it has for nvcc, if that is what this error lacks."""
+        if clash := re.match(
+            r'more than one instance of overloaded function "(\w+)"', error.message
+        ):
+            return "cuda::std::" in error.text and self._qualify(error, clash[1])
+        names = re.findall(r'"(\w+)" is undefined', error.message)
+        if error.message.startswith("#error") and "__linux__" in self.files[error.file]:
+            names.append("__linux__")
+        names += (
+            re.findall(r"\bstd::\w+", error.text) if _UNKNOWN_NAME.search(error.message) else []
+        )
+        lines = [stand_ins.definition_of(name, self._has_host_headers) for name in names]
+        return sum(map(self._prepend, filter(None, lines))) > 0
+
+    def _prepend(self, line: str) -> bool:
+        is_new = line not in self.prelude
+        self.prelude += [line] * is_new
+        return is_new
+
+    def _qualify(self, error: Diagnostic, name: str) -> bool:
+        """After `using namespace std`, libcu++'s `sqrt` clashes with the one that is built in."""
+        call = re.compile(rf"(?<![\w:.]){name}\b")
+        position = error.position_in(self.files[error.file])
+        places = [(error.file, position)]
+        if not call.match(self.files[error.file], position):  # then a macro made the call
+            places = [
+                (file, use.start())
+                for file, text in self.files.items()
+                for macro in _MACRO.finditer(text)
+                for use in call.finditer(text, *macro.span(2))
+            ]
+        self._edits |= {(file, place, place, "::") for file, place in places}
+        return bool(places)
+
+    def _apply(self) -> bool:
+        """Make the edits, but for those inside another. Returns whether any text changed."""
+        before = dict(self.files)
+        for file, text in before.items():
+            pieces, position = [], 0
+            edits = [edit[1:] for edit in self._edits if edit[0] == file]
+            for start, end, new in sorted(edits, key=lambda edit: (edit[0], -edit[1])):
+                if start >= position:
+                    pieces += [text[position:start], new]
+                    position = end
+            self.files[file] = "".join(pieces) + text[position:]
+        self._edits.clear()
+        return self.files != before
 
 
-def _declaration(code: str, name_position: int) -> tuple[int, int]:
-    """Where the declaration whose name is at this position starts and ends."""
-    start = max(code.rfind(mark, 0, name_position) for mark in ";{}") + 1
-    start = name_position - len(code[start:name_position].lstrip())
-    depth = 0
-    for match in re.compile(r"[(){};]").finditer(code, name_position):
-        depth += (match[0] in "({") - (match[0] in ")}")
-        more_initializers = re.compile(r"\s*[,{]").match(code, match.end())
-        if depth == 0 and (match[0] == ";" or (match[0] == "}" and not more_initializers)):
-            return start, match.start() if match[0] == ";" else match.end()
-    return start, name_position
+def misspelt_mark(code: str) -> tuple[str, str] | None:
+    """A word such as `_global_`, and the mark that it was meant to be."""
+    for word in re.findall(r"\b(?:_\w+|\w+_)(?= +\w+[ *&:<]+\w)|\b\w+(?= void\b)", code):
+        meant = difflib.get_close_matches(f"__{word.strip('_').lower()}__", _MARKS, 1, 0.85)
+        if meant and word not in _MARKS:
+            return word, meant[0]
+    return None
 
 
-def _blank(text: str) -> str:
-    """Spaces for all but the preprocessor's lines, whose #if and #endif must stay paired."""
-    return re.sub(rf"({_DIRECTIVE})|.", lambda match: match[1] or " ", text, flags=re.MULTILINE)
+def _words(code: str) -> set[str]:
+    return set(re.findall(r"\w+", code))
+
+
+def _around(position: int, declarations: Sequence[Declaration]) -> Declaration | None:
+    """A member can go alone, unless it is data, which would change its class's layout."""
+    found = next((each for each in declarations if each.start <= position < each.end), None)
+    member = _around(position, found.members) if found else None
+    if member and (
+        member.is_function or re.match(r"(static|using|typedef|friend)\b", member.outline)
+    ):
+        return member
+    return found

@@ -1,22 +1,29 @@
 """CUDA C++ through NVRTC."""
 
+import hashlib
 import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from labkit.compiler import headers
+from labkit.compiler import headers, messages
 from labkit.compiler.assembler import explain_refusal
 from labkit.compiler.cache import cached
-from labkit.compiler.host_code import without_host_code
+from labkit.compiler.diagnostics import diagnostics
+from labkit.compiler.host_code import DeviceProgram
 from labkit.compiler.isolation import isolated, require_compiler
+from labkit.compiler.removed_code import note_removed_code
+from labkit.compiler.stand_ins import STAND_INS
 from labkit.job import Binary
+from labkit.ptx.syntax import PtxModule
 from labkit.results import CompileError
 
-# An extern "C" name holds no types, so a template is instantiated on the kernel's type instead.
-_SIGNATURE_PROBE = "\ntemplate <class Kernel> __global__ void labkit_signature() {}\n"
+# An extern "C" name holds no types, nor does a variable's. A template's name holds its argument's.
+_TYPE_PROBE = "\ntemplate <class Type> __global__ void labkit_signature() {}\n"
+_PRELUDE = "labkit_prelude.h"
 _MOST_ATTEMPTS = 50
 # Where there is a driver, NVRTC has a cache of its own, and a hit there loses ptxas's report.
 _ALWAYS = ("-lineinfo", "--ptxas-options=-v", "--device-int128", "--no-cache")
@@ -33,6 +40,7 @@ class Source:
     options: tuple[str, ...] = ()
     include_dirs: tuple[Path, ...] = ()  # the source's own folder first
     expressions: tuple[str, ...] = ()  # kernels to instantiate, such as "gemm<64>"
+    prelude: str = ""  # compiled ahead of the main file
 
     @property
     def file(self) -> str:
@@ -47,57 +55,83 @@ def library_version() -> tuple[int, int]:
 
 
 def build(source: Source) -> Binary:
+    return _cached(_build, source)
+
+
+def probe_types(source: Source, names: Sequence[str]) -> dict[str, str]:
+    """By `signature_expression` of each name, a mangled name that holds its type."""
+    probe = _with_probe(source, names)
+    return _cached(_build_probe, probe).symbols
+
+
+def _cached(make: Callable[[Source], Binary], source: Source) -> Binary:
     require_compiler()
     if any(map(headers.includes_by_macro, source.files.values())):
-        return _build(source)
-    # Installing another version of a header package rewrites its folder.
-    system = [(folder, os.stat(folder).st_mtime_ns) for folder in headers.system_directories()]
-    inputs = [repr(source), _ALWAYS, headers.STAND_INS, system, library_version()]
-    return cached(inputs, lambda: _build(source))
+        return make(source)
+    # The headers' texts are all in `files`, so the folders that they were found in do not count.
+    own_headers = list(source.files)[1:]
+    own = [source.files, list(map(os.path.basename, own_headers))]
+    request = [make.__name__, source.arch, source.options, source.expressions]
+    toolchain = [_own_digest(), headers.system_digest(), library_version()]
+    paths = own_headers + headers.system_directories()
+    return cached([own, request, toolchain], lambda: make(source), paths)
+
+
+@cache
+def _own_digest() -> str:
+    """The code in this folder decides what a source becomes, as much as NVRTC does."""
+    files = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
 
 def _build(source: Source) -> Binary:
-    written = source.files
-    left_out: list[str] = []
-    # A host function that NVRTC cannot parse can hide those after it, hence the loop.
+    binary, program, fitted = _without_host_code(source, virtual=False)
+    binary.sources = source.files
+    binary.warnings = messages.warnings(binary.log, program)
+    left_out = [each.name for each in program.left_out] + program.headers_left_out
+    binary.left_out = list(dict.fromkeys(filter(None, left_out)))
+    binary.templates = program.templates()
+    if unmangled := [name for name in binary.syntax.kernels if not name.startswith("_Z")]:
+        binary.symbols |= _run_nvrtc(_with_probe(fitted, unmangled), virtual=True).symbols
+
+    @cache
+    def compiled_with(option: str) -> PtxModule:
+        return _run_nvrtc(replace(fitted, options=(*fitted.options, option)), virtual=True).syntax
+
+    note_removed_code(binary, fitted.files[source.file], compiled_with)
+    return binary
+
+
+def _build_probe(source: Source) -> Binary:
+    return _without_host_code(source, virtual=True)[0]
+
+
+def _with_probe(source: Source, names: Sequence[str]) -> Source:
+    return replace(
+        source,
+        files=source.files | {source.file: source.files[source.file] + _TYPE_PROBE},
+        options=(*source.options, "--fdevice-syntax-only"),
+        expressions=tuple(map(signature_expression, names)),
+    )
+
+
+def _without_host_code(source: Source, virtual: bool) -> tuple[Binary, DeviceProgram, Source]:
+    """Compile until no more host code shows. Also returns the source that went through."""
+    program = DeviceProgram(source.files, source.options)
     for attempts_left in reversed(range(_MOST_ATTEMPTS)):
-        binary = _run_nvrtc(source)
-        if binary.cubin:
+        fitted = replace(source, files=dict(program.files), prelude="\n".join(program.prelude))
+        binary = _run_nvrtc(fitted, virtual)
+        if binary.ptx:
+            return binary, program, fitted
+        errors = [each for each in diagnostics(binary.log) if each.is_error]
+        if not (attempts_left and program.mend(errors)):
             break
-        files = {}
-        for file, text in source.files.items():
-            files[file], lines = without_host_code(text, file, binary.log)
-            left_out += [f"{file}({line})" for line in lines]
-        if files == source.files or not attempts_left:
-            raise _refusal(source, written, binary.log, left_out)
-        source = replace(source, files=files)
-
-    unmangled = [name for name in binary.syntax.kernels if not name.startswith("_Z")]
-    if unmangled:
-        probe = replace(
-            source,
-            files=source.files | {source.file: source.files[source.file] + _SIGNATURE_PROBE},
-            options=(*source.options, "--fdevice-syntax-only"),
-            expressions=tuple(map(signature_expression, unmangled)),
-        )
-        binary.symbols |= _run_nvrtc(probe, virtual=True).symbols
-    return replace(binary, sources=written)
-
-
-def _refusal(
-    source: Source, written: dict[str, str], log: str, left_out: list[str]
-) -> CompileError:
-    if re.search(r"^ptxas .*line \d+", log, re.MULTILINE):
-        ptx = _run_nvrtc(source, virtual=True).ptx
-        return explain_refusal(Binary(source.arch, ptx, b"", log, written))
-    if "--gpu-architecture" in log:
-        return CompileError(f"CUDA 13.0 does not know the target {source.arch}")
-    if left_out and "undefined" in log:
-        log += (
-            f"\nHost code was left out at {', '.join(left_out)}. "
-            "If a kernel needs any of it, mark that __device__."
-        )
-    return CompileError(log.strip())
+    if re.search(r"^ptxas .*line \d+", binary.log, re.MULTILINE):
+        ptx = _run_nvrtc(fitted, virtual=True).ptx
+        raise explain_refusal(Binary(source.arch, ptx, b"", binary.log, source.files))
+    if "--gpu-architecture" in binary.log:
+        raise CompileError(f"CUDA 13.0 does not know the target {source.arch}")
+    raise CompileError(messages.refusal(binary.log, program))
 
 
 def to_ptx(source: Source) -> str:
@@ -122,9 +156,10 @@ def _call_nvrtc(source: Source, virtual: bool) -> Binary:
         f"-arch={source.arch.replace('sm_', 'compute_') if virtual else source.arch}",
         *_ALWAYS,
         *(f"-I{folder}" for folder in (*source.include_dirs, *headers.system_directories())),
+        f"--pre-include={_PRELUDE}",
         *source.options,
     ]
-    included = headers.STAND_INS | dict(list(source.files.items())[1:])
+    included = STAND_INS | {_PRELUDE: source.prelude + "\n"} | dict(list(source.files.items())[1:])
     _, program = nvrtc.nvrtcCreateProgram(
         source.files[source.file].encode(),
         source.file.encode(),

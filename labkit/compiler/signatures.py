@@ -1,11 +1,15 @@
-"""A kernel's name and parameter types, read back from its mangled C++ name."""
+"""The names and types of kernels and variables, read back from their mangled C++ names."""
 
 import ctypes
 import re
 from dataclasses import dataclass
+from functools import cache
 
-from labkit.compiler.nvrtc import signature_expression
+from labkit.compiler.nvrtc import Source, probe_types, signature_expression
 from labkit.job import Binary
+from labkit.ptx.syntax import Variable
+
+_LIBRARIES = ("cuda::", "cub::", "thrust::")  # their headers define variables of no interest
 
 
 @dataclass(frozen=True)
@@ -16,13 +20,32 @@ class Signature:
 
 def signature_of(binary: Binary, entry: str) -> Signature:
     if probe := binary.symbols.get(signature_expression(entry)):
-        function_type = _demangle(probe).removesuffix(">()").partition("<")[2]
-        return Signature(entry, _split(function_type)[1])
+        return Signature(entry, _split(_probed_type(probe))[1])
     declaration = _demangle(entry) if entry.startswith("_Z") else ""
     if not declaration:
         return Signature(entry, None)
     name, types = _split(declaration)
     return Signature(re.sub(r"^void |\(anonymous namespace\)::", "", name), types)
+
+
+def variables_of(binary: Binary) -> dict[str, Variable]:
+    """The `__device__` and `__constant__` variables outside functions, by their source's names."""
+    found = {}
+    for variable in binary.syntax.variables:
+        is_own = not variable.name.startswith(("$", "__", "_ZZ", "_ZT"))  # the compiler made these
+        if is_own and variable.size and variable.space in ("global", "const"):
+            name = _demangle(variable.name) if variable.name.startswith("_Z") else variable.name
+            found[re.sub(r"_INTERNAL_\w+::|\(anonymous namespace\)::", "", name)] = variable
+    return {name: each for name, each in found.items() if not name.startswith(_LIBRARIES)}
+
+
+def type_of(source: Source, variable: str) -> str:
+    """Such as `float [3][3]`, of which the PTX says only that it is 36 bytes."""
+    return _probed_type(probe_types(source, [variable])[signature_expression(variable)])
+
+
+def _probed_type(symbol: str) -> str:
+    return _demangle(symbol).removesuffix(">()").partition("<")[2].strip()
 
 
 def _split(declaration: str) -> tuple[str, tuple[str, ...]]:
@@ -39,6 +62,7 @@ def _split(declaration: str) -> tuple[str, tuple[str, ...]]:
     return declaration[:end], tuple(filter(None, reversed(types)))
 
 
+@cache
 def _demangle(symbol: str) -> str:
     demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
     demangle.restype = ctypes.c_void_p

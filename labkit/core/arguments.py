@@ -16,7 +16,7 @@ from labkit.hardware.tensor_maps import MAP_BYTES
 from labkit.job import Buffer, Value
 from labkit.ptx.syntax import Variable
 
-_CPP_DTYPES: dict[str, Any] = {
+CPP_DTYPES: dict[str, Any] = {
     "bool": np.bool_,
     "char": np.int8,
     "signed char": np.int8,
@@ -60,7 +60,7 @@ class Parameter:
 
     @property
     def takes_pointer(self) -> bool:
-        if self.plain_type in _CPP_DTYPES or self.ptx.type not in ("u64", "b64", "s64"):
+        if self.plain_type in CPP_DTYPES or self.ptx.type not in ("u64", "b64", "s64"):
             return False
         return self.ptx.size == 8
 
@@ -101,7 +101,7 @@ def place(
 
 def _convert(parameter: Parameter, value: Any) -> bytes | Memory:
     if isinstance(value, TensorMap):
-        points_to_numbers = parameter.plain_type.removesuffix("*") in _CPP_DTYPES
+        points_to_numbers = parameter.plain_type.removesuffix("*") in CPP_DTYPES
         if points_to_numbers or not (parameter.takes_pointer or parameter.ptx.size == MAP_BYTES):
             raise TypeError(
                 f"a tensor map is for a CUtensorMap or a pointer to one, not {parameter}"
@@ -133,7 +133,7 @@ def _convert(parameter: Parameter, value: Any) -> bytes | Memory:
 
 
 def _plain_table(parameter: Parameter, table: PointerTable) -> PointerTable:
-    element = _CPP_DTYPES.get(parameter.plain_type.removesuffix("*"))
+    element = CPP_DTYPES.get(parameter.plain_type.removesuffix("*"))
     if element and element not in (np.int64, np.uint64):
         raise TypeError(f"a table of pointers is for a parameter such as {parameter.plain_type}*")
     for array in table.arrays:
@@ -174,8 +174,8 @@ def _scalar(parameter: Parameter, value: Any) -> bytes:
 
 
 def _scalar_dtype(parameter: Parameter, value: Any, is_integer: bool) -> np.dtype:
-    if parameter.plain_type in _CPP_DTYPES:
-        return np.dtype(_CPP_DTYPES[parameter.plain_type])
+    if parameter.plain_type in CPP_DTYPES:
+        return np.dtype(CPP_DTYPES[parameter.plain_type])
     # PTX alone does not say whether an integer is signed, nor what a `.b32` holds.
     kind, size = parameter.ptx.type[0], parameter.ptx.size
     if parameter.ptx.type == "b8" and (parameter.cpp or size > 1):
@@ -200,7 +200,7 @@ def _wrong_dtype(value: bytes | Memory, parameter: Parameter) -> str:
 
 
 def _differs(dtype: np.dtype, pointee: str) -> bool:
-    expected = (_CPP_DTYPES | _VECTOR_DTYPES).get(pointee)
+    expected = (CPP_DTYPES | _VECTOR_DTYPES).get(pointee)
     if expected is None or "char" in pointee:  # char* is C's way to say "any bytes"
         return False
     # NumPy itself has no bf16 or fp8, so their raw bits are a fair way to pass them.

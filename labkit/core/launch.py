@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -13,6 +13,8 @@ from labkit.compiler.assembler import Resources, assemble, disassemble
 from labkit.compiler.signatures import signature_of
 from labkit.core.arguments import bind, parameters_of
 from labkit.core.options import Dimensions, Options
+from labkit.core.removed_bodies import finding_for, only_spins
+from labkit.core.variables import Loaded, Variables
 from labkit.hardware.occupancy import registers_of_warp
 from labkit.hardware.targets import WARP, Target
 from labkit.job import Binary, Buffer, Job, Value
@@ -46,6 +48,7 @@ class Entry:
 
     binary: Binary
     symbol: str
+    variables: Variables
 
     @cached_property
     def resources(self) -> Resources:
@@ -92,10 +95,23 @@ class Kernel:
         options = Options.checked(
             grid, block, shared_mem, backend, check, trace, seed, timeout, stream
         )
-        (run,) = concluded([_run(*self.job_for(args, options), options)])
+        (run,) = concluded([_run(*self._job(args, options), options)])
         return run
 
     def job_for(self, args: Sequence[Any], options: Options) -> tuple[Entry, Job]:
+        """For a caller that runs the job itself, as a heap does on its PEs."""
+        entry, job = self._job(args, options)
+        if names := ", ".join(sorted(entry.variables.written)):
+            raise ValueError(
+                f"Python has written {names}, but each PE has variables of its own. "
+                "Pass the values as arguments"
+            )
+        removed = finding_for(entry.binary, entry.symbol)
+        if removed and removed.severity == "error":
+            concluded([_run(entry, job, options)])  # which starts nothing, and raises
+        return entry, job
+
+    def _job(self, args: Sequence[Any], options: Options) -> tuple[Entry, Job]:
         if not isinstance(args, tuple | list):
             raise TypeError(f"args must be a tuple such as (array,), not a {type(args).__name__}")
         entry, buffers, parameters = self._bind(args)
@@ -143,10 +159,24 @@ def _run(entry: Entry, job: Job, options: Options) -> Run:
         backend = "gpu"
     device = gpu_for(binary.arch, backend)
     entry.check_fit(options, device)
-    if not device:
-        with gpu.on_host(job.buffers):
-            return emulator.run([(binary, job)], options.traced_blocks, options.seed)[0]
-    return gpu.run(device, binary.identity, entry.cubin_for(device), job, options.stream)
+    removed = finding_for(binary, entry.symbol)
+    if removed and (removed.severity == "error" or (device and only_spins(binary, entry.symbol))):
+        not_started = replace(removed, message=f"{removed.message}. It was not started")
+        return Run(job.name, device or emulator.device(binary.arch), "", [not_started])
+    if device:
+        cubin, stream = entry.cubin_for(device), options.stream
+        program = gpu.Program.for_job(device, binary.identity, cubin, job, stream)
+        loaded = Loaded(binary, program)
+        run = entry.variables.launch(loaded, lambda: program.run(job, stream), stream is None)
+    else:
+        run = entry.variables.launch(Loaded(binary), lambda: _emulate(binary, job, options), True)
+    run.findings[:0] = [removed] if removed else []
+    return run
+
+
+def _emulate(binary: Binary, job: Job, options: Options) -> Run:
+    with gpu.on_host(job.buffers):
+        return emulator.run([(binary, job)], options.traced_blocks, options.seed)[0]
 
 
 def concluded(runs: list[Run]) -> list[Run]:

@@ -1,20 +1,28 @@
 """`compile` and `load_ptx`, and the module of kernels that they return."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from labkit.compiler import headers, nvrtc
 from labkit.compiler.assembler import assemble, checked_target, disassemble
-from labkit.compiler.signatures import signature_of
+from labkit.compiler.messages import abridged
+from labkit.compiler.signatures import signature_of, type_of, variables_of
 from labkit.core.launch import CompiledKernel, Entry, default_arch
+from labkit.core.variable_types import VariableType
+from labkit.core.variables import Variables
 from labkit.hardware.targets import OLDEST, Target
 from labkit.job import Binary
-from labkit.results import CompileError
+from labkit.results.errors import CompileError, CompileWarning
 from labkit.support.paths import KERNELS
 from labkit.support.watching import read_source
+
+_NAMES_SHOWN = 12
 
 
 class Module:
@@ -24,9 +32,12 @@ class Module:
         self._binary, self._source = binary, source
         self._names = {entry: signature_of(binary, entry).name for entry in binary.syntax.kernels}
         self._kernels: dict[str, CompiledKernel] = {}
+        self._variables = Variables(binary)
+        self._types: dict[str, VariableType] = {}
 
     def __repr__(self) -> str:
-        return f"<module for {self.arch} with kernels: {', '.join(self) or 'none yet'}>"
+        host = f"; left out as host code: {listed(self.left_out)}" if self.left_out else ""
+        return f"<module for {self.arch} with kernels: {', '.join(self) or 'none yet'}{host}>"
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names.values())
@@ -43,6 +54,45 @@ class Module:
     def sass(self) -> str:
         return disassemble(self._binary.cubin)
 
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._binary.warnings)
+
+    @property
+    def left_out(self) -> list[str]:
+        """The host code's functions, variables, types and headers."""
+        return list(self._binary.left_out)
+
+    @property
+    def templates(self) -> list[str]:
+        """The kernels that are named with their `<arguments>`."""
+        return list(self._binary.templates)
+
+    def read(self, name: str, dtype: Any = None) -> Any:
+        """A copy of a `__device__` or `__constant__` variable. A struct is bytes, or `dtype`."""
+        name, variable_type = self._variable(name)
+        return variable_type.decode(self._variables.read(name), dtype)
+
+    def write(self, name: str, value: Any) -> None:
+        """Set a `__device__` or `__constant__` variable for later launches, wherever they run."""
+        name, variable_type = self._variable(name)
+        self._variables.write(name, variable_type.encode(value))
+
+    def _variable(self, name: str) -> tuple[str, VariableType]:
+        if not isinstance(name, str):
+            raise TypeError(f"a variable's name is a string, not {name!r}")
+        variables = variables_of(self._binary)
+        if not (found := _named(name, {each: each for each in variables}, "variables")):
+            known = listed(list(variables)) or "none"
+            raise KeyError(
+                f"no __device__ or __constant__ variable {name!r}{self._why_not(name)}; "
+                f"there are: {known}"
+            )
+        if found not in self._types:
+            cpp = type_of(self._source, found) if self._source else None
+            self._types[found] = VariableType.of(found, variables[found], cpp)
+        return found, self._types[found]
+
     def __getitem__(self, name: str) -> CompiledKernel:
         if not isinstance(name, str):
             raise TypeError(f"a kernel's name is a string, not {name!r}")
@@ -52,22 +102,42 @@ class Module:
 
     def _find(self, name: str) -> Entry:
         symbol = self._binary.symbols.get(name, name)
-        if symbol in self._names:
-            return Entry(self._binary, symbol)
-        wanted = name.replace(" ", "")
-        matches = [entry for entry, full in self._names.items() if full.replace(" ", "") == wanted]
-        matches = matches or [
-            entry for entry, full in self._names.items() if full.endswith(f"::{wanted}")
-        ]
-        if len(matches) > 1:
-            raise KeyError(f"{name!r} names several kernels; use one of {', '.join(matches)}")
-        if matches:
-            return Entry(self._binary, matches[0])
+        if found := symbol if symbol in self._names else _named(name, self._names, "kernels"):
+            return Entry(self._binary, found, self._variables)
         if self._source and "<" in name:
             binary = nvrtc.build(replace(self._source, expressions=(name,)))
-            return Entry(binary, binary.symbols[name])
-        known = ", ".join(self) or "none"
-        raise KeyError(f"no kernel {name!r} (a template needs its <arguments>); there are: {known}")
+            _show([each for each in binary.warnings if each not in self.warnings], depth=3)
+            return Entry(binary, binary.symbols[name], self._variables)
+        known = ", ".join([*self, *(f"{each}<...>" for each in self.templates)]) or "none"
+        raise KeyError(f"no kernel {name!r}{self._why_not(name)}; there are: {known}")
+
+    def _why_not(self, name: str) -> str:
+        if name in self.templates:
+            return " (a template needs its <arguments>)"
+        return " (it has no mark, so it was left out as host code)" if name in self.left_out else ""
+
+
+def _named(name: str, names: Mapping[str, str], things: str) -> str | None:
+    """The key of this name, for which spaces and enclosing namespaces may be left out."""
+    wanted, full = name.replace(" ", ""), {k: each.replace(" ", "") for k, each in names.items()}
+    matches = [key for key in names if full[key] == wanted]
+    matches = matches or [key for key in names if full[key].endswith(f"::{wanted}")]
+    if len(matches) > 1:
+        raise KeyError(f"{name!r} names several {things}; use one of {', '.join(matches)}")
+    return matches[0] if matches else None
+
+
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + f" and {more} more" * (more > 0)
+
+
+def _show(messages: Sequence[str], depth: int) -> None:
+    """Unlike `warnings.warn`, this shows them again when a cell is run again."""
+    if messages:
+        caller = sys._getframe(depth)
+        place = caller.f_code.co_filename, caller.f_lineno, caller.f_globals.get("__name__", "")
+        warnings.warn_explicit(abridged(messages, "warning"), CompileWarning, *place)
 
 
 def compile(
@@ -94,10 +164,11 @@ def compile(
         raise ValueError(f"a string is taken as source text; for the file, pass Path({source!r})")
     if "\0" in source:
         raise CompileError(f"{name} has NUL bytes: it is not text, or not saved as UTF-8")
+    text = re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
     folders = (folder, *map(Path, _several(include_dirs)), KERNELS)
     directories = tuple(each.resolve() for each in folders)
     program = nvrtc.Source(
-        files=headers.gather(name, source.replace("\r\n", "\n"), directories),
+        files=headers.gather(name, text, directories),
         arch=str(Target.parse(default_arch() if arch is None else arch)),
         options=(*(_define(*pair) for pair in (defines or {}).items()), *_several(options)),
         include_dirs=directories,
@@ -105,7 +176,9 @@ def compile(
     )
     if any(re.match(r"-I|-include|--include-path|--pre-include", o) for o in program.options):
         raise ValueError("give header folders as include_dirs, where the cache can watch them")
-    return Module(nvrtc.build(program), program)
+    module = Module(nvrtc.build(program), program)
+    _show(module.warnings, depth=2)
+    return module
 
 
 def load_ptx(text: str | Path) -> Module:
@@ -115,7 +188,9 @@ def load_ptx(text: str | Path) -> Module:
         raise TypeError(f"load_ptx takes PTX text or a Path, not a {type(ptx).__name__}")
     arch = checked_target(ptx)
     too_old = Target.parse(arch).capability < OLDEST.capability
-    return Module(assemble(ptx, str(OLDEST) if too_old else arch))
+    module = Module(assemble(ptx, str(OLDEST) if too_old else arch))
+    _show(module.warnings, depth=2)
+    return module
 
 
 def _define(name: str, value: object) -> str:

@@ -14,10 +14,12 @@ import numpy as np
 from labkit.compiler import nvrtc
 from labkit.compiler.assembler import Resources, assemble
 from labkit.compiler.isolation import require_compiler
+from labkit.compiler.removed_code import UNEXPLAINED, can_return, does_nothing
 from labkit.core.arguments import place
 from labkit.core.buffers import ArrayInfo, is_array
 from labkit.core.launch import Entry, Kernel, default_arch
 from labkit.core.module import Module
+from labkit.core.variables import Variables
 from labkit.hardware.targets import Target
 from labkit.job import Buffer, Value
 from labkit.ptx.parser import parse
@@ -82,7 +84,10 @@ class NumbaKernel(Kernel):
         own_files = [name for name in files if name == files[0] or "numba" not in name]
         sources = {name: "".join(linecache.getlines(name)) for name in own_files}
         binary = assemble(ptx, str(self._target), sources)
-        return Entry(binary, next(iter(binary.syntax.kernels)))
+        symbol, kernel = next(iter(binary.syntax.kernels.items()))
+        if does_nothing(kernel) and not can_return(kernel):
+            binary.removed[symbol] = UNEXPLAINED
+        return Entry(binary, symbol, Variables(binary))
 
 
 def _numba_type(value: Any) -> Any:

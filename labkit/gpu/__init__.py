@@ -1,20 +1,48 @@
 """The GPU back end, on CuPy."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from labkit.gpu import driver, worker
 from labkit.gpu.driver import device, driver_version, needs_copies, on_host, why_absent
 from labkit.job import Job
 from labkit.results import Device, Run
 
-__all__ = ["device", "driver_version", "needs_copies", "on_host", "run", "why_absent"]
+__all__ = ["Program", "device", "driver_version", "needs_copies", "on_host", "why_absent"]
 
 
-def run(gpu: Device, identity: str, cubin: bytes, job: Job, stream: Any) -> Run:
-    if stream is not None:
-        driver.enqueue(identity, cubin, job, stream)
-        return Run(job.name, gpu)
-    # Device arrays belong to this process. Without them, a fault can be kept out of it.
-    in_place = any(buffer.host is None for buffer in job.buffers)
-    outcome = (driver.run_in_place if in_place else worker.run)(identity, cubin, job)
-    return Run(job.name, gpu, outcome.stdout, outcome.findings)
+@dataclass(frozen=True)
+class Program:
+    """Machine code, loaded in this process or in the worker."""
+
+    gpu: Device
+    identity: str
+    cubin: bytes = field(repr=False, compare=False)
+    in_worker: bool
+
+    @classmethod
+    def for_job(cls, gpu: Device, identity: str, cubin: bytes, job: Job, stream: Any) -> "Program":
+        # Device arrays and streams belong to this process. Without them, a fault can be kept out.
+        in_worker = stream is None and all(buffer.host is not None for buffer in job.buffers)
+        return cls(gpu, identity, cubin, in_worker)
+
+    def run(self, job: Job, stream: Any) -> Run:
+        if stream is not None:
+            driver.enqueue(self.identity, self.cubin, job, stream)
+            return Run(job.name, self.gpu)
+        launch = worker.run if self.in_worker else driver.run_in_place
+        outcome = launch(self.identity, self.cubin, job)
+        return Run(job.name, self.gpu, outcome.stdout, outcome.findings)
+
+    def read(self, symbol: str, size: int) -> np.ndarray:
+        return self._call(driver.read_variable, symbol, size)
+
+    def write(self, symbol: str, data: np.ndarray) -> None:
+        self._call(driver.write_variable, symbol, data)
+
+    def _call(self, function: Callable[..., Any], *args: Any) -> Any:
+        args = self.identity, self.cubin, *args
+        return worker.child.call(function, *args) if self.in_worker else function(*args)

@@ -120,7 +120,7 @@ def _encode(layout: TensorLayout, address: int) -> bytes:
     return ctypes.string_at(encoded.getPtr(), MAP_BYTES)
 
 
-def _launch(identity: str, cubin: bytes, job: Job, parameters: list[bytes], stream: Any) -> None:
+def _loaded(identity: str, cubin: bytes) -> Any:
     import cupy
 
     # RawKernel would recompile for plain sm_90, which has no wgmma, so the cubin is loaded as is.
@@ -129,7 +129,28 @@ def _launch(identity: str, cubin: bytes, job: Job, parameters: list[bytes], stre
         module = cupy.cuda.Module()
         module.load(cubin)
         _modules[key] = module
-    function = _modules[key].get_function(job.entry)
+    return _modules[key]
+
+
+def read_variable(identity: str, cubin: bytes, symbol: str, size: int) -> np.ndarray:
+    import cupy
+
+    cupy.cuda.runtime.deviceSynchronize()  # a launch on any stream may still be writing it
+    return device_bytes(_loaded(identity, cubin).get_global_var(symbol), size).get()
+
+
+def write_variable(identity: str, cubin: bytes, symbol: str, data: np.ndarray) -> None:
+    import cupy
+
+    cupy.cuda.runtime.deviceSynchronize()  # earlier launches get the old value, on any stream
+    device_bytes(_loaded(identity, cubin).get_global_var(symbol), data.size).set(data)
+    cupy.cuda.runtime.deviceSynchronize()  # and later ones the new
+
+
+def _launch(identity: str, cubin: bytes, job: Job, parameters: list[bytes], stream: Any) -> None:
+    import cupy
+
+    function = _loaded(identity, cubin).get_function(job.entry)
     if job.shared_mem:
         limit = cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         if cupy.cuda.driver.funcGetAttribute(limit, function.ptr) < job.shared_mem:

@@ -1,4 +1,4 @@
-"""The two exceptions of labkit's own."""
+"""The two exceptions of labkit's own, and its warning."""
 
 from labkit.results.findings import Finding
 from labkit.results.run import Run
@@ -6,6 +6,14 @@ from labkit.results.run import Run
 
 class CompileError(Exception):
     """The source did not compile. The message is the compiler's, at the source line."""
+
+    def _render_traceback_(self) -> list[str]:
+        """For IPython: the source's lines matter, and labkit's own frames do not."""
+        return [f"CompileError: {self}"]
+
+
+class CompileWarning(UserWarning):
+    """The source compiled, but the compiler doubts that it does what was meant."""
 
 
 class KernelError(Exception):

@@ -1,10 +1,11 @@
 import os
+import shutil
 
 import numpy as np
 import pytest
 
 import labkit
-from labkit.compiler import isolation
+from labkit.compiler import headers, isolation
 
 
 @pytest.fixture(autouse=True)
@@ -34,6 +35,55 @@ def test_the_second_compile_needs_no_compiler(source, monkeypatch):
     assert value(source) == 1
     monkeypatch.setattr(isolation.child, "call", lambda *_: pytest.fail("it compiled again"))
     assert value(source) == 1
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Installs a small package of headers, as into a new environment."""
+
+    def install(environment, version):
+        folder = tmp_path / environment / "include"
+        (folder / "library").mkdir(parents=True)
+        (folder / "library" / "version.h").write_text(f"#define VERSION {version}")
+        monkeypatch.setattr(headers, "system_directories", lambda: [str(folder)])
+        return folder
+
+    return install
+
+
+def test_a_fresh_install_and_checkout_hit_wherever_they_are(source, install, tmp_path, monkeypatch):
+    (tmp_path / "deep" / "inner.cuh").write_text(
+        "#define VALUE 1\n__global__ void overrun(int* o) { o[9] = 1; }"
+    )
+    install("monday", 350)
+    assert value(source) == 1
+    os.utime(install("tuesday", 350), ns=(0, 0))
+    moved = tmp_path / "next checkout"
+    shutil.move(tmp_path / "deep", moved / "deep")
+    shutil.copy(source, moved)
+    monkeypatch.chdir(moved)
+    monkeypatch.setattr(isolation.child, "call", lambda *_: pytest.fail("it compiled again"))
+    assert value(moved / "k.cu") == 1
+    with pytest.raises(labkit.KernelError) as caught:
+        labkit.compile(moved / "k.cu")["overrun"](1, 1, (np.zeros(1, np.int32),), check=True)
+    site = caught.value.findings[0].sites[0]
+    assert (site.file, site.line) == (str(moved / "deep" / "inner.cuh"), 2) and site.source
+
+
+def test_another_version_of_nvidias_headers_misses(source, cache, install):
+    for environment, version in [("old", 350), ("new", 351)]:
+        os.utime(install(environment, version), ns=(0, 0))
+        value(source)
+    assert len(list(cache.rglob("*.zip"))) == 2
+
+
+def test_warnings_are_shown_on_a_hit_too(monkeypatch):
+    text = "__device__ int twice(int x) { x *= 2; }\n__global__ void k(int* a) { *a = 1; }"
+    for _ in range(2):
+        with pytest.warns(labkit.CompileWarning, match=r"kernel\.cu\(1\).*missing return") as seen:
+            labkit.compile(text)
+        assert seen[0].filename == __file__
+        monkeypatch.setattr(isolation.child, "call", lambda *_: pytest.fail("it compiled again"))
 
 
 @pytest.mark.parametrize("by_macro", [False, True])

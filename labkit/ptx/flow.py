@@ -1,0 +1,100 @@
+"""Where control and values go inside one PTX function."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+
+from labkit.ptx.syntax import Function, Instruction, Label
+
+_ARITHMETIC = """abs add and cvt cvta div fma mad max min mov mul neg not or rem selp setp shl shr
+    sub xor""".split()
+_CONTROL = ("bra", "ret", "exit", "trap")
+_CHANGING = re.compile(r"volatile|relaxed|acquire|mmio|\.c[gv]\b|%clock|%globaltimer")
+
+
+def opcode(instruction: Instruction) -> str:
+    return instruction.name.partition(".")[0]
+
+
+def names(*operands: str) -> set[str]:
+    return set(re.findall(r"(?<![\w$%.])[A-Za-z_$%][\w$]*", " ".join(operands)))
+
+
+def written(instruction: Instruction) -> set[str]:
+    if opcode(instruction) in _CONTROL or not instruction.operands:
+        return set()
+    return set() if instruction.operands[0][0] == "[" else names(instruction.operands[0])
+
+
+def only_computes(instruction: Instruction) -> bool:
+    """Whether it changes nothing but registers, and nothing but its operands decides how."""
+    is_plain = opcode(instruction) in (*_ARITHMETIC, "ld", "bra", "ret", "exit")
+    return is_plain and not _CHANGING.search(" ".join([instruction.name, *instruction.operands]))
+
+
+def derived(
+    instructions: Iterable[Instruction], is_source: Callable[[Instruction], bool]
+) -> set[str]:
+    """The registers that the sources write, and all that are computed from those."""
+    steps = [
+        (is_source(each), names(each.guard, *each.operands[1:]), written(each))
+        for each in instructions
+    ]
+    found: set[str] = set()
+    while (
+        more := {
+            r for source, inputs, outputs in steps if source or inputs & found for r in outputs
+        }
+        - found
+    ):
+        found |= more
+    return found
+
+
+def loops(function: Function) -> Iterator[tuple[list[Instruction], list[Instruction]]]:
+    """Each loop's instructions, and those among them at which it can be left."""
+    code = function.instructions
+    following = {position: _successors(position, each) for position, each in enumerate(code)}
+    preceding: dict[int, set[int]] = {}
+    for position, targets in following.items():
+        for target in targets:
+            preceding.setdefault(target, set()).add(position)
+    for head, sources in sorted(preceding.items()):
+        if tails := {each for each in sources if each >= head >= 0}:
+            inside = _reach(tails, preceding | {head: set()}) & _reach({head}, following)
+            if head in inside:
+                exits = [code[each] for each in sorted(inside) if following[each] - inside]
+                yield [code[each] for each in sorted(inside)], exits
+
+
+def endless_loops(function: Function) -> Iterator[list[Instruction]]:
+    """The loops in which nothing changes a condition for leaving. Any exits are listed first."""
+    writes = Counter(name for each in function.instructions for name in written(each))
+    for body, exits in loops(function):
+        memory_may_change = not all(map(only_computes, body))
+
+        def varies(each: Instruction, memory_may_change: bool = memory_may_change) -> bool:
+            reloads = opcode(each) == "ld" and memory_may_change
+            return reloads or not only_computes(each) or any(writes[r] > 1 for r in written(each))
+
+        varying = derived(body, varies)
+        if not any(names(each.guard) & varying or opcode(each) == "brx" for each in exits):
+            yield exits + body
+
+
+def _successors(position: int, instruction: Instruction) -> set[int]:
+    """-1 stands for any place that is not known, or not in this function."""
+    if opcode(instruction) not in (*_CONTROL, "brx"):
+        return {position + 1}
+    label = instruction.scope.find(instruction.operands[0]) if instruction.operands else None
+    target = label.position if isinstance(label, Label) else -1
+    return {target, position + 1} if instruction.guard else {target}
+
+
+def _reach(starts: set[int], edges: dict[int, set[int]]) -> set[int]:
+    found, pending = set(starts), list(starts)
+    for position in pending:
+        fresh = edges.get(position, set()) - found
+        found |= fresh
+        pending += fresh
+    return found
