@@ -5,7 +5,6 @@ import pytest
 
 import labkit
 from labkit.gpu import worker
-from labkit.topics import rma
 
 SOURCE = """
 struct Point { char tag; double x; };
@@ -78,6 +77,12 @@ def test_a_template_that_is_named_later_shares_them(module, backend):
     assert (result_of(module["tick"], backend=backend), module.read("count")) == (4, 4)
 
 
+def test_a_managed_variable():
+    module = labkit.compile("__managed__ int n = 3; __global__ void k() { ++n; }")
+    module["k"](1, 1, check=True)
+    assert module.read("n") == 4
+
+
 def test_a_module_of_ptx_has_bytes_where_it_has_no_types(module):
     plain = labkit.load_ptx(module.ptx)
     plain.write("mask", np.arange(6, dtype=np.float32))
@@ -113,6 +118,8 @@ def test_what_does_not_fit_is_refused(module, name, value, error, message):
 
 
 def test_a_heap_does_not_launch_without_the_values(module):
+    from labkit.topics import rma  # it needs Jupyter, which the GPU tests here do not
+
     module.write("scale", 2)
     with rma.Heap(2, backend="emulator") as heap, pytest.raises(ValueError, match="written scale"):
         heap.launch(0, module["total"], 1, 1, (np.zeros(1, np.float32),))

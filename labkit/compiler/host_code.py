@@ -21,7 +21,7 @@ _UNKNOWN_NAME = re.compile(
     "|qualified name is not allowed|incomplete type|no instance of|no storage class|no default con"
 )
 # Spelled so that it is not taken for the author's own mark, and the function can still be left out.
-_ALSO_ON_DEVICE = "__attribute__((device)) "
+_ALSO_ON_DEVICE = "__attribute__((device, unused)) "
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class DeviceProgram:
 
     def _is_device_code(self, declaration: Declaration) -> bool:
         return bool(
-            self._marks & _words(declaration.outline)
+            self._marks & _words(declaration.code[declaration.start : declaration.body])
             or "__global__" in declaration.text
             or misspelt_mark(declaration.outline)
         )
@@ -148,16 +148,16 @@ class DeviceProgram:
     def _leave_out_plain_functions(self) -> None:
         if any(re.search("default-device|device-as-default", each) for each in self._options):
             return
-        for file in self.files:
-            pending = self.declarations(file)
-            for each in pending:
-                pending += each.members
-                # A macro from a header that we have not read may hold a mark.
-                in_doubt = re.search(r"\bconst(expr|eval)\b|\b[A-Z]*_[A-Z_\d]+\b", each.outline)
-                is_defined = each.is_function and each.body < each.end
-                promoted = _ALSO_ON_DEVICE in each.text
-                if is_defined and not (in_doubt or promoted or self._is_device_code(each)):
-                    self._leave_out(file, each)
+        declared = [(file, each) for file in self.files for each in self.declarations(file)]
+        for file, each in declared:
+            declared += [(file, member) for member in each.members]
+        # A mark on a function's declaration holds for its definition too.
+        marked = {each.name for _, each in declared if self._is_device_code(each)}
+        for file, each in declared:
+            # A macro from a header that we have not read may hold a mark.
+            in_doubt = re.search(r"\bconst(expr|eval)\b|\b[A-Z]*_[A-Z_\d]+\b", each.outline)
+            if each.is_function and each.body < each.end and not (in_doubt or each.name in marked):
+                self._leave_out(file, each)
 
     def _leave_out_or_promote(self, error: Diagnostic, function: Declaration) -> None:
         keyword = re.match(r"[^{]*?\b(constexpr)\b", function.text)
@@ -173,7 +173,9 @@ class DeviceProgram:
         if edit not in self._edits:
             self._edits.add(edit)
             cause = None if error and error.is_about_host_code else error
-            self.left_out.append(LeftOut(going.name, f"{file}({going.line})", going.text, cause))
+            launch = re.match(r"\w+(?=\s*<<<)", going.text)
+            name = f"a launch of {launch[0]}" if launch else going.name
+            self.left_out.append(LeftOut(name, f"{file}({going.line})", going.text, cause))
 
     def _supply(self, error: Diagnostic) -> bool:
         """Give a name the meaning that it has for nvcc, if that is what this error lacks."""
@@ -235,7 +237,8 @@ def misspelt_mark(code: str) -> tuple[str, str] | None:
 
 
 def _words(code: str) -> set[str]:
-    return set(re.findall(r"\w+", code))
+    """`__attribute__((global))` is what `__global__` stands for."""
+    return set(re.findall(r"\w+", re.sub(r"__attribute__\s*\(\((\w+)\)\)", r" __\1__ ", code)))
 
 
 def _around(position: int, declarations: Sequence[Declaration]) -> Declaration | None:

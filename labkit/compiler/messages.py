@@ -22,6 +22,9 @@ def refusal(log: str, program: DeviceProgram) -> str:
     derailed = {(each.file, each.line) for each in errors if _UNKNOWN.search(each.message)}
     errors = [e for e in errors if _UNKNOWN.search(e.message) or (e.file, e.line) not in derailed]
     errors = [each for each in errors if not each.is_about_host_code] or errors
+    if errors[0].file == "__nv_name_map":  # NVRTC's own file, which lists the names asked for
+        asked = errors[0].text.split("\n")[1].strip().removeprefix("#pragma nv_mangled_name ")
+        return f"no kernel can be made from the name {asked}: {errors[0].message}"
     notes = dict.fromkeys(note for each in errors[:_MOST_SHOWN] for note in _notes(each, program))
     return "\n\n".join([abridged([each.text for each in errors], "error"), *notes])
 
@@ -66,7 +69,7 @@ def _notes(
         yield "cuRAND's device functions need its headers: install the nvidia-curand package."
 
 
-def warnings(log: str, program: DeviceProgram) -> list[str]:
+def warnings(log: str, program: DeviceProgram, has_kernels: bool) -> list[str]:
     """Those about the user's own files, less any that come from compiling only part of them."""
 
     def is_our_doing(warning: Diagnostic) -> bool:
@@ -92,4 +95,10 @@ def warnings(log: str, program: DeviceProgram) -> list[str]:
         for each in program.left_out
         if (word := re.search(_ONLY_IN_A_KERNEL, each.code))
     ]
+    if program.left_out and not (has_kernels or found):
+        first = program.left_out[0]
+        found.append(
+            f"{first.place}: warning: there is no kernel. {first.name} is not marked __global__, "
+            "so it was left out as host code"
+        )
     return list(dict.fromkeys(found + assembler_warnings(log)))

@@ -87,10 +87,11 @@ def _own_digest() -> str:
 def _build(source: Source) -> Binary:
     binary, program, fitted = _without_host_code(source, virtual=False)
     binary.sources = source.files
-    binary.warnings = messages.warnings(binary.log, program)
     left_out = [each.name for each in program.left_out] + program.headers_left_out
     binary.left_out = list(dict.fromkeys(filter(None, left_out)))
     binary.templates = program.templates()
+    has_kernels = bool(binary.syntax.kernels or binary.templates)
+    binary.warnings = messages.warnings(binary.log, program, has_kernels)
     if unmangled := [name for name in binary.syntax.kernels if not name.startswith("_Z")]:
         binary.symbols |= _run_nvrtc(_with_probe(fitted, unmangled), virtual=True).symbols
 

@@ -41,7 +41,9 @@ def variables_of(binary: Binary) -> dict[str, Variable]:
 
 def type_of(source: Source, variable: str) -> str:
     """Such as `float [3][3]`, of which the PTX says only that it is 36 bytes."""
-    return _probed_type(probe_types(source, [variable])[signature_expression(variable)])
+    reference = f"({variable})"  # a __managed__ variable's type can be asked in no other way
+    symbol = probe_types(source, [reference])[signature_expression(reference)]
+    return re.sub(r" \(&\)|&$", "", _probed_type(symbol))
 
 
 def _probed_type(symbol: str) -> str:

@@ -81,7 +81,9 @@ def test_kernels_go_by_the_names_in_the_source():
         module["gem"]
     with pytest.raises(KeyError, match="several kernels"):
         module["same"]
-    with pytest.raises(labkit.CompileError):
+    with pytest.raises(
+        labkit.CompileError, match="no kernel can be made from the name gemm<float>"
+    ):
         module["gemm<float>"]
 
 

@@ -121,6 +121,8 @@ def test_a_mistake_in_device_code_is_never_taken_for_host_code(source, message):
 
 
 def test_a_kernel_with_no_mark_gets_a_warning():
+    with pytest.warns(labkit.CompileWarning, match="there is no kernel. fill is not marked"):
+        labkit.compile("__kernel void fill(int* a) { a[0] = 1; }")
     with pytest.warns(labkit.CompileWarning, match=r"kernel\.cu\(2\).*add uses threadIdx"):
         assert list(labkit.compile(KERNEL + "void add(int* a) { a[threadIdx.x]++; }")) == ["k"]
 
@@ -135,11 +137,18 @@ def test_a_kernel_with_no_mark_gets_a_warning():
         KERNEL + "#if 0\nvoid old() { it's {\n#endif\nint main() { return '}'; }",
         '#define URL "a/*b" // {\nint main() { // \\\n }\n}\n' + KERNEL + "/* */",
         "int main() {}" + KERNEL,
+        KERNEL.replace("__global__", "__attribute__((global))") + "int main() {}",
         "#ifndef __linux__\n#error unsupported\n#endif\n" + KERNEL,
     ],
 )
 def test_however_the_text_is_written(source):
     assert result_of(labkit.compile(source)["k"]) == [1]
+
+
+def test_a_mark_on_the_declaration_holds_for_the_definition():
+    source = "__device__ int one();\nint one() { return 1; }\nint main() {}\n"
+    with pytest.warns(labkit.CompileWarning, match="redeclared without __device__"):
+        assert result_of(labkit.compile(source + KERNEL.replace("1", "one()"))["k"]) == [1]
 
 
 def test_a_header_of_the_users_own_is_not_taken_for_a_host_librarys(tmp_path):
