@@ -99,6 +99,16 @@ def test_a_picture_agrees_with_its_controls_whatever_the_reader_does(home, serve
     expect(chart).to_have_css("filter", re.compile("invert"))
     assert not page.locator(".Toastify__toast").count()
 
+    busy = "import os, time\nwhile not os.path.exists('free'): time.sleep(0.05)"
+    kernel = f"{NOTEBOOK}.sessionContext.session.kernel"
+    page.evaluate(f"code => void {kernel}.requestExecute({{code}})", busy)
+    page.wait_for_function(f"{kernel}.status == 'busy'")
+    menus.last.select_option("8")
+    expect(page.locator(".labkit-explorer .labkit").last).to_have_css("opacity", "0.3")
+    (home / TINY).with_name("free").touch()
+    expect(titles).to_have_text(["squared: 64"] * 2)
+    expect(page.locator(".labkit-waiting")).to_have_count(0)
+
     browser.save(page)
     page.reload()
     choose(4)

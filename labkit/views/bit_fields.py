@@ -7,7 +7,7 @@ from labkit.hardware.descriptors import Field
 from labkit.views.grids import label, svg
 from labkit.views.picture import PALETTE, table
 
-_BIT, _ROW, _PER_ROW = 26, 70, 32
+_BIT, _ROW, _PER_ROW = 25, 70, 32
 
 
 def draw(word: int, bits: int, fields: Sequence[Field], meanings: Mapping[str, str]) -> str:

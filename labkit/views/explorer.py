@@ -8,12 +8,26 @@ from typing import Any
 
 import ipywidgets
 
-from labkit.views.picture import STYLE, BadInput, Picture
+from labkit.views.picture import INK, PALETTE, STYLE, BadInput, Picture
 
 # Marks an output for our JupyterLab extension, labkit/jupyter/labextensions/labkit/explorer.js.
 _MIME_TYPE = "application/vnd.labkit.explorer+json"
 _FORMAT_VERSION = 1
 WIDGET_MIME_TYPE = "application/vnd.jupyter.widget-view+json"
+
+_STYLE = f"""{STYLE}<style>
+.labkit-settings {{ font: 13px/1.4 sans-serif; background: #8882; padding: 4px 8px; margin: 4px 0 }}
+.labkit-rerun {{ display: block }}
+.labkit-explorer .labkit-settings {{ display: none }}
+.labkit-explorer .widget-html-content {{ min-width: 0 }}
+.labkit-waiting .labkit {{ opacity: .3; transition: opacity 0s .5s }}
+.labkit-waiting .labkit-explorer .jp-RenderedHTMLCommon {{ position: relative }}
+.labkit-waiting .labkit-explorer .jp-RenderedHTMLCommon::after {{
+  content: "The kernel is busy. The picture will follow when it is free.";
+  position: absolute; padding: 8px; background: {PALETTE[4]}; color: {INK};
+  animation: labkit-late .5s step-end }}
+@keyframes labkit-late {{ from {{ opacity: 0 }} }}
+</style>"""
 
 
 class Explorer(ipywidgets.Box):
@@ -33,7 +47,7 @@ class Explorer(ipywidgets.Box):
             name: _control(name, spec, defaults[name].default) for name, spec in controls.items()
         }
         # The style stays put, because to replace one makes the browser restyle the whole page.
-        style = ipywidgets.HTML(STYLE, layout={"display": "none"})
+        style = ipywidgets.HTML(_STYLE, layout={"display": "none"})
         self._view = ipywidgets.HTML(layout={"width": "100%", "margin": "4px 0 0"})
         self._view.add_class("jp-RenderedHTMLCommon")  # so that its tables look like any other
         super().__init__(
@@ -98,7 +112,7 @@ class Explorer(ipywidgets.Box):
         """The widget, and a still picture for where there is no kernel."""
         return super()._repr_mimebundle_(**options) | {
             _MIME_TYPE: {"format_version": _FORMAT_VERSION},
-            "text/html": STYLE + self._view.value,
+            "text/html": _STYLE + self._view.value,
             "text/plain": "(an explorer)",
         }
 

@@ -12,6 +12,7 @@ SMALLEST_TEXT, OUTPUT_WIDTH = 11, 860
 STYLE = f"""<style>
 .labkit {{ color: var(--jp-content-font-color1, inherit); font: 13px/1.4 sans-serif }}
 .labkit .body {{ overflow: auto; max-height: 640px; margin: 6px 0 }}
+.jp-RenderedHTMLCommon .labkit .body {{ margin-right: -20px }} /* into JupyterLab's padding */
 .labkit .body svg {{ max-width: none; font: {SMALLEST_TEXT}px sans-serif; fill: currentColor }}
 .labkit .chart {{ overflow-x: auto }}
 .labkit .chart img {{ max-width: 100%; height: auto }}
@@ -39,10 +40,6 @@ STYLE = f"""<style>
 .labkit .site pre {{ margin: 2px 0 !important; font-size: 12px; background: #8881 !important }}
 .labkit .site mark {{ background: #fff3a0; color: {INK} }}
 .labkit table td, .labkit table th {{ text-align: left !important; padding: 2px 10px }}
-.labkit-settings {{ font: 13px/1.4 sans-serif; background: #8882; padding: 4px 8px; margin: 4px 0 }}
-.labkit-rerun {{ display: block }}
-.labkit-explorer .labkit-settings {{ display: none }}
-.labkit-explorer .widget-html-content {{ min-width: 0 }}
 </style>"""
 
 

@@ -28,6 +28,22 @@ export function explorerPlugin({ Panel, Widget }) {
       this.addWidget(this.still);
       this.observer = new MutationObserver(() => this.choose());
       session.connectionStatusChanged.connect(this.choose, this);
+      this.node.addEventListener("change", () => this.waitForKernel(), true);
+      for (const type of ["pointerdown", "keydown"]) {
+        // A slider has no "change" event.
+        const onSlider = ({ target }) => target.closest(".widget-slider") && this.waitForKernel();
+        this.node.addEventListener(type, onSlider, true);
+      }
+    }
+
+    // A control moves while a cell runs, but the picture cannot follow yet, and has to say so.
+    async waitForKernel() {
+      const kernel = this.session.session?.kernel;
+      if (kernel?.status !== "busy") return;
+      this.addClass("labkit-waiting");
+      // Any request will do. It is answered when all that came before it is done.
+      await kernel.requestCommInfo({ target_name: "labkit" }).catch(() => {});
+      this.removeClass("labkit-waiting");
     }
 
     // JupyterLab calls this again whenever the output changes.
@@ -51,7 +67,9 @@ export function explorerPlugin({ Panel, Widget }) {
       this.live = this.rendermime.createRenderer(WIDGET);
       this.live.hide();
       this.addWidget(this.live);
-      this.observer.observe(this.live.node, { childList: true, subtree: true });
+      // A widget that is drawn off the screen gets its classes only later.
+      const changes = { childList: true, subtree: true, attributeFilter: ["class"] };
+      this.observer.observe(this.live.node, changes);
       await this.live.renderModel(this.output);
     }
 
