@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from labkit.compiler.declarations import after_bracket, bare_code
-from labkit.compiler.diagnostics import diagnostics
+from labkit.compiler.diagnostics import Diagnostic, diagnostics
 from labkit.job import Binary
 from labkit.ptx import flow
 from labkit.ptx.syntax import Function, Instruction, PtxModule, Register, Variable
@@ -44,7 +44,7 @@ def note_removed_code(binary: Binary, text: str, compiled_with: Callable[[str], 
     ]
     if not idle and not _has_suspect_loop(text):
         return
-    warned = any(each.number in _UNDEFINED_VALUE for each in diagnostics(binary.log))
+    warned = [each for each in diagnostics(binary.log) if each.number in _UNDEFINED_VALUE]
     said = {}
     for name, kernel in binary.syntax.kernels.items():
         functions = _reachable(compiled_with(_BARELY_OPTIMISED), kernel)
@@ -107,22 +107,33 @@ def _reachable(module: PtxModule, kernel: Function) -> list[Function]:
 
 
 def _causes(
-    kernel: Function, compiled_with: Callable[[str], PtxModule], warned: bool
+    kernel: Function, compiled_with: Callable[[str], PtxModule], warned: list[Diagnostic]
 ) -> Iterator[tuple[Instruction, str]]:
     """Instructions from before the optimiser that explain a kernel's loss, the surest first."""
     module = compiled_with(_BARELY_OPTIMISED)
     functions = _reachable(module, kernel)
     yield from ((loop[0], ENDLESS) for each in functions for loop in flow.endless_loops(each))
     has_conditions = any(each.guard for function in functions for each in function.instructions)
-    if has_conditions or not all(map(can_return, functions)):
-        suspects = _reachable(compiled_with(_UNOPTIMISED), kernel)
-    else:
-        suspects = functions
+    has_loops = any(next(flow.loops(each), None) for each in functions)
+    arguments = {each.name for each in kernel.parameters}
+    # Where no branch is left, any access through null that is gone was in dead code.
+    may_hide_null = has_conditions or not all(map(can_return, functions))
+    suspects = _reachable(compiled_with(_UNOPTIMISED), kernel) if may_hide_null else functions
     yield from ((access, NULL) for each in suspects for access in _null_accesses(each))
+    if warned:
+        whole = compiled_with(_UNOPTIMISED)
+        as_written = _reachable(whole, kernel)
+        if any(_lies_in(warning, each) for warning in warned for each in as_written):
+            yield from ((s, UNDEFINED) for s in _stores_through(whole, as_written[0], arguments))
     # A store under a condition may rightly be gone: the condition can be false for every thread.
-    if warned or not has_conditions or any(next(flow.loops(each), None) for each in functions):
-        arguments = {each.name for each in kernel.parameters}
+    if has_loops or not has_conditions:
         yield from ((each, UNDEFINED) for each in _stores_through(module, functions[0], arguments))
+
+
+def _lies_in(warning: Diagnostic, function: Function) -> bool:
+    places = (place for each in function.instructions for place in each.locations)
+    lines = [line for file, line in places if file == warning.file]
+    return bool(lines) and min(lines) <= warning.line <= max(lines)
 
 
 def _calls(module: PtxModule, function: Function) -> Iterator[tuple[Instruction, Function]]:

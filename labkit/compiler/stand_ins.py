@@ -2,6 +2,8 @@
 
 import math
 import re
+import sys
+from collections.abc import Mapping
 
 # NVRTC has no host standard library. libcu++ offers these headers for device code.
 _FROM_LIBCUDACXX = """algorithm array bit cassert cfloat climits cmath complex cstddef cstdint
@@ -32,8 +34,22 @@ _MATH_CONSTANTS = {
     "M_SQRT2": math.sqrt(2),
     "M_SQRT1_2": math.sqrt(0.5),
 }
+# The libcu++ of a CUDA 13.0 toolkit, where that is the one found, leaves these to the host.
+_FLOAT_LIMITS = {
+    "FLT_MAX": "0x1.fffffep127f",
+    "FLT_MIN": "0x1p-126f",
+    "FLT_EPSILON": "0x1p-23f",
+    "DBL_MAX": sys.float_info.max,
+    "DBL_MIN": sys.float_info.min,
+    "DBL_EPSILON": sys.float_info.epsilon,
+}
 # A header that holds only macros does not open the namespace itself.
 _AS_STD = "namespace cuda { namespace std {} }\nnamespace std { using namespace ::cuda::std; }\n"
+
+
+def _macros(values: Mapping[str, object]) -> str:
+    return "".join(f"#ifndef {name}\n#define {name} {v}\n#endif\n" for name, v in values.items())
+
 
 STAND_INS = {
     **dict.fromkeys(EMPTY, ""),
@@ -46,11 +62,9 @@ STAND_INS = {
         typedef struct alignas(128) CUtensorMap_st { unsigned long long opaque[16]; } CUtensorMap;
     """,
     "cstdio": "namespace std { using ::printf; }\n",
-    "math.h": "".join(
-        f"#ifndef {name}\n#define {name} {value}\n#endif\n"
-        for name, value in _MATH_CONSTANTS.items()
-    ),
+    "math.h": _macros(_MATH_CONSTANTS),
 }
+STAND_INS["cfloat"] += _macros(_FLOAT_LIMITS)
 STAND_INS["cmath"] += "#include <math.h>\n"
 
 _HOST_FOLDERS = """ATen EGL GL GLES3 GLFW GLUT OpenGL SDL2 absl arpa benchmark bits boost c10 caffe2
@@ -105,7 +119,7 @@ _KNOWN_TO_NVCC = {
 # And names that the real <iostream> or <cublas_v2.h> would have brought along.
 _KNOWN_THROUGH_HOST_HEADERS = {
     r"U?INT(8|16|32|64)_(MIN|MAX)|SIZE_MAX|std::u?int(8|16|32|64|ptr)_t": "#include <cstdint>",
-    r"(FLT|DBL)_(MIN|MAX|EPSILON)": "#include <cfloat>",
+    "|".join(_FLOAT_LIMITS): "#include <cfloat>",
     r"(__)?half2?|__(float2half|half2float)\w*": "#include <cuda_fp16.h>",
     r"(__)?nv_bfloat162?|__(float2bfloat16|bfloat162float)\w*": "#include <cuda_bf16.h>",
     r"cu(Float|Double)?Complex": "#include <cuComplex.h>",

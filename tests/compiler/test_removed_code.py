@@ -30,6 +30,7 @@ MAY_RETURN = {
     ),
     "guarded_null": ("int* p = nullptr; if (threadIdx.x < n) p[threadIdx.x] = 1;", "null"),
     "guarded_store": ("int* p = nullptr; if (threadIdx.x < n) *p = 1;", "null"),
+    "unset_value": ("int x; a[0] = x;", "never set"),
     "no_return": ("if (threadIdx.x < n) put(a, twice(n));", "undefined"),
     "only_the_loop": ("int s = 0; for (int i = 0; i < n;) s += a[i]; a[0] = s;", "never end"),
 }
@@ -39,6 +40,7 @@ constexpr bool ON = false;
 constexpr int NONE = 0;
 __device__ constexpr bool enabled() { return ON; }
 struct Cursor { int* at; __device__ Cursor(int* p) : at(p) {} };
+__device__ int unrelated(int x) { x *= 2; }
 __global__ void empty(int* a, int n) {}
 __global__ void spacious(int* a, int n) {
 }
