@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)((?:\\\n|.)*)", re.MULTILINE)  # name, body
 _STRING = r'"(?:\\.|[^"\\\n])*"'
 _COMMENT = r"//(?:\\\n|[^\n])*|/\*.*?\*/"
 _DIRECTIVE = rf"^[ \t]*\#(?:\\\n|{_STRING}|{_COMMENT}|[^\n])*"

@@ -10,6 +10,11 @@ _AFTERWORD = re.compile(
     r"^(Remark: |ptxas |\d+ (catastrophic )?errors? |Error limit)", re.MULTILINE
 )
 
+_UNKNOWN_NAME = re.compile(
+    "is undefined|has no member|must be a (class or )?namespace|not a (template|type name|class)"
+    "|qualified name is not allowed|incomplete type|no instance of|no storage class|no default con"
+)
+
 
 @dataclass(frozen=True)
 class Diagnostic:
@@ -24,6 +29,11 @@ class Diagnostic:
     @property
     def is_about_host_code(self) -> bool:
         return "not allowed in JIT mode" in self.message
+
+    @property
+    def is_about_an_unknown_name(self) -> bool:
+        """Or about what follows from one."""
+        return bool(_UNKNOWN_NAME.search(self.message))
 
     def position_in(self, source: str) -> int:
         *before, line = source.split("\n", self.line)[: self.line]

@@ -9,17 +9,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from labkit.compiler import headers, stand_ins
-from labkit.compiler.declarations import Declaration, bare_code, blank_but_directives, split
+from labkit.compiler import headers, missing_names, stand_ins
+from labkit.compiler.declarations import MACRO, Declaration, bare_code, blank_but_directives, split
 from labkit.compiler.diagnostics import Diagnostic
+from labkit.compiler.draft import Draft
 
 _MARKS = ("__global__", "__device__", "__constant__", "__shared__", "__managed__")
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
-_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)((?:\\\n|.)*)", re.MULTILINE)
-_UNKNOWN_NAME = re.compile(
-    "is undefined|has no member|must be a (class or )?namespace|not a (template|type name|class)"
-    "|qualified name is not allowed|incomplete type|no instance of|no storage class|no default con"
-)
 # Spelled so that it is not taken for the author's own mark, and the function can still be left out.
 _ALSO_ON_DEVICE = "__attribute__((device, unused)) "
 
@@ -32,17 +28,15 @@ class LeftOut:
     cause: Diagnostic | None  # None for what is simply not marked as device code
 
 
-class DeviceProgram:
+class DeviceProgram(Draft):
     """The user's files, as they are edited until only device code is left."""
 
     def __init__(self, files: dict[str, str], options: Sequence[str]) -> None:
-        self.files = dict(files)
-        self.prelude: list[str] = []  # lines to compile ahead of the source
+        super().__init__(files)
         self.left_out: list[LeftOut] = []
         self.headers_left_out: list[str] = []
         self._options = options
-        self._edits: set[tuple[str, int, int, str]] = set()  # file, start, end, new text
-        self._macros = [pair for text in files.values() for pair in _MACRO.findall(text)]
+        self._macros = [pair for text in files.values() for pair in MACRO.findall(text)]
         self._macros += re.findall(r"^-D(\w+)(.*)", "\n".join(options), re.MULTILINE)
         self._marks = set(_MARKS)
         while more := {n for n, text in self._macros if self._marks & _words(text)} - self._marks:
@@ -54,11 +48,10 @@ class DeviceProgram:
         if self._host_headers or re.search(r"\bmain\s*\(|<<<", main):
             self._leave_out_headers(installed_too=False)
             self._leave_out_plain_functions()
-            self._apply()
+            self.apply()
 
     def mend(self, errors: Sequence[Diagnostic]) -> bool:
         """Act on the errors that nvcc would not have given. Returns whether there were any."""
-        lines = len(self.prelude)
         if any(each.file not in self.files for each in errors):
             self._leave_out_headers(installed_too=True)
         if any(each.is_about_host_code for each in errors):
@@ -66,18 +59,18 @@ class DeviceProgram:
         others = []
         for error, declaration in self._placed(errors):
             if not declaration or not self._may_go(declaration, error):
-                self._supply(error)
+                missing_names.supply(self, error, self._has_host_headers)
             elif error.is_about_host_code and declaration.is_function:
                 self._leave_out_or_promote(error, declaration)
             elif error.is_about_host_code and not re.search(r"\bconst", declaration.outline):
                 self._leave_out(error.file, declaration)
-            elif not self._supply(error):
+            elif not missing_names.supply(self, error, self._has_host_headers):
                 others.append((error, declaration))
         # One error can bring on false ones. So a type or a constant goes only as the last resort.
-        if not self._edits and len(self.prelude) == lines:
+        if not self.has_changes:
             for error, declaration in sorted(others, key=lambda pair: pair[0].is_about_host_code):
                 self._leave_out(error.file, declaration, error)
-        return self._apply() or len(self.prelude) > lines
+        return self.apply()
 
     def declarations(self, file: str) -> list[Declaration]:
         whole = [name for name, text in self._macros if text.rstrip().endswith((";", "{", "}"))]
@@ -103,7 +96,7 @@ class DeviceProgram:
         for error in errors:
             if error.file in declared:
                 position = error.position_in(self.files[error.file])
-                if not any(f == error.file and a <= position < b for f, a, b, _ in self._edits):
+                if not self.is_replaced(error.file, position):
                     yield error, _around(position, declared[error.file])
 
     def _is_device_code(self, declaration: Declaration) -> bool:
@@ -122,7 +115,7 @@ class DeviceProgram:
         if is_special and error.position_in(self.files[error.file]) > declaration.body:
             return False
         for_nvcc = self.left_out or self._has_host_headers
-        return error.is_about_host_code or bool(for_nvcc and _UNKNOWN_NAME.search(error.message))
+        return error.is_about_host_code or bool(for_nvcc and error.is_about_an_unknown_name)
 
     @property
     def _has_host_headers(self) -> bool:
@@ -133,17 +126,10 @@ class DeviceProgram:
         for file, text in self.files.items():
             for include in _INCLUDE.finditer(text):
                 if include[1] in going:
-                    self._edits.add((file, *include.span(), " " * len(include[0])))
+                    self.replace(file, *include.span(), " " * len(include[0]))
         self.headers_left_out += sorted(going.difference(self.headers_left_out))
-        everything = "".join(self.files.values()) if going else ""
-        # NVRTC half knows these names, so its errors would not say that their headers are missing.
-        for name in sorted(set(re.findall(r"\b__(?:half|nv_bfloat16)", everything))):
-            self._prepend(stand_ins.definition_of(name, has_host_headers=True))
-        if "cub/cub.cuh" in going:  # it is all of CUB, of which kernels use these parts
-            used = re.findall(r"\b(?:Block|Warp)(?:[A-Z][a-z]+)+\b", everything)
-            for words in (re.findall("[A-Z][a-z]+", name) for name in sorted(set(used))):
-                if headers.is_installed(header := f"cub/{words[0]}/{'_'.join(words)}.cuh".lower()):
-                    self._prepend(f"#include <{header}>")
+        if going:
+            missing_names.stand_in_for(self, going)
 
     def _leave_out_plain_functions(self) -> None:
         if any(re.search("default-device|device-as-default", each) for each in self._options):
@@ -163,68 +149,17 @@ class DeviceProgram:
         keyword = re.match(r"[^{]*?\b(constexpr)\b", function.text)
         if keyword and _ALSO_ON_DEVICE not in function.text:  # device code may evaluate these
             position = function.start + keyword.start(1)
-            self._edits.add((error.file, position, position, _ALSO_ON_DEVICE))
+            self.replace(error.file, position, position, _ALSO_ON_DEVICE)
         else:
             self._leave_out(error.file, function)
 
     def _leave_out(self, file: str, going: Declaration, error: Diagnostic | None = None) -> None:
         start, end = going.start, going.end
-        edit = file, start, end, blank_but_directives(self.files[file][start:end])
-        if edit not in self._edits:
-            self._edits.add(edit)
+        if self.replace(file, start, end, blank_but_directives(self.files[file][start:end])):
             cause = None if error and error.is_about_host_code else error
             launch = re.match(r"\w+(?=\s*<<<)", going.text)
             name = f"a launch of {launch[0]}" if launch else going.name
             self.left_out.append(LeftOut(name, f"{file}({going.line})", going.text, cause))
-
-    def _supply(self, error: Diagnostic) -> bool:
-        """Give a name the meaning that it has for nvcc, if that is what this error lacks."""
-        if clash := re.match(
-            r'more than one instance of overloaded function "(\w+)"', error.message
-        ):
-            return "cuda::std::" in error.text and self._qualify(error, clash[1])
-        names = re.findall(r'"(\w+)" is undefined', error.message)
-        if error.message.startswith("#error") and "__linux__" in self.files[error.file]:
-            names.append("__linux__")
-        names += (
-            re.findall(r"\bstd::\w+", error.text) if _UNKNOWN_NAME.search(error.message) else []
-        )
-        lines = [stand_ins.definition_of(name, self._has_host_headers) for name in names]
-        return sum(map(self._prepend, filter(None, lines))) > 0
-
-    def _prepend(self, line: str) -> bool:
-        is_new = line not in self.prelude
-        self.prelude += [line] * is_new
-        return is_new
-
-    def _qualify(self, error: Diagnostic, name: str) -> bool:
-        """After `using namespace std`, libcu++'s `sqrt` clashes with the one that is built in."""
-        call = re.compile(rf"(?<![\w:.]){name}\b")
-        position = error.position_in(self.files[error.file])
-        places = [(error.file, position)]
-        if not call.match(self.files[error.file], position):  # then a macro made the call
-            places = [
-                (file, use.start())
-                for file, text in self.files.items()
-                for macro in _MACRO.finditer(text)
-                for use in call.finditer(text, *macro.span(2))
-            ]
-        self._edits |= {(file, place, place, "::") for file, place in places}
-        return bool(places)
-
-    def _apply(self) -> bool:
-        """Make the edits, but for those inside another. Returns whether any text changed."""
-        before = dict(self.files)
-        for file, text in before.items():
-            pieces, position = [], 0
-            edits = [edit[1:] for edit in self._edits if edit[0] == file]
-            for start, end, new in sorted(edits, key=lambda edit: (edit[0], -edit[1])):
-                if start >= position:
-                    pieces += [text[position:start], new]
-                    position = end
-            self.files[file] = "".join(pieces) + text[position:]
-        self._edits.clear()
-        return self.files != before
 
 
 def misspelt_mark(code: str) -> tuple[str, str] | None:
@@ -245,8 +180,7 @@ def _around(position: int, declarations: Sequence[Declaration]) -> Declaration |
     """A member can go alone, unless it is data, which would change its class's layout."""
     found = next((each for each in declarations if each.start <= position < each.end), None)
     member = _around(position, found.members) if found else None
-    if member and (
-        member.is_function or re.match(r"(static|using|typedef|friend)\b", member.outline)
-    ):
+    has_no_storage = member and re.match(r"(static|using|typedef|friend)\b", member.outline)
+    if member and (member.is_function or has_no_storage):
         return member
     return found
