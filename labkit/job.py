@@ -92,6 +92,7 @@ class Buffer:
     writable: bool = True
     host: np.ndarray | None = None  # its bytes, in place; None for device memory
     device_address: int = 0
+    owner: np.ndarray | None = None  # the array whose life `host` shares, if not itself
     table: Sequence[Value] = ()  # what `host` is to hold: pointers, or a tensor map
     uploads: dict[bytes, Any] = field(default_factory=dict)  # keeps a table alive on the GPU
 

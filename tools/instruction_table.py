@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 
 from labkit.conformance import cases, scalar
-from labkit.emulator.decode import BUILDERS, name_of
+from labkit.emulator.isa.decode import BUILDERS, name_of
 from labkit.hardware.tensor_core import ELEMENTS
 from labkit.ptx.parser import parse
 from labkit.support.paths import ROOT

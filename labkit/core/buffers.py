@@ -89,12 +89,15 @@ class ArrayInfo:
     @property
     def allocation_start(self) -> int:
         """A NumPy array counts as fresh from cudaMalloc, and a slice is as skewed as its offset."""
-        if self.on_device:
-            return 0
-        root = self.owner
+        return 0 if self.on_device else int(self.root.ctypes.data)
+
+    @property
+    def root(self) -> np.ndarray:
+        """The NumPy array that this is a view of, or else itself."""
+        root: np.ndarray = self.owner
         while isinstance(root.base, np.ndarray):
             root = root.base
-        return int(root.ctypes.data)
+        return root
 
 
 Memory = ArrayInfo | PointerTable | TensorMap
@@ -161,4 +164,5 @@ def _buffer(group: dict[str, ArrayInfo], start: int) -> Buffer:
         buffer.device_address = start
     else:
         buffer.host = _described(start, arrays, shape=(size,), typestr="|u1")
+        buffer.owner = arrays[0].root
     return buffer

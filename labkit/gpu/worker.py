@@ -31,7 +31,7 @@ def run(identity: str, cubin: bytes, job: Job) -> driver.Outcome:
 
 def request(identity: str, cubin: bytes, job: Job) -> tuple[Any, ...]:
     """The call that launches `job` in another process, and returns its outcome and host buffers."""
-    sent = replace(job, buffers=[replace(buffer, uploads={}) for buffer in job.buffers])
+    sent = replace(job, buffers=[replace(buffer, owner=None, uploads={}) for buffer in job.buffers])
     return _run_and_return, identity, cubin, sent
 
 

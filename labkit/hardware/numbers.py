@@ -37,7 +37,7 @@ class FloatFormat:
 
     def round(self, values: np.ndarray, mode: str = "rn") -> np.ndarray:
         """Round float64 values to this format, once, in one of PTX's rounding modes."""
-        if mode == "rn" and self in (F16, F32, F64):
+        if mode == "rn" and (self is F32 or self is F16 or self is F64):
             return self.canonical(values.astype(self.dtype))
         exponent = np.frexp(values)[1] - 1 if self.flushes else self.exponent(values)
         last_place = exponent - self.fraction_bits
@@ -52,7 +52,7 @@ class FloatFormat:
     def canonical(self, values: np.ndarray) -> np.ndarray:
         """Replace each NaN by the GPU's own. Double precision only makes it quiet."""
         is_nan = np.isnan(values)
-        if not is_nan.any():
+        if not np.count_nonzero(is_nan):
             return values
         bits = values.view(self.bits_dtype)
         nan = bits | self.nan_bits if self is F64 else self.nan_bits

@@ -78,12 +78,20 @@ class TensorLayout:
         """The elements past a row's end that a store writes, because it writes whole 16 bytes."""
         return -self.sizes[0] % (CHUNK // self.dtype.itemsize)
 
-    def global_offsets(self, corner: list[int], stores: bool) -> tuple[np.ndarray, np.ndarray]:
-        """For each element of the box in order: its byte offset, and whether it exists."""
-        places = np.indices(self.box[::-1]).reshape(len(self.box), -1)[::-1].T + corner
-        sizes = (self.sizes[0] + stores * self.overhang, *self.sizes[1:])
-        inside = np.logical_and.reduce((places >= 0) & (places < sizes), axis=1)
-        return places @ (self.dtype.itemsize, *self.strides), inside
+    def global_offsets(
+        self, corner: list[int], stores: bool, piece_bytes: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each piece of the box in order: its byte offset, and whether it exists."""
+        item = self.dtype.itemsize
+        column = np.arange(corner[0], corner[0] + self.box[0], piece_bytes // item)
+        offsets = column * item
+        inside = (column >= 0) & (column < self.sizes[0] + stores * self.overhang)
+        outer = zip(corner[1:], self.box[1:], self.sizes[1:], self.strides, strict=True)
+        for start, count, size, stride in outer:
+            index = np.arange(start, start + count)[:, None]
+            offsets = (index * stride + offsets).ravel()
+            inside = ((index >= 0) & (index < size) & inside).ravel()
+        return offsets, inside
 
     def shared_chunks(self, start: int) -> np.ndarray:
         """The address of each 16 bytes of the box. A swizzled row is padded to the whole width."""

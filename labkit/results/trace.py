@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from labkit.results.findings import Site
+from labkit.support.words import counted
 
 # Each column and its dtype; docs/api.md says what they hold.
 COLUMNS: dict[str, type] = {
@@ -71,6 +72,8 @@ class Trace:
     snapshots: dict[int, Snapshot] = field(default_factory=dict)
     barrier_events: list[BarrierEvent] = field(default_factory=list)
     buffer_bytes: dict[str, int] = field(default_factory=dict)
+    shared_arrays: dict[str, range] = field(default_factory=dict)  # their shared addresses, by name
+    left_out: str = ""  # what did not fit, if anything
 
     def __getattr__(self, name: str) -> np.ndarray:
         if name not in COLUMNS:
@@ -81,7 +84,9 @@ class Trace:
         return len(self.step)
 
     def __repr__(self) -> str:
-        return f"Trace of {len(self)} accesses, with columns {', '.join(COLUMNS)}"
+        omission = f". It leaves out {self.left_out}" * bool(self.left_out)
+        size = counted(len(self), "access", "accesses")
+        return f"Trace of {size}, with columns {', '.join(COLUMNS)}{omission}"
 
     def where(self, mask: np.ndarray | None = None, /, **wanted: Any) -> "Trace":
         """The rows in `mask` whose columns have these values: `where(space="tmem", thread=3)`."""

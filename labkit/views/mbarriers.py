@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from labkit.emulator.report import who
 from labkit.results import KernelError, Run
 from labkit.results.trace import BarrierEvent
+from labkit.support.words import who
 from labkit.views.explorer import Explorer
 from labkit.views.grids import Cell, Grid, draw
 from labkit.views.picture import BadInput, Picture, table

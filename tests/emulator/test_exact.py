@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labkit.emulator.exact import fused_multiply_add
+from labkit.emulator.isa.exact import fused_multiply_add
 from labkit.hardware.numbers import F32, F64
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import labkit
-from labkit.emulator import recorder
+from labkit.emulator.records import log as recorder
 from tests.emulator.helpers import failure
 
 SOURCE = r"""__global__ void reverse(const int2* in, int* out, int stride) {

@@ -1,24 +1,5 @@
-"""The instruction set, one file a family. Names and operand letters are the PTX ISA's."""
+"""What each instruction does, one file a family.
 
-from labkit.emulator.isa import (  # noqa: F401
-    async_copy,
-    atomic,
-    barrier,
-    bits,
-    bulk_copy,
-    compare,
-    control,
-    convert,
-    floating,
-    integer,
-    load_store,
-    matrix,
-    mbarrier,
-    move,
-    register_pool,
-    tcgen05_mma,
-    tcgen05_tmem,
-    warp,
-    wgmma,
-    wmma,
-)
+Names and operand letters are those of NVIDIA's "Parallel Thread Execution ISA", and each file
+cites its sections by title, since their numbers change from one version to the next.
+"""

@@ -1,71 +1,89 @@
-"""`.sync.aligned`: instructions that a whole warp or warpgroup must execute together."""
+"""`.sync.aligned`: instructions that a whole warp or warpgroup must execute together.
+
+ISA: "Divergence of Threads in Control Constructs", and each such instruction's description.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from labkit.emulator.decode import Decoder, Execute, Moves, Stall, Step
-from labkit.emulator.threads import Threads
+from labkit.emulator.isa.decode import Decoder, Execute, Passes, Stall, Wait
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.threads import Threads
 from labkit.hardware.targets import MAX_THREADS, WARP
 
 
-def together(d: Decoder, execute: Execute, width: int = WARP) -> Step:
-    """Hold threads back until all `width` of them have come. `execute` gets whole groups only."""
+class Together(Wait):
+    """It holds threads back until all `width` of them have come, so `execute` gets whole groups.
 
-    def attempt(threads: Threads) -> np.ndarray:
-        execute(threads)
-        return np.ones(threads.count, bool)
+    If that returns which threads are done, the others try again, and are said to be `otherwise`.
+    """
 
-    return together_when_possible(d, attempt, f"are at {d.name}", width)
+    def __init__(
+        self,
+        d: Decoder,
+        execute: Callable[[Machine, Threads], Passes],
+        width: int = WARP,
+        otherwise: str = "",
+    ) -> None:
+        d.ignore("sync", "aligned")
+        self.pc, self._name, self._execute, self._width = d.pc, d.name, execute, width
+        self._otherwise = otherwise or f"are at {d.name}"
 
+    def _in_whole_groups(self, threads: Threads) -> np.ndarray:
+        group = (threads.slots * MAX_THREADS + threads.in_block) // self._width
+        return np.bincount(group)[group] == self._width
 
-def together_when_possible(
-    d: Decoder, attempt: Callable[[Threads], np.ndarray], otherwise: str, width: int = WARP
-) -> Step:
-    """As `together`, but `attempt` returns which threads are done. The others try again."""
-    d.ignore("sync", "aligned")
+    def attempt(self, machine: Machine, threads: Threads) -> Passes:
+        done = self._in_whole_groups(threads)
+        if not (whole := threads.where(done)):
+            return done
+        machine.ordering.synchronize_warps(whole)
+        passes = self._execute(machine, whole)
+        if whole is threads:
+            return passes
+        done[done] = True if passes is None else passes
+        return done
 
-    def is_whole(threads: Threads) -> np.ndarray:
-        group = (threads.slots * MAX_THREADS + threads.in_block) // width
-        return np.bincount(group)[group] == width
-
-    def route(threads: Threads) -> Moves:
-        done = is_whole(threads)
-        if done.any():
-            whole = threads.where(done)
-            threads.machine.ordering.synchronize_warps(whole)
-            done[done] = attempt(whole)
-        return [(d.pc + 1, threads.where(done)), (d.pc, threads.where(~done))]
-
-    def explain(threads: Threads) -> Stall:
-        partial = threads.where(~is_whole(threads))
+    def explain(self, machine: Machine, threads: Threads) -> Stall:
+        width, partial = self._width, threads.where(~self._in_whole_groups(threads))
         if not partial:
-            return Stall(otherwise)
+            return Stall(self._otherwise)
         first = int(partial.in_block[0]) // width * width
         missing = np.setdiff1d(np.arange(first, first + width), partial.in_block).tolist()
-        return Stall(f"wait at {d.name}, which needs all {width} threads together", missing)
+        return Stall(f"wait at {self._name}, which needs all {width} threads together", missing)
 
-    return Step(route=route, explain=explain)
+
+def each_warp(d: Decoder, execute: Execute) -> Together:
+    def execute_all(machine: Machine, threads: Threads) -> None:
+        for _, warp in threads.in_groups(WARP):
+            execute(machine, warp)
+
+    return Together(d, execute_all)
 
 
 def each_thread(execute: Execute) -> Execute:
     """The opposite: every thread that comes issues an operation of its own."""
 
-    def execute_all(threads: Threads) -> None:
-        for _, thread in threads.split(threads.ids):
-            execute(thread)
+    def execute_all(machine: Machine, threads: Threads) -> None:
+        for _, thread in threads.in_groups(1):
+            execute(machine, thread)
 
     return execute_all
 
 
-def agreed(threads: Threads, values: np.ndarray, what: str) -> int:
-    """An operand that the hardware reads once for all of these threads."""
-    if (differs := values != values[0]).any():
-        report, row = threads.machine.report, int(differs.argmax())
+def agreed(
+    machine: Machine, threads: Threads, values: np.ndarray, what: str, width: int = WARP
+) -> list[int]:
+    """An operand that the hardware reads once for each warp or warpgroup."""
+    groups = values.reshape(-1, width)
+    if np.count_nonzero(differs := groups != groups[:, :1]):
+        row = int(differs.argmax())
+        first = row // width * width
         message = (
-            f"every thread must give the same {what}, but thread {threads.in_block[0]} gives "
-            f"{values[0]:#x} and thread {threads.in_block[row]} gives {values[row]:#x}. "
+            f"every thread must give the same {what}, but thread {threads.in_block[first]} gives "
+            f"{values[first]:#x} and thread {threads.in_block[row]} gives {values[row]:#x}. "
             "What the hardware then does is undefined"
         )
-        report.fail("divergence", message, threads, row)
-    return int(values[0])
+        machine.report.fail("divergence", message, threads, row)
+    return list(groups[:, 0].tolist())

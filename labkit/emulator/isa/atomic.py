@@ -1,18 +1,25 @@
-"""atom and red. Threads that share an address take turns, and all addresses advance together."""
+"""atom and red. Threads that share an address take turns, and all addresses advance together.
+
+ISA: "Parallel Synchronization and Communication Instructions" (atom, red).
+"""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from labkit.emulator.decode import Decoder, Execute, instruction
 from labkit.emulator.isa.bits import LOGIC
+from labkit.emulator.isa.decode import Decoder, Execute, instruction
 from labkit.emulator.isa.floating import FLOATS, format_of
 from labkit.emulator.isa.load_store import semantics_of
 from labkit.emulator.isa.move import space_of
-from labkit.emulator.literals import DTYPES, bits_dtype
-from labkit.emulator.memory import Access
-from labkit.emulator.ordering import GPU_WIDE
-from labkit.emulator.threads import Threads
+from labkit.emulator.isa.operands import read_all, write_all
+from labkit.emulator.state.access import Access, Form
+from labkit.emulator.state.footprints import Scattered
+from labkit.emulator.state.literals import DTYPES, bits_dtype
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.ordering import GPU_WIDE
+from labkit.emulator.state.threads import Threads
 from labkit.hardware.numbers import F32
 
 Update = Callable[..., np.ndarray]  # (value in memory, operands...) -> new value
@@ -32,6 +39,7 @@ _UPDATES: dict[str, Update] = {
     "inc": lambda old, b: np.where(old >= b, 0, old + 1),
     "dec": lambda old, b: np.where((old == 0) | (old > b), b, old - 1),
 }
+_CONDITIONAL = ("cas", "exch", "min", "max", "and", "or")
 
 
 @instruction("atom", "red")
@@ -43,34 +51,46 @@ def atomic(d: Decoder) -> Execute:
     first = 1 if d.name == "atom" else 0
     # A vector is one atomic for each of its elements.
     operands = [d.items(first + 1 + n) for n in range(2 if name == "cas" else 1)]
-    readers = [[d.source(item, t) for item in items] for items in zip(*operands, strict=True)]
-    destinations = d.items(0) if d.name == "atom" else ["_"] * len(readers)
-    destinations *= len(readers) // len(destinations)
-    read_address, writers = d.address(first, space), [d.target(each, t) for each in destinations]
+    readers = [[d.source(item, t) for item in items] for items in operands]
+    count = len(readers[0])
+    names = d.items(0) if d.name == "atom" else ["_"]
+    names *= count // len(names)
+    read_address, writers = d.address(first, space), [d.target(each, t) for each in names]
+    traits = {"is_conditional": name in _CONDITIONAL, "returns_value": d.name == "atom"}
+    form = Form("atomic", DTYPES[t], names, semantics, **traits)
 
-    def execute(threads: Threads) -> None:
-        machine, size = threads.machine, DTYPES[t].itemsize
-        values = [[read(threads).copy() for read in each] for each in readers]
-        whole = size * len(readers)
-        for access in machine.memory.locate(threads, space, read_address(threads), whole, "atomic"):
-            machine.races.update(access, whole, semantics.strength)
-            machine.recorder.count(access, whole)
-            for n, write in enumerate(writers):
-                part = access.shifted(n * size)
-                old = _apply(part, t, _UPDATES[name], [each[access.rows] for each in values[n]])
-                machine.recorder.memory(part, "atomic", [destinations[n]], old[:, None])
-                write(access.threads, old)
-            machine.signals.wrote(access, semantics, is_atomic=True)
-            if d.name == "atom":
-                machine.signals.read(access, semantics)
+    def update(
+        machine: Machine, threads: Threads, pieces: Scattered, given: list[np.ndarray]
+    ) -> np.ndarray:
+        old = np.empty((threads.count, count), form.dtype)
+        for n in range(count):
+            column = [each[pieces.rows, n] for each in given]
+            old[:, n] = _apply(machine, threads, pieces, n, t, _UPDATES[name], column)
+        return old
+
+    def execute(machine: Machine, threads: Threads) -> None:
+        given = [read_all(machine, threads, each) for each in readers]
+        addresses, size = read_address(machine, threads), count * form.dtype.itemsize
+        for some, pieces in machine.memory.locate(threads, space, addresses, size, "atomic"):
+            effect = partial(update, machine, some, pieces, given)
+            write_all(machine, some, writers, machine.perform(Access(form, some, pieces), effect))
 
     return execute
 
 
-def _apply(access: Access, t: str, update: Update, operands: list[np.ndarray]) -> np.ndarray:
-    """Update memory, and return the value that each thread found there."""
-    machine, dtype = access.threads.machine, DTYPES[t]
-    indices, cells = access.indices(dtype), access.region.view(dtype)
+def _apply(
+    machine: Machine,
+    threads: Threads,
+    pieces: Scattered,
+    element: int,
+    t: str,
+    update: Update,
+    operands: list[np.ndarray],
+) -> np.ndarray:
+    """Update that element of each piece, and return the value that each thread found there."""
+    dtype = DTYPES[t]
+    indices = pieces.offsets // dtype.itemsize + element
+    cells = pieces.region.pieces(dtype.itemsize, dtype)[:, 0]
     order = (
         machine.shuffle.permutation(len(indices)) if machine.shuffle else np.arange(len(indices))
     )
@@ -83,7 +103,7 @@ def _apply(access: Access, t: str, update: Update, operands: list[np.ndarray]) -
     for table, values in zip(tables, operands, strict=True):
         table[row, turn] = values[order]
     if t in FLOATS:
-        flushes = t == "f32" and access.region.space == "global"
+        flushes = t == "f32" and pieces.space == "global"
         history = _float_sums(cells[targets], tables[0], t, flushes)
     elif isinstance(update, np.ufunc):
         history = update.accumulate(np.column_stack([cells[targets], *tables]), 1, dtype)
@@ -94,9 +114,9 @@ def _apply(access: Access, t: str, update: Update, operands: list[np.ndarray]) -
     old, unchanged = np.empty(len(order), dtype), np.empty(len(order), bool)
     bits = history.view(bits_dtype(dtype))
     old[order], unchanged[order] = history[row, turn], bits[row, turn] == bits[row, turn + 1]
-    machine.progress.poll(access.threads, access.addresses + access.region.base, unchanged)
+    machine.activity.poll(threads, pieces.addresses + pieces.region.base, unchanged)
     if not unchanged.all():
-        machine.progress.changed()
+        machine.activity.changed()
     return old
 
 

@@ -1,11 +1,15 @@
-"""Logic, shifts and bit fields."""
+"""Logic, shifts and bit fields.
 
+ISA: "Logic and Shift Instructions" and "Integer Arithmetic Instructions".
+"""
+
+import operator
 from collections.abc import Callable
 
 import numpy as np
 
-from labkit.emulator.decode import Decoder, Execute, instruction
-from labkit.emulator.literals import bits_dtype
+from labkit.emulator.isa.decode import Decoder, Execute, instruction
+from labkit.emulator.state.literals import bits_dtype
 
 LOGIC: dict[str, np.ufunc] = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 _REVERSED_BYTES = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
@@ -30,7 +34,7 @@ def _bit_length(values: np.ndarray) -> np.ndarray:
 @instruction(*LOGIC)
 def logic(d: Decoder) -> Execute:
     t = d.type()
-    return d.elementwise(LOGIC[d.name], t, t, t)
+    return d.arithmetic(getattr(operator, f"__{d.name}__"), t, t, t)
 
 
 @instruction("not", "cnot")
@@ -56,7 +60,9 @@ def three_input_logic(d: Decoder) -> Execute:
 @instruction("shl", "shr")
 def shift(d: Decoder) -> Execute:
     t = d.type()
-    move = np.left_shift if d.name == "shl" else np.right_shift
+    move = operator.lshift if d.name == "shl" else operator.rshift
+    if d.text(-1).isdigit() and d.immediate(-1) <= 64:
+        return d.arithmetic(move, t, t, t)
     return d.elementwise(lambda a, b: move(a, np.minimum(b, 64).astype(a.dtype)), t, t, "u32")
 
 

@@ -1,26 +1,31 @@
-"""Comparison and selection."""
+"""Comparison and selection.
 
+ISA: "Comparison and Selection Instructions" and "Half Precision Comparison Instructions".
+"""
+
+import operator
 from collections.abc import Callable
 
 import numpy as np
 
-from labkit.emulator.decode import Decoder, Execute, instruction
 from labkit.emulator.isa.bits import LOGIC
+from labkit.emulator.isa.decode import Decoder, Execute, instruction
 from labkit.emulator.isa.floating import FLOATS, format_of, unpack
-from labkit.emulator.literals import DTYPES
-from labkit.emulator.threads import Threads
+from labkit.emulator.state.literals import DTYPES
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.threads import Threads
 from labkit.hardware.numbers import F32
 
 # Any comparison with NaN is false, except the "unordered" ones that end in u.
 _COMPARISONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
-    "eq": np.equal,
+    "eq": operator.eq,
     "ne": lambda a, b: (a < b) | (a > b) if a.dtype.kind not in "iu" else a != b,
-    **dict.fromkeys(("lt", "lo"), np.less),
-    **dict.fromkeys(("le", "ls"), np.less_equal),
-    **dict.fromkeys(("gt", "hi"), np.greater),
-    **dict.fromkeys(("ge", "hs"), np.greater_equal),
+    **dict.fromkeys(("lt", "lo"), operator.lt),
+    **dict.fromkeys(("le", "ls"), operator.le),
+    **dict.fromkeys(("gt", "hi"), operator.gt),
+    **dict.fromkeys(("ge", "hs"), operator.ge),
     "equ": lambda a, b: ~((a < b) | (a > b)),
-    "neu": np.not_equal,
+    "neu": operator.ne,
     "ltu": lambda a, b: ~(a >= b),
     "leu": lambda a, b: ~(a > b),
     "gtu": lambda a, b: ~(a <= b),
@@ -30,21 +35,21 @@ _COMPARISONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 }
 
 
-def _comparison(d: Decoder, t: str) -> Callable[[Threads], tuple[np.ndarray, np.ndarray]]:
+def _comparison(d: Decoder, t: str) -> Callable[[Machine, Threads], tuple[np.ndarray, np.ndarray]]:
     """The results p and q: a comparison and its opposite, or those of a pair's two halves."""
     compare, flush = _COMPARISONS[d.one_of(*_COMPARISONS)], d.flag("ftz")
     read_a, read_b = d.source(1, t), d.source(2, t)
     combine = LOGIC.get(d.choice(*LOGIC))
     read_c = d.source(3, "pred") if combine else None
 
-    def evaluate(threads: Threads) -> tuple[np.ndarray, np.ndarray]:
-        a, b = read_a(threads), read_b(threads)
+    def evaluate(machine: Machine, threads: Threads) -> tuple[np.ndarray, np.ndarray]:
+        a, b = read_a(machine, threads), read_b(machine, threads)
         if t in FLOATS:
             a, b = unpack(a, format_of(t), flush), unpack(b, format_of(t), flush)
         holds = compare(a, b)
         p, q = (holds[0::2], holds[1::2]) if t.endswith("x2") else (holds, ~holds)
         if combine and read_c:
-            return combine(p, read_c(threads)), combine(q, read_c(threads))
+            return combine(p, read_c(machine, threads)), combine(q, read_c(machine, threads))
         return p, q
 
     return evaluate
@@ -52,12 +57,15 @@ def _comparison(d: Decoder, t: str) -> Callable[[Threads], tuple[np.ndarray, np.
 
 @instruction("setp")
 def set_predicate(d: Decoder) -> Execute:
-    evaluate = _comparison(d, d.type())
+    t = d.type()
+    if t not in FLOATS and len(d.operands) == 3 and len(d.items(0)) == 1:
+        return d.arithmetic(_COMPARISONS[d.one_of(*_COMPARISONS)], "pred", t, t)
+    evaluate = _comparison(d, t)
     writers = [d.target(name, "pred") for name in d.items(0)]
 
-    def execute(threads: Threads) -> None:
-        for write, result in zip(writers, evaluate(threads), strict=False):
-            write(threads, result)
+    def execute(machine: Machine, threads: Threads) -> None:
+        for write, result in zip(writers, evaluate(machine, threads), strict=False):
+            write(machine, threads, result)
 
     return execute
 
@@ -72,10 +80,10 @@ def set_value(d: Decoder) -> Execute:
     else:
         true = np.array(-1).astype(np.uint16 if t.endswith("x2") else DTYPES[result])
 
-    def execute(threads: Threads) -> None:
-        p, q = evaluate(threads)
+    def execute(machine: Machine, threads: Threads) -> None:
+        p, q = evaluate(machine, threads)
         holds = np.stack([p, q], axis=1).ravel() if t.endswith("x2") else p
-        write(threads, np.where(holds, true, np.zeros_like(true)).view(DTYPES[result]))
+        write(machine, threads, np.where(holds, true, np.zeros_like(true)).view(DTYPES[result]))
 
     return execute
 

@@ -1,47 +1,54 @@
-"""Branches, calls, and the ways in which a thread ends."""
+"""Branches, calls, and the ways in which a thread ends.
+
+ISA: "Control Flow Instructions", "Abstracting the ABI" and "Miscellaneous Instructions".
+"""
 
 import numpy as np
 
-from labkit.emulator import runtime
-from labkit.emulator.decode import Decoder, Execute, Moves, Step, instruction
-from labkit.emulator.operands import Operands
-from labkit.emulator.threads import Threads
-from labkit.ptx.syntax import Function, Label, Register, Variable
+from labkit.emulator.isa import runtime
+from labkit.emulator.isa.decode import Decoder, Execute, Moves, Step, instruction
+from labkit.emulator.isa.operands import Operands
+from labkit.emulator.state.calls import MAX_DEPTH
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.threads import Threads, rows_by_value
+from labkit.ptx.syntax import Function, Label, Variable
 from labkit.results import Finding
 
 
 def _position(d: Decoder, name: str) -> int:
     label = d.symbol(name)
-    assert isinstance(label, Label)
+    if not isinstance(label, Label):
+        raise NotImplementedError(f"a branch to {name}")
     return d.program.routine_at[d.pc].start + label.position
 
 
 def _by_value(threads: Threads, values: np.ndarray) -> list[tuple[int, Threads]]:
-    return [(value, threads.where(values == value)) for value in np.unique(values).tolist()]
+    return [(values[rows].item(0), threads[rows]) for rows in rows_by_value(values)]
 
 
 @instruction("bra")
 def branch(d: Decoder) -> Step:
     d.ignore("uni")
     destination = _position(d, d.text(0))
-    return Step(route=lambda threads: [(destination, threads)])
+    return Step(jump=lambda machine, threads: [(destination, threads)])
 
 
 @instruction("brx.idx")
 def indexed_branch(d: Decoder) -> Step:
     d.ignore("uni")
     table, read_index = d.symbol(1), d.source(0, "u32")
-    assert isinstance(table, Label)
+    if not isinstance(table, Label):
+        raise NotImplementedError(f"the table {d.text(1)}")
     destinations = np.array([_position(d, name) for name in table.targets])
 
-    def route(threads: Threads) -> Moves:
-        index = read_index(threads)
+    def jump(machine: Machine, threads: Threads) -> Moves:
+        index = read_index(machine, threads)
         if index.max() >= len(destinations):
             message = f"branch to entry {index.max()} of a table of {len(destinations)}"
-            threads.machine.report.fail("out-of-bounds", message, threads, int(index.argmax()))
+            machine.report.fail("out-of-bounds", message, threads, int(index.argmax()))
         return _by_value(threads, destinations[index])
 
-    return Step(route=route)
+    return Step(jump=jump)
 
 
 def _call_operands(call: Operands) -> tuple[list[str], str, list[str]]:
@@ -52,9 +59,10 @@ def _call_operands(call: Operands) -> tuple[list[str], str, list[str]]:
     return call.items(0) if has_results else [], callee, arguments
 
 
-def _bytes_of(threads: Threads, variable: Variable) -> tuple[np.ndarray, np.ndarray]:
+def _bytes_of(
+    machine: Machine, threads: Threads, variable: Variable
+) -> tuple[np.ndarray, np.ndarray]:
     """The index into local memory of a variable in each thread's current frame."""
-    machine = threads.machine
     start = machine.calls.frame[threads.index] + machine.program.frame_offsets[variable]
     return threads.ids[:, None], start[:, None] + np.arange(variable.size)
 
@@ -76,35 +84,42 @@ def call(d: Decoder) -> Step:
         if named.name not in runtime.FUNCTIONS:
             raise NotImplementedError(f"the external function {named.name}")
         return Step(_call_runtime(named.name, results, arguments))
-    assert isinstance(named, Function | Register)
     read_callee = d.source(callee_name, "s64")
     routines = {program.statics.addresses[f]: routine for f, routine in program.routines.items()}
 
-    def route(threads: Threads) -> Moves:
-        machine, moves = threads.machine, []
-        for address, group in _by_value(threads, read_callee(threads)):
+    def jump(machine: Machine, threads: Threads) -> Moves:
+        moves: list[tuple[int, Threads]] = []
+        for address, group in _by_value(threads, read_callee(machine, threads)):
             routine = routines.get(address)
             if not routine or routine.function.is_kernel:
                 message = f"call to {address % 2**64:#x}, which is not the address of a function"
                 machine.report.fail("out-of-bounds", message, group)
-            values = [machine.memory.local[_bytes_of(group, each)] for each in arguments]
-            machine.calls.push(group, d.pc, routine.frame_bytes)
+            values = [machine.memory.local[_bytes_of(machine, group, each)] for each in arguments]
+            if (depth := machine.calls.depth[group.index]).max() == MAX_DEPTH:
+                message = f"calls are nested more than {MAX_DEPTH} deep"
+                machine.report.fail("limit", message, group, int(depth.argmax()))
+            machine.calls.push(group, d.pc)
+            machine.memory.reserve_local(int(machine.calls.frame.max()) + routine.frame_bytes)
             for parameter, value in zip(routine.function.parameters, values, strict=False):
-                machine.memory.local[_bytes_of(group, parameter)] = value
+                machine.memory.local[_bytes_of(machine, group, parameter)] = value
             moves.append((routine.start, group))
         return moves
 
-    return Step(route=route)
+    return Step(jump=jump)
 
 
 def _call_runtime(name: str, results: list[Variable], arguments: list[Variable]) -> Execute:
-    def execute(threads: Threads) -> None:
-        local = threads.machine.memory.local
-        for _, thread in threads.split(threads.ids):  # output comes a thread at a time
-            values = [int.from_bytes(local[_bytes_of(thread, v)], "little") for v in arguments]
-            returned = runtime.FUNCTIONS[name](thread, *values)
+    def execute(machine: Machine, threads: Threads) -> None:
+        local = machine.memory.local
+        for _, thread in threads.in_groups(1):  # output comes a thread at a time
+            values = [
+                int.from_bytes(local[_bytes_of(machine, thread, v)], "little") for v in arguments
+            ]
+            returned = runtime.FUNCTIONS[name](machine, thread, *values)
             for result in results:
-                local[_bytes_of(thread, result)] = list(returned.to_bytes(result.size, "little"))
+                local[_bytes_of(machine, thread, result)] = list(
+                    returned.to_bytes(result.size, "little")
+                )
 
     return execute
 
@@ -114,34 +129,36 @@ def leave(d: Decoder) -> Step:
     d.ignore("uni")
     function = d.program.routine_at[d.pc].function
 
-    def end(threads: Threads) -> Moves:
-        threads.machine.retire(threads)
+    def end(machine: Machine, threads: Threads) -> Moves:
+        machine.end_threads(threads)
         return []
 
-    def go_back(threads: Threads) -> Moves:
-        machine, moves = threads.machine, []
+    def go_back(machine: Machine, threads: Threads) -> Moves:
+        moves: list[tuple[int, Threads]] = []
         for call_site, group in _by_value(threads, machine.calls.call_sites(threads)):
-            values = [machine.memory.local[_bytes_of(group, each)] for each in function.results]
+            values = [
+                machine.memory.local[_bytes_of(machine, group, each)] for each in function.results
+            ]
             machine.calls.pop(group, call_site)
             caller = Operands(d.program, call_site)
             results = _variables(caller, _call_operands(caller)[0])
             for result, value in zip(results, values, strict=False):
-                machine.memory.local[_bytes_of(group, result)] = value
+                machine.memory.local[_bytes_of(machine, group, result)] = value
             moves.append((call_site + 1, group))
         return moves
 
-    return Step(route=end if function.is_kernel or d.name == "exit" else go_back)
+    return Step(jump=end if function.is_kernel or d.name == "exit" else go_back)
 
 
 @instruction("trap", "brkpt")
 def trap(d: Decoder) -> Execute:
-    def execute(threads: Threads) -> None:
-        report, progress = threads.machine.report, threads.machine.progress
+    def execute(machine: Machine, threads: Threads) -> None:
+        report, stall = machine.report, machine.activity.lull.stall
         trapped = Finding(
             "trap", "error", f"the kernel ran `{d.name}`", (report.site(threads.first),)
         )
         # A wait that is bounded by the clock ends in a trap, but the cause is the wait.
-        report.stop(*([progress.stall] if progress.stall else []), trapped)
+        report.stop(*([stall] if stall else []), trapped)
 
     return execute
 
@@ -149,4 +166,4 @@ def trap(d: Decoder) -> Execute:
 @instruction("nanosleep")
 def sleep(d: Decoder) -> Execute:
     d.type()
-    return lambda threads: threads.machine.progress.give_way(threads)
+    return lambda machine, threads: machine.activity.give_way(threads)

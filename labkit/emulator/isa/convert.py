@@ -1,12 +1,15 @@
-"""cvt: between integers and floats of every size."""
+"""cvt: between integers and floats of every size.
+
+ISA: "Data Movement and Conversion Instructions: cvt".
+"""
 
 import numpy as np
 
-from labkit.emulator import exact
-from labkit.emulator.decode import Decoder, Execute, instruction
+from labkit.emulator.isa import exact
+from labkit.emulator.isa.decode import Decoder, Execute, instruction
 from labkit.emulator.isa.floating import ROUNDINGS, Operation, clamp, format_of, unpack
 from labkit.emulator.isa.integer import saturate
-from labkit.emulator.literals import DTYPES
+from labkit.emulator.state.literals import DTYPES
 from labkit.hardware.numbers import BF16, F32, F64, TF32, FloatFormat, round_to_integer
 
 _TO_INTEGER = ("rni", "rzi", "rmi", "rpi")
@@ -21,8 +24,9 @@ def convert(d: Decoder) -> Execute:
     d.refuse("pack", "rs")
     result, source = d.type(), d.type()
     if _is_integer(source) and _is_integer(result):
-        clips = d.flag("sat")
-        return d.elementwise(lambda a: saturate(a, DTYPES[result]) if clips else a, result, source)
+        if d.flag("sat"):
+            return d.elementwise(lambda a: saturate(a, DTYPES[result]), result, source)
+        return d.arithmetic(lambda a: a.astype(DTYPES[result]), result, source)
     if _is_integer(source):
         return d.elementwise(_integer_to_float(d, result), result, source)
     if _is_integer(result):

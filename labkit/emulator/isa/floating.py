@@ -1,4 +1,7 @@
-"""Floating-point arithmetic in double, single, half and bfloat16 precision, and on pairs."""
+"""Floating-point arithmetic in double, single, half and bfloat16 precision, and on pairs.
+
+ISA: "Floating-Point Instructions" and "Half Precision Floating-Point Instructions".
+"""
 
 import functools
 import operator
@@ -6,9 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from labkit.emulator import exact
-from labkit.emulator.decode import Decoder, Execute, instruction
-from labkit.emulator.literals import DTYPES
+from labkit.emulator.isa import exact
+from labkit.emulator.isa.decode import Decoder, Execute, instruction
+from labkit.emulator.state.literals import DTYPES
 from labkit.hardware.numbers import F32, F64, FORMATS, FloatFormat
 
 FLOATS = ("f64", "f32", "f16", "bf16", "f32x2", "f16x2", "bf16x2")

@@ -1,14 +1,23 @@
-"""Integer arithmetic, and extended precision through the carry flag."""
+"""Integer arithmetic, and extended precision through the carry flag.
 
+ISA: "Integer Arithmetic Instructions", "Extended-Precision Integer Arithmetic Instructions" and
+"SIMD Video Instructions".
+"""
+
+import operator
 from collections.abc import Callable
 
 import numpy as np
 
-from labkit.emulator.decode import Decoder, Execute, instruction
-from labkit.emulator.literals import DTYPES, bits_dtype
-from labkit.emulator.threads import Threads
+from labkit.emulator.isa.decode import Decoder, Execute, instruction
+from labkit.emulator.state.literals import DTYPES, bits_dtype, literal
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.threads import Threads
 
 INTEGERS = ("s16", "u16", "s32", "u32", "s64", "u64", "s16x2", "u16x2")
+_TWICE_AS_WIDE = {
+    DTYPES[f"{kind}{bits}"]: DTYPES[f"{kind}{2 * bits}"].type for kind in "su" for bits in (16, 32)
+}
 Operation = Callable[..., np.ndarray]
 
 
@@ -18,7 +27,7 @@ def saturate(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def _widen(values: np.ndarray) -> np.ndarray:
-    return values.astype(f"{values.dtype.kind}{2 * values.itemsize}")
+    return _TWICE_AS_WIDE[values.dtype](values)
 
 
 def _by_halves(operation: Operation, ptx_type: str) -> Operation:
@@ -40,10 +49,14 @@ def multiply_high(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 _PRODUCTS: dict[str, Operation] = {
-    "lo": np.multiply,
+    "lo": operator.mul,
     "hi": multiply_high,
     "wide": lambda a, b: _widen(a) * _widen(b),
 }
+
+
+def _times(wide_factor: np.generic) -> Operation:
+    return lambda a, _: a * wide_factor
 
 
 @instruction("add", "sub", "addc", "subc", types=INTEGERS)
@@ -51,10 +64,12 @@ def add(d: Decoder) -> Execute:
     t, subtracts = d.type(), d.name.startswith("sub")
     if d.name.endswith("c") or "cc" in d.modifiers:
         return _with_carry(d, t, lambda a, b: (a, b), subtracts)
-    operation = np.subtract if subtracts else np.add
+    operation = operator.sub if subtracts else operator.add
     if d.flag("sat"):
         return d.elementwise(lambda a, b: saturate(operation(_widen(a), b), a.dtype), t, t, t)
-    return d.elementwise(_by_halves(operation, t), t, t, t)
+    if t.endswith("x2"):
+        return d.elementwise(_by_halves(operation, t), t, t, t)
+    return d.arithmetic(operation, t, t, t)
 
 
 @instruction("mul", "mad", "madc", types=INTEGERS)
@@ -62,13 +77,16 @@ def multiply(d: Decoder) -> Execute:
     t, part = d.type(), d.one_of(*_PRODUCTS)
     product = _PRODUCTS[part]
     result = f"{t[0]}{2 * int(t[1:])}" if part == "wide" else t
+    if part == "wide" and d.text(2).lstrip("-").isdigit():  # as in every array's indexing
+        product = _times(literal(d.text(2), t).astype(DTYPES[result])[()])
+    for_each = d.elementwise if part == "hi" else d.arithmetic
     if d.name == "mul":
-        return d.elementwise(product, result, t, t)
+        return for_each(product, result, t, t)
     if d.name == "madc" or "cc" in d.modifiers:
         return _with_carry(d, t, lambda a, b, c: (product(a, b), c), subtracts=False)
     if d.flag("sat"):
         return d.elementwise(lambda a, b, c: saturate(_widen(product(a, b)) + c, c.dtype), *[t] * 4)
-    return d.elementwise(lambda a, b, c: product(a, b) + c, result, t, t, result)
+    return for_each(lambda a, b, c: product(a, b) + c, result, t, t, result)
 
 
 def _with_carry(
@@ -78,14 +96,16 @@ def _with_carry(
     write, sources = d.target(0, t), [d.source(operand, t) for operand in d.operands[1:]]
     unsigned = bits_dtype(DTYPES[t])
 
-    def execute(threads: Threads) -> None:
-        x, y = (term.view(unsigned) for term in terms(*(read(threads) for read in sources)))
-        carry = threads.machine.carry[threads.index] & uses_carry
+    def execute(machine: Machine, threads: Threads) -> None:
+        x, y = (
+            term.view(unsigned) for term in terms(*(read(machine, threads) for read in sources))
+        )
+        carry = machine.registers.carry[threads.index] & uses_carry
         total = x - y - carry if subtracts else x + y + carry
         if sets_carry:
             left, right = (x, y) if subtracts else (total, x)
-            threads.machine.carry[threads.index] = np.where(carry, left <= right, left < right)
-        write(threads, total)
+            machine.registers.carry[threads.index] = np.where(carry, left <= right, left < right)
+        write(machine, threads, total)
 
     return execute
 

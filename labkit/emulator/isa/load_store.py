@@ -1,15 +1,19 @@
-"""Loads and stores in every state space, and the fences and hints around them."""
+"""Loads and stores in every state space, and the fences and hints around them.
+
+ISA: "Data Movement and Conversion Instructions" (ld, ldu, st, prefetch, createpolicy), "Parallel
+Synchronization and Communication Instructions" (membar, fence) and "Memory Consistency Model".
+"""
 
 import numpy as np
 
-from labkit.emulator.clocks import Agent
-from labkit.emulator.decode import Decoder, Execute, instruction
+from labkit.emulator.isa.decode import Decoder, Execute, instruction
 from labkit.emulator.isa.move import space_of
-from labkit.emulator.literals import DTYPES
-from labkit.emulator.memory import Access
-from labkit.emulator.ordering import BLOCK_WIDE, GPU_WIDE, WEAK
-from labkit.emulator.signals import Semantics
-from labkit.emulator.threads import Threads
+from labkit.emulator.isa.operands import read_all, write_all
+from labkit.emulator.state.access import Access, Form, Semantics
+from labkit.emulator.state.literals import DTYPES
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.ordering import BLOCK_WIDE, GPU_WIDE, WEAK
+from labkit.emulator.state.threads import Threads
 
 SCOPES = ("cta", "cluster", "gpu", "sys")
 ORDERINGS = ("relaxed", "acquire", "release", "acq_rel")
@@ -39,75 +43,56 @@ def _take_common_modifiers(d: Decoder, data: int) -> Semantics:
     return semantics_of(d, GPU_WIDE if past_l1 else WEAK)
 
 
-def load_rows(access: Access, dtype: np.dtype, count: int, strength: int = WEAK) -> np.ndarray:
-    """`count` neighbouring elements for each of the access's offsets."""
-    machine, indices = access.threads.machine, access.indices(dtype)[:, None]
-    machine.recorder.count(access, count * dtype.itemsize)
-    machine.races.read(access, count * dtype.itemsize, strength)
-    return access.region.view(dtype)[indices + np.arange(count) if count > 1 else indices]
-
-
-def store_rows(access: Access, values: np.ndarray, strength: int = WEAK) -> None:
-    access.threads.machine.recorder.count(access, values[0].nbytes)
-    write_rows(access, values, strength)
-
-
-def write_rows(
-    access: Access, values: np.ndarray, strength: int = WEAK, ticket: int | Agent = Agent.THREAD
+def store_rows(
+    machine: Machine,
+    threads: Threads,
+    form: Form,
+    space: str,
+    addresses: np.ndarray,
+    values: np.ndarray,
 ) -> None:
-    """A store that the counters do not see."""
-    machine, count = access.threads.machine, values.shape[1]
-    cells, indices = access.region.view(values.dtype), access.indices(values.dtype)[:, None]
-    indices = indices + np.arange(count) if count > 1 else indices
-    machine.races.write(access, cells[indices], values, strength, ticket)
-    cells[indices] = values
-    machine.progress.changed()
+    """Each thread stores its row of `values` at its address."""
+    size = values.shape[1] * values.itemsize
+    for some, pieces in machine.memory.locate(threads, space, addresses, size, "store"):
+        machine.perform(
+            Access(form, some, pieces, values if some is threads else values[pieces.rows])
+        )
 
 
 @instruction("ld", "ldu")
 def load(d: Decoder) -> Execute:
     semantics, space, t = _take_common_modifiers(d, 0), space_of(d), d.type()
-    names, dtype, read_address = d.items(0), DTYPES[t], d.address(1, space)
-    writers = [d.target(name, t) for name in names]
+    names, read_address = d.items(0), d.address(1, space)
+    form = Form("load", DTYPES[t], names, semantics, is_ordinary_load=d.name == "ld")
+    writers, size = [d.target(name, t) for name in names], len(names) * form.dtype.itemsize
 
-    def execute(threads: Threads) -> None:
-        machine, addresses = threads.machine, read_address(threads)
-        size = len(names) * dtype.itemsize
-        for access in machine.memory.locate(threads, space, addresses, size, "load"):
-            values = load_rows(access, dtype, len(names), semantics.strength)
-            machine.recorder.memory(access, "load", names, values)
-            for write, column in zip(writers, values.T, strict=True):
-                write(access.threads, column)
+    def execute(machine: Machine, threads: Threads) -> None:
+        addresses = read_address(machine, threads)
+        for some, pieces in machine.memory.locate(threads, space, addresses, size, "load"):
+            write_all(machine, some, writers, machine.perform(Access(form, some, pieces)))
             if semantics.strength:
-                machine.progress.watch(access.threads, access.addresses + access.region.base)
-                machine.signals.read(access, semantics)
+                machine.activity.watch(some, pieces.addresses + pieces.region.base)
 
-    def execute_once(threads: Threads) -> None:
+    def execute_once(machine: Machine, threads: Threads) -> None:
         """All threads read the same kernel parameter, so the first does it for them."""
-        first = Threads(threads.machine, threads.ids[:1])
-        size = len(names) * dtype.itemsize
-        (access,) = threads.machine.memory.locate(first, space, read_address(first), size, "load")
-        for write, column in zip(writers, load_rows(access, dtype, len(names)).T, strict=True):
-            write(threads, column)
+        first = threads[:1]
+        address = read_address(machine, first)
+        ((_, piece),) = machine.memory.locate(first, space, address, size, "load")
+        write_all(machine, threads, writers, machine.perform(Access(form, first, piece)))
 
-    base = d.symbol(d.text(1).strip("[]").partition("+")[0])
-    return execute_once if base in d.program.parameter_offsets else execute
+    start = d.symbol(d.text(1).strip("[]").partition("+")[0])
+    return execute_once if start in d.program.parameter_offsets else execute
 
 
 @instruction("st")
 def store(d: Decoder) -> Execute:
     semantics, space, t = _take_common_modifiers(d, 1), space_of(d), d.type()
     names, read_address = d.items(1), d.address(0, space)
-    readers = [d.source(name, t) for name in names]
+    form, readers = Form("store", DTYPES[t], names, semantics), [d.source(x, t) for x in names]
 
-    def execute(threads: Threads) -> None:
-        machine, addresses = threads.machine, read_address(threads)
-        values = np.stack([read(threads) for read in readers], axis=1)
-        for access in machine.memory.locate(threads, space, addresses, values[0].nbytes, "store"):
-            store_rows(access, values[access.rows], semantics.strength)
-            machine.recorder.memory(access, "store", names, values[access.rows])
-            if semantics.strength:
-                machine.signals.wrote(access, semantics, is_atomic=False)
+    def execute(machine: Machine, threads: Threads) -> None:
+        addresses, values = read_address(machine, threads), read_all(machine, threads, readers)
+        store_rows(machine, threads, form, space, addresses, values)
 
     return execute
 
@@ -123,10 +108,10 @@ def fence(d: Decoder) -> Execute:
     if not (semantics.acquires or semantics.releases):
         semantics = Semantics(semantics.strength, acquires=True, releases=True)
     if proxy.startswith("async") and space != "global":
-        return lambda threads: threads.machine.races.proxy_fence(threads)
+        return lambda machine, threads: machine.listeners.proxy_fenced(threads)
     if proxy or only_init:
-        return lambda threads: None
-    return lambda threads: threads.machine.signals.fence(threads, semantics)
+        return lambda machine, threads: None
+    return lambda machine, threads: machine.flags.fence(threads, semantics)
 
 
 @instruction("prefetch", "prefetchu", "griddepcontrol")
@@ -134,11 +119,11 @@ def hint(d: Decoder) -> Execute:
     """The emulator has no caches, and runs one launch after another."""
     space_of(d)
     d.ignore("L1", "L2", "tensormap", "wait", "launch_dependents", *CACHE_HINTS)
-    return lambda threads: None
+    return lambda machine, threads: None
 
 
 @instruction("createpolicy")
 def cache_policy(d: Decoder) -> Execute:
     d.ignore("fractional", "range", "L2::evict_unchanged", *CACHE_HINTS)
     write = d.target(0, d.type())
-    return lambda threads: write(threads, np.zeros(threads.count, np.uint64))
+    return lambda machine, threads: write(machine, threads, np.zeros(threads.count, np.uint64))

@@ -1,16 +1,19 @@
-"""A warp's matrix instructions: ldmatrix, stmatrix and mma.sync."""
+"""A warp's matrix instructions: ldmatrix, stmatrix and mma.sync.
+
+ISA: "Warp Level Matrix Multiply-Accumulate Instructions" (mma, ldmatrix, stmatrix, movmatrix).
+"""
 
 import re
 
 import numpy as np
 
-from labkit.emulator.decode import Decoder, Step, instruction
-from labkit.emulator.isa.aligned import together
-from labkit.emulator.isa.load_store import load_rows, store_rows
+from labkit.emulator.isa.aligned import Together
+from labkit.emulator.isa.decode import Decoder, Wait, instruction
 from labkit.emulator.isa.move import space_of
-from labkit.emulator.memory import Access
-from labkit.emulator.operands import Operand, Reader, Writer
-from labkit.emulator.threads import Threads
+from labkit.emulator.isa.operands import Operand, Reader, Writer, read_all, write_all
+from labkit.emulator.state.access import Access, Elements, Form
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.threads import Threads
 from labkit.hardware.fragments import Coordinates, fragment
 from labkit.hardware.tensor_core import ELEMENTS, values_of, warp_multiply_accumulate
 
@@ -24,18 +27,18 @@ class Fragment:
         self._d, self.names = d, d.items(operand)
         self._dtype = ELEMENTS.get(element, _HALF)
         self._register_type = "f32" if element == "f32" else "b32"
-        self._row, self._column = layout
-        self._shape = (self._row.max() + 1, self._column.max() + 1)
+        row, column = layout
+        self._shape = (row.max() + 1, column.max() + 1)
+        self._places = (row * self._shape[1] + column).ravel()  # of each held element in the matrix
+        self._holders = np.zeros(self._shape, int)  # and the other way round
+        self._holders[row, column] = np.arange(row.size).reshape(row.shape)
 
     def reader(self, peek: bool = False) -> Reader:
         readers = [self._d.source(name, self._register_type, peek) for name in self.names]
 
-        def read(threads: Threads) -> np.ndarray:
-            registers = np.stack([read(threads) for read in readers], axis=1)
-            elements = registers.view(self._dtype).reshape(-1, *self._row.shape)
-            matrices = np.empty((len(elements), *self._shape), self._dtype)
-            matrices[:, self._row, self._column] = elements
-            return matrices
+        def read(machine: Machine, threads: Threads) -> np.ndarray:
+            elements = read_all(machine, threads, readers).view(self._dtype)
+            return elements.reshape(-1, len(self._places)).take(self._holders, axis=1)
 
         return read
 
@@ -43,17 +46,15 @@ class Fragment:
         writers = [self._d.target(name, self._register_type) for name in self.names]
         stored = np.float32 if self._register_type == "f32" else np.uint32
 
-        def write(threads: Threads, matrices: np.ndarray) -> None:
-            elements = np.ascontiguousarray(matrices[:, self._row, self._column])
-            registers = elements.reshape(threads.count, -1).view(stored)
-            for write_register, values in zip(writers, registers.T, strict=True):
-                write_register(threads, values)
+        def write(machine: Machine, threads: Threads, matrices: np.ndarray) -> None:
+            elements = matrices.reshape(len(matrices), -1).take(self._places, axis=1)
+            write_all(machine, threads, writers, elements.reshape(threads.count, -1).view(stored))
 
         return write
 
 
 @instruction("ldmatrix", "stmatrix")
-def move_matrices(d: Decoder) -> Step:
+def move_matrices(d: Decoder) -> Wait:
     """Threads 8i to 8i+7 give the addresses of the rows of matrix i, which register i holds."""
     d.one_of("m8n8")
     d.one_of("b16")
@@ -65,54 +66,42 @@ def move_matrices(d: Decoder) -> Step:
     registers = Fragment(d, 0 if loads else 1, "b16", (row, column))
     read_address = d.address(1 if loads else 0, space)
 
-    def locate(threads: Threads, verb: str) -> Access:
+    form = Form("load" if loads else "store", _HALF)
+    names = np.repeat(np.array(registers.names, object), 2)
+    read, write = (None, registers.writer()) if loads else (registers.reader(), None)
+
+    def execute(machine: Machine, threads: Threads) -> None:
         givers = threads.where(threads.lanes < 8 * count)
-        accesses = threads.machine.memory.locate(givers, space, read_address(givers), 16, verb)
-        for access in accesses:
-            if access.region.space != "shared":
-                message = f"{d.name} needs shared memory, not {access.region.name}"
-                threads.machine.report.fail("out-of-bounds", message, access.threads)
-        return accesses[0]
+        addresses = read_address(machine, givers)
+        for some, rows in machine.memory.locate(givers, space, addresses, 16, form.verb):
+            if rows.space != "shared":
+                message = f"{d.name} needs shared memory, not {rows.region.name}"
+                machine.report.fail("out-of-bounds", message, some)
 
-    def record(threads: Threads, access: Access, verb: str, matrices: np.ndarray) -> None:
-        if threads.machine.recorder.tracing:
-            addresses = access.addresses.reshape(-1, 8 * count)[:, row] + 2 * column
-            threads.machine.recorder.rows(
-                threads,
-                matrices[:, row, column].reshape(threads.count, -1),
-                space="shared",
-                access=verb,
-                register=np.repeat(np.array(registers.names, object), 2),
-                element=np.arange(2 * count),
-                address=addresses.reshape(threads.count, -1),
-            )
+        def arrange(values: np.ndarray) -> Elements:
+            """By the thread that holds each element, and not the one that gave its address."""
+            held = values.reshape(-1, 8 * count, 8)[:, row, column].reshape(threads.count, -1)
+            address = rows.addresses.reshape(-1, 8 * count)[:, row] + 2 * column
+            place = {"element": np.arange(2 * count), "address": address.reshape(held.shape)}
+            return Elements(threads, held, {"register": names, **place})
 
-    if loads:
-        write = registers.writer()
+        stored = read(machine, threads).reshape(-1, 8) if read else None
+        values = machine.perform(Access(form, givers, rows, stored, None, arrange))
+        if write:
+            write(machine, threads, values.reshape(-1, 8 * count, 8))
 
-        def execute(threads: Threads) -> None:
-            access = locate(threads, "load")
-            matrices = load_rows(access, _HALF, 8).reshape(-1, 8 * count, 8)
-            record(threads, access, "load", matrices)
-            write(threads, matrices)
-    else:
-        read = registers.reader()
-
-        def execute(threads: Threads) -> None:
-            access, matrices = locate(threads, "store"), read(threads)
-            store_rows(access, matrices.reshape(-1, 8))
-            record(threads, access, "store", matrices)
-
-    return together(d, execute)
+    return Together(d, execute)
 
 
 @instruction("movmatrix")
-def transpose(d: Decoder) -> Step:
+def transpose(d: Decoder) -> Wait:
     for modifier in ("m8n8", "trans", "b16"):
         d.one_of(modifier)
     write = Fragment(d, 0, "b16", fragment(8, 8)).writer()
     read = Fragment(d, 1, "b16", fragment(8, 8)).reader()
-    return together(d, lambda threads: write(threads, read(threads).swapaxes(1, 2)))
+    return Together(
+        d, lambda machine, threads: write(machine, threads, read(machine, threads).swapaxes(1, 2))
+    )
 
 
 def mma_types(d: Decoder, count: int) -> list[str]:
@@ -127,7 +116,7 @@ def run_of(element: str) -> int:
 
 
 @instruction("mma")
-def multiply(d: Decoder) -> Step:
+def multiply(d: Decoder) -> Wait:
     d_type, a_type, b_type, c_type = mma_types(d, 4)
     d.refuse("m8n8k4")
     shape = d.one_of("m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32", "m8n8k16")
@@ -139,9 +128,16 @@ def multiply(d: Decoder) -> Step:
     read_b = Fragment(d, 2, b_type, fragment(columns, depth, run_of(b_type))).reader()
     read_c = Fragment(d, 3, c_type, fragment(rows, columns)).reader()
 
-    def execute(threads: Threads) -> None:
-        a, b = values_of(read_a(threads), a_type), values_of(read_b(threads), b_type)
+    def execute(machine: Machine, threads: Threads) -> None:
+        a, b = (
+            values_of(read_a(machine, threads), a_type),
+            values_of(read_b(machine, threads), b_type),
+        )
         types = d_type, a_type, b_type
-        write_d(threads, warp_multiply_accumulate(a, b, read_c(threads), types, saturate))
+        write_d(
+            machine,
+            threads,
+            warp_multiply_accumulate(a, b, read_c(machine, threads), types, saturate),
+        )
 
-    return together(d, execute)
+    return Together(d, execute)

@@ -1,11 +1,17 @@
-"""Moving between registers, and between kinds of address."""
+"""Moving between registers, and between kinds of address.
+
+ISA: "Data Movement and Conversion Instructions" (mov, cvta, isspacep) and "Generic Addressing".
+"""
 
 import numpy as np
 
-from labkit.emulator import memory
-from labkit.emulator.decode import Decoder, Execute, instruction
-from labkit.emulator.literals import DTYPES
-from labkit.emulator.threads import Threads
+from labkit.emulator.isa.decode import Decoder, Execute, instruction
+from labkit.emulator.isa.operands import read_all, write_all
+from labkit.emulator.state.address_space import SHARED_BASE, in_parameters
+from labkit.emulator.state.device import LOCAL, SHARED, WINDOW_BITS
+from labkit.emulator.state.literals import DTYPES
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.threads import Threads
 from labkit.ptx.syntax import Register
 
 SPACES = {
@@ -27,19 +33,22 @@ def move(d: Decoder) -> Execute:
     """One register, or `{low, high}` packed into one or unpacked from it."""
     t, targets, sources = d.type(), d.items(0), d.items(1)
     bits = 8 * DTYPES[t].itemsize
+    if bits // max(len(sources), len(targets)) < 8 and t != "pred":
+        raise NotImplementedError("parts of less than a byte")
     source_type = f"b{bits // len(sources)}" if len(sources) > 1 else t
     target_type = f"b{bits // len(targets)}" if len(targets) > 1 else t
     readers = [d.source(name, source_type, peek=True) for name in sources]
     writers = [d.target(name, target_type) for name in targets]
 
-    def copy(threads: Threads) -> None:
-        writers[0](threads, readers[0](threads))
+    if len(sources) == len(targets) == 1 and d.plain_register(0, t) and d.loose_source(1, t):
+        return d.arithmetic(lambda a: a, t, t)
 
-    def repack(threads: Threads) -> None:
-        joined = np.stack([read(threads) for read in readers], axis=1)
-        pieces = joined.view(DTYPES[target_type])
-        for write, values in zip(writers, pieces.T, strict=True):
-            write(threads, values)
+    def copy(machine: Machine, threads: Threads) -> None:
+        writers[0](machine, threads, readers[0](machine, threads))
+
+    def repack(machine: Machine, threads: Threads) -> None:
+        joined = read_all(machine, threads, readers)
+        write_all(machine, threads, writers, joined.view(DTYPES[target_type]))
 
     return _passing_tickets_on(d, copy if source_type == target_type else repack, targets, sources)
 
@@ -57,12 +66,12 @@ def _passing_tickets_on(
     if not origins:
         return execute
 
-    def execute_and_pass_on(threads: Threads) -> None:
-        tickets = threads.machine.accumulators.tickets
-        latest = np.max([tickets[origin][threads.index] for origin in origins], axis=0)
-        execute(threads)
+    def execute_and_pass_on(machine: Machine, threads: Threads) -> None:
+        owed = machine.registers.owed
+        latest = np.max([owed(origin)[threads.index] for origin in origins], axis=0)
+        execute(machine, threads)
         for register in copies:
-            tickets[register][threads.index] = latest
+            owed(register)[threads.index] = latest
 
     return execute_and_pass_on
 
@@ -73,22 +82,24 @@ def convert_address(d: Decoder) -> Execute:
     direction = -1 if d.flag("to") else 1
     space, t = space_of(d), d.type()
     if space == "param" and direction == 1:
-        return d.elementwise(lambda a: memory.in_parameters(a.astype(np.int64)), t, t)
-    shift = direction * memory.base(memory.SHARED) if space == "shared" else 0
-    return d.elementwise(lambda a: a.astype(np.int64) + shift if shift else a, t, t)
+        return d.elementwise(lambda a: in_parameters(a.astype(np.int64)), t, t)
+    shift = direction * SHARED_BASE if space == "shared" else 0
+    return d.arithmetic(
+        lambda a: (a.astype(np.int64) + shift).astype(a.dtype) if shift else a, t, t
+    )
 
 
 @instruction("isspacep")
 def is_in_space(d: Decoder) -> Execute:
     space, read, write = space_of(d), d.source(1, "s64"), d.target(0, "pred")
 
-    def execute(threads: Threads) -> None:
-        regions = threads.machine.memory.regions.items()
-        windows = read(threads) >> memory.WINDOW_BITS
+    def execute(machine: Machine, threads: Threads) -> None:
+        windows = read(machine, threads) >> WINDOW_BITS
         # Constant memory and the parameters lie within the global window.
         if space == "global":
-            write(threads, ~np.isin(windows, (memory.SHARED, memory.LOCAL)))
+            write(machine, threads, ~np.isin(windows, (SHARED, LOCAL)))
         else:
-            write(threads, np.isin(windows, [n for n, region in regions if region.space == space]))
+            wanted = [n for n, region in machine.memory.regions.items() if region.space == space]
+            write(machine, threads, np.isin(windows, wanted))
 
     return execute

@@ -1,77 +1,104 @@
-"""How wgmma, tcgen05.mma and tcgen05.cp read a matrix from shared memory through its descriptor."""
+"""How wgmma, tcgen05.mma and tcgen05.cp read a matrix from shared memory through its descriptor.
+
+ISA: "Shared Memory Matrix Layout" (wgmma) and "Shared Memory Layout and Swizzling" (tcgen05).
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
-from labkit.emulator import memory
-from labkit.emulator.memory import SHARED_START, shared_extent
-from labkit.emulator.threads import Threads
+from labkit.emulator.state.access import Access, Elements, Form
+from labkit.emulator.state.address_space import SHARED_BASE
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.operations import Operation
+from labkit.emulator.state.program import SHARED_START
+from labkit.emulator.state.threads import Threads
+from labkit.emulator.state.tickets import Agent
 from labkit.hardware.descriptors import CHUNK, MatrixDescriptor
 from labkit.hardware.targets import WARP
 
+_FETCH = Form("load", np.dtype(np.uint8))
 
-def fetch(
-    issuer: Threads,
-    ticket: int,
-    name: str,
-    word: int,
-    shape: tuple[int, int],
-    major: str,
-    dtype: np.dtype,
-) -> np.ndarray:
-    """Operand `name` as [row, k]. Its bytes count as being read until the ticket is waited for."""
-    machine, size = issuer.machine, dtype.itemsize
-    descriptor = _decoded(issuer, name, word, major, size)
-    addresses = descriptor.addresses(*shape, major, size)
-    outside = (addresses < SHARED_START) | (addresses + size > machine.memory.shared_end)
-    if outside.any():
-        row, k = np.argwhere(outside)[0]
-        message = (
-            f"{name}'s descriptor (start {descriptor.start:#x}, LBO {descriptor.lbo}, SBO "
-            f"{descriptor.sbo}) puts element [{row}, {k}] at shared address "
-            f"{addresses[row, k]:#x}, {shared_extent(machine.memory)}"
-        )
-        fix = "the start, LBO and SBO fields count units of 16 bytes; check them against the tile"
-        machine.report.fail("out-of-bounds", message, issuer, fix=fix)
 
+@dataclass(frozen=True)
+class MatrixOperand:
+    name: str
+    rows: int
+    depth: int
+    major: str
+    dtype: np.dtype
+
+
+@dataclass(frozen=True)
+class _Layout:
+    descriptor: MatrixDescriptor
+    addresses: np.ndarray  # [row, k]
+    lowest: int
+    highest: int
+    chunks: np.ndarray  # generic addresses: all that the first warp reads, then the second, ...
+    places: np.ndarray  # [row, k], as an index into the chunks' elements
+
+
+@lru_cache(maxsize=512)
+def _layout(word: int, family: str, operand: MatrixOperand, warps: int) -> _Layout:
+    """A loop comes back to the same few descriptors, and so does every block."""
+    size, descriptor = operand.dtype.itemsize, MatrixDescriptor.decode(word, family)
+    if (descriptor.atom != CHUNK) != (operand.major == "MN" and size == 4):
+        raise ValueError("MN-major tf32, and nothing else, takes 32-byte atoms (code 1)")
+    addresses = descriptor.addresses(operand.rows, operand.depth, operand.major, size)
     # Each warp of a warpgroup reads its own rows of A, and all of B.
-    warps = issuer.ids[::WARP]
-    for number, thread in enumerate(warps):
-        share = np.split(addresses, len(warps))[number] if name == "A" else addresses
-        chunks = memory.base(memory.SHARED) + share[share % CHUNK == 0]
-        reader = Threads(machine, np.array([thread]))
-        machine.races.fetch(
-            machine.memory.locate_many(reader, chunks, CHUNK, "load"), CHUNK, ticket
-        )
-
-    values = machine.memory.shared[issuer.block.slot].view(dtype)[addresses // size]
-    if machine.recorder.tracing:
-        machine.recorder.rows(
-            Threads(machine, issuer.ids[:1]),
-            values.reshape(1, -1),
-            space="shared",
-            access="load",
-            register=name,
-            element=np.arange(values.size),
-            address=addresses.ravel(),
-        )
-    return values
+    shares = np.split(addresses, warps) if operand.name == "A" else [addresses] * warps
+    chunks = np.concatenate([share[share % CHUNK == 0] for share in shares])
+    order = chunks.argsort()
+    holders = order[chunks[order].searchsorted(addresses // CHUNK * CHUNK)]
+    places = (holders * CHUNK + addresses % CHUNK) // size
+    lowest, highest = int(addresses.min()), int(addresses.max())
+    return _Layout(descriptor, addresses, lowest, highest, SHARED_BASE + chunks, places)
 
 
-def _decoded(issuer: Threads, name: str, word: int, major: str, size: int) -> MatrixDescriptor:
-    machine = issuer.machine
-    family = machine.program.instructions[machine.pc].name.partition(".")[0]
+def fetch(machine: Machine, operation: Operation, operand: MatrixOperand, word: int) -> np.ndarray:
+    """The operand as [row, k]. Its bytes count as being read until the operation completes."""
+    issuer, leaders = operation.threads, operation.threads.ids[::WARP]
+    family = "wgmma" if operation.unit is Agent.WGMMA else "tcgen05"
     try:
-        descriptor = MatrixDescriptor.decode(word, family)
-        if (descriptor.atom != CHUNK) != (major == "MN" and size == 4):
-            raise ValueError("MN-major tf32, and nothing else, takes 32-byte atoms (code 1)")
+        layout = _layout(word, family, operand, len(leaders))
     except ValueError as error:
-        machine.report.fail("descriptor", f"{name}'s descriptor {word:#018x}: {error}", issuer)
+        message = f"{operand.name}'s descriptor {word:#018x}: {error}"
+        machine.report.fail("descriptor", message, issuer)
+    _check(machine, issuer, operand, layout)
+    tile = machine.memory.locate_tile(issuer, layout.chunks, CHUNK, "load")
+    tile.ids = leaders.repeat(len(layout.chunks) // len(leaders))
+
+    def matrix(chunks: np.ndarray) -> np.ndarray:
+        return chunks.view(operand.dtype).take(layout.places)
+
+    def arrange(chunks: np.ndarray) -> Elements:
+        element, address = np.arange(layout.places.size), layout.addresses.ravel()
+        columns = {"register": operand.name, "element": element, "address": address}
+        return Elements(issuer[:1], matrix(chunks).reshape(1, -1), columns)
+
+    return matrix(machine.perform(Access(_FETCH, issuer, tile, None, operation, arrange)))
+
+
+def _check(machine: Machine, issuer: Threads, operand: MatrixOperand, layout: _Layout) -> None:
+    descriptor, addresses = layout.descriptor, layout.addresses
     if descriptor.phase:
         period = 128 * descriptor.swizzle // descriptor.atom
         message = (
-            f"{name} starts at shared address {descriptor.start:#x}, {descriptor.phase} lines of "
-            "128 bytes into the swizzle's pattern, which follows the address and not the tile"
+            f"{operand.name} starts at shared address {descriptor.start:#x}, {descriptor.phase} "
+            "lines of 128 bytes into the swizzle's pattern, which follows the address and not the "
+            "tile"
         )
         fix = f"align the tile to {period} bytes, unless it was stored by absolute address too"
         machine.report.warn("misaligned", message, issuer, fix=fix)
-    return descriptor
+    last = machine.memory.shared_end - operand.dtype.itemsize
+    if layout.lowest < SHARED_START or layout.highest > last:
+        row, k = np.argwhere((addresses < SHARED_START) | (addresses > last))[0]
+        message = (
+            f"{operand.name}'s descriptor (start {descriptor.start:#x}, LBO {descriptor.lbo}, SBO "
+            f"{descriptor.sbo}) puts element [{row}, {k}] at shared address "
+            f"{addresses[row, k]:#x}, outside {machine.memory.describe_shared()}"
+        )
+        fix = "the start, LBO and SBO fields count units of 16 bytes; check them against the tile"
+        machine.report.fail("out-of-bounds", message, issuer, fix=fix)

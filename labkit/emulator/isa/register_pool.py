@@ -1,33 +1,37 @@
-"""setmaxnreg: a warp gives registers back to its block, or waits to take more."""
+"""setmaxnreg: a warp gives registers back to its block, or waits to take more.
+
+ISA: "Miscellaneous Instructions: setmaxnreg".
+"""
 
 import numpy as np
 
-from labkit.emulator.decode import Decoder, Step, instruction
-from labkit.emulator.isa.aligned import together_when_possible
-from labkit.emulator.threads import Threads
+from labkit.emulator.isa.aligned import Together
+from labkit.emulator.isa.decode import Decoder, Wait, instruction
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.threads import Threads
 
 
 @instruction("setmaxnreg")
-def set_registers(d: Decoder) -> Step:
+def set_registers(d: Decoder) -> Wait:
     grows, wanted = d.one_of("inc", "dec") == "inc", d.immediate(0)
     d.type()
 
-    def attempt(threads: Threads) -> np.ndarray:
-        at_launch, done = threads.machine.job.adjustable_registers, np.ones(threads.count, bool)
+    def attempt(machine: Machine, threads: Threads) -> np.ndarray:
+        at_launch, done = machine.job.adjustable_registers, np.ones(threads.count, bool)
         for rows, warp in threads.split(threads.warps) if at_launch else ():
-            counts = warp.block.register_counts
+            counts = machine.block_of(warp).register_counts
             held = counts.get(warp.first, at_launch)
             if wanted != held and (wanted > held) != grows:
                 message = (
                     f"setmaxnreg.{'inc' if grows else 'dec'} from {held} registers to {wanted}"
                 )
-                threads.machine.report.fail("limit", message, warp)
+                machine.report.fail("limit", message, warp)
             spare = sum(at_launch - count for count in counts.values())
             done[rows] = wanted - held <= spare
             if done[rows.start]:
                 counts[warp.first] = wanted
-                threads.machine.progress.changed()
+                machine.activity.changed()
         return done
 
     waiting = f"wait in setmaxnreg for {wanted} registers, more than the others have given back"
-    return together_when_possible(d, attempt, waiting)
+    return Together(d, attempt, otherwise=waiting)

@@ -1,20 +1,34 @@
-"""Blackwell's TMEM from a warp's side: alloc, dealloc, ld, st and their waits."""
+"""Blackwell's TMEM from a warp's side: alloc, dealloc, ld, st and their waits.
+
+ISA: "TensorCore 5th Generation Family Instructions" (Tensor Memory, and its allocation, load, store
+and wait instructions).
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from labkit.emulator.clocks import Agent, Clock
-from labkit.emulator.decode import Decoder, Execute, Step, instruction
-from labkit.emulator.isa.aligned import agreed, together, together_when_possible
+from labkit.emulator.isa.aligned import Together, agreed, each_warp
+from labkit.emulator.isa.decode import Decoder, Execute, Wait, instruction
 from labkit.emulator.isa.load_store import store_rows
 from labkit.emulator.isa.move import space_of
-from labkit.emulator.tensor_memory import Cells, TensorMemory
-from labkit.emulator.threads import Threads
+from labkit.emulator.isa.operands import read_all, write_all
+from labkit.emulator.state.access import Access, Form
+from labkit.emulator.state.footprints import TmemShape, TmemTile
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.tensor_memory import TensorMemory
+from labkit.emulator.state.threads import Threads
+from labkit.emulator.state.tickets import Agent
 from labkit.hardware import tmem
+from labkit.hardware.targets import WARP
+
+_STORE_ADDRESS = Form("store", np.dtype(np.uint32))
 
 
-def tmem_of(threads: Threads) -> TensorMemory:
-    assert threads.block.tmem
-    return threads.block.tmem
+def tmem_of(machine: Machine, threads: Threads) -> TensorMemory:
+    memory = machine.block_of(threads).tmem
+    assert memory
+    return memory
 
 
 def single_block(d: Decoder) -> None:
@@ -22,55 +36,46 @@ def single_block(d: Decoder) -> None:
     d.one_of("cta_group::1")
 
 
-def _each_warp(d: Decoder, execute: Execute) -> Step:
-    def execute_all(threads: Threads) -> None:
-        for _, warp in threads.split(threads.warps):
-            execute(warp)
-
-    return together(d, execute_all)
-
-
 @instruction("tcgen05.alloc")
-def allocate(d: Decoder) -> Step:
+def allocate(d: Decoder) -> Wait:
     single_block(d)
     space, t = space_of(d), d.type()
     read_address, read_columns = d.address(0, space), d.source(1, t)
 
-    def attempt(threads: Threads) -> np.ndarray:
-        machine, done = threads.machine, np.zeros(threads.count, bool)
-        for rows, warp in threads.split(threads.warps):
-            address = np.array([agreed(warp, read_address(warp), "shared address")])
-            start = tmem_of(warp).allocate(warp, agreed(warp, read_columns(warp), "column count"))
-            if start is not None:
-                writer, value = Threads(machine, warp.ids[:1]), np.array([[start]], np.uint32)
-                (access,) = machine.memory.locate(writer, space, address, 4, "store")
-                store_rows(access, value)
-                machine.recorder.memory(access, "store", [""], value)
+    def attempt(machine: Machine, threads: Threads) -> np.ndarray:
+        done = np.zeros(threads.count, bool)
+        for rows, warp in threads.in_groups(WARP):
+            address = agreed(machine, warp, read_address(machine, warp), "shared address")
+            (columns,) = agreed(machine, warp, read_columns(machine, warp), "column count")
+            if (start := tmem_of(machine, warp).allocate(warp, columns)) is not None:
+                value = np.array([[start]], np.uint32)
+                store_rows(machine, warp[:1], _STORE_ADDRESS, space, np.array(address), value)
                 machine.ordering.synchronize_warps(warp)  # the whole warp may read the address
                 done[rows] = True
         return done
 
-    return together_when_possible(d, attempt, "wait in tcgen05.alloc for columns to be freed")
+    return Together(d, attempt, otherwise="wait in tcgen05.alloc for columns to be freed")
 
 
 @instruction("tcgen05.dealloc")
-def free(d: Decoder) -> Step:
+def free(d: Decoder) -> Wait:
     single_block(d)
     t = d.type()
     read_start, read_columns = d.source(0, t), d.source(1, t)
 
-    def execute(warp: Threads) -> None:
-        start = agreed(warp, read_start(warp), "TMEM address")
-        tmem_of(warp).free(warp, start, agreed(warp, read_columns(warp), "column count"))
-        warp.machine.progress.changed()
+    def execute(machine: Machine, warp: Threads) -> None:
+        (start,) = agreed(machine, warp, read_start(machine, warp), "TMEM address")
+        (columns,) = agreed(machine, warp, read_columns(machine, warp), "column count")
+        machine.listeners.tmem_freed(warp, tmem_of(machine, warp).free(warp, start, columns))
+        machine.activity.changed()
 
-    return _each_warp(d, execute)
+    return each_warp(d, execute)
 
 
 @instruction("tcgen05.relinquish_alloc_permit")
-def relinquish(d: Decoder) -> Step:
+def relinquish(d: Decoder) -> Wait:
     single_block(d)
-    return _each_warp(d, lambda warp: tmem_of(warp).relinquish(warp))
+    return each_warp(d, lambda machine, warp: tmem_of(machine, warp).relinquish(warp))
 
 
 class _Transfer:
@@ -78,93 +83,86 @@ class _Transfer:
 
     def __init__(self, d: Decoder, address: int, registers: int, half_split: int) -> None:
         d.refuse("red")
-        self.shape = d.one_of(*tmem.SHAPES)
+        self._name = d.one_of(*tmem.SHAPES)
         repeat = int(d.one_of(*(f"x{2**power}" for power in range(8)))[1:])
-        self.packed = d.flag("pack::16b", "unpack::16b")
+        packed = d.flag("pack::16b", "unpack::16b")
         d.one_of("b32")
-        offset = d.immediate(half_split) if self.shape == "16x32bx2" else 0
-        self.lanes, self.columns = tmem.cells(self.shape, repeat, self.packed, offset)
-        self.read_address, self.names = d.address(address), d.items(registers)
+        offset = d.immediate(half_split) if self._name == "16x32bx2" else 0
+        if not 0 <= offset < 2**16:
+            raise NotImplementedError(f"an offset of {offset} columns between the halves")
+        self.shape = TmemShape.of(*tmem.cells(self._name, repeat, packed, offset))
+        self.part = np.dtype(np.uint16 if packed else np.uint32)
+        self._read_address, self.names = d.address(address), d.items(registers)
 
-    def cells(self, warp: Threads) -> Cells:
-        report = warp.machine.report
-        address = agreed(warp, self.read_address(warp) & 0xFFFF_FFFF, "TMEM address")
+    def tiles(
+        self, machine: Machine, threads: Threads
+    ) -> Iterator[tuple[slice, Threads, TmemTile]]:
+        """For each warp."""
+        given = self._read_address(machine, threads) & 0xFFFF_FFFF
+        addresses = agreed(machine, threads, given, "TMEM address")
+        for (rows, warp), address in zip(threads.in_groups(WARP), addresses, strict=True):
+            lane, column = self._corner(machine, warp, address)
+            yield rows, warp, tmem_of(machine, warp).locate(warp, self.shape, lane, column)
+
+    def _corner(self, machine: Machine, warp: Threads, address: int) -> tuple[int, int]:
         lane, column = tmem.split_address(address)
         own, offset = tmem.first_lane(warp.warp_in_block), lane % tmem.QUARTER
         owns = f"warp {warp.warp_in_block} can reach only lanes {own}-{own + tmem.QUARTER - 1}"
-        if lane >= tmem.LANES or offset + tmem.SHAPES[self.shape].lanes > tmem.QUARTER:
-            message = f"{self.shape} at TMEM address {address:#x} starts at lane {lane}, but {owns}"
-            report.fail("out-of-bounds", message, warp)
+        if lane >= tmem.LANES or offset + tmem.SHAPES[self._name].lanes > tmem.QUARTER:
+            message = f"{self._name} at TMEM address {address:#x} starts at lane {lane}, but {owns}"
+            machine.report.fail("out-of-bounds", message, warp)
         if offset % 16:
             message = f"a lane offset of {offset}: what hardware does is known only for 0 and 16"
-            report.fail("unsupported", message, warp)
+            machine.report.fail("unsupported", message, warp)
         if lane - offset != own:
             message = (
                 f"the TMEM address names lane {lane}, but {owns}. "
                 "A release build uses the warp's own lanes; a debug build traps"
             )
-            report.warn("out-of-bounds", message, warp)
-        return own + offset + self.lanes, column + self.columns
-
-    def record(self, warp: Threads, verb: str, cells: Cells, parts: np.ndarray) -> None:
-        if warp.machine.recorder.tracing:
-            warp.machine.recorder.rows(
-                warp,
-                parts,
-                space="tmem",
-                access=verb,
-                register=np.array(self.names, object)[:, None],
-                element=np.arange(parts[0].size).reshape(parts[0].shape),
-                lane=cells[0],
-                column=cells[1],
-            )
+            machine.report.warn("out-of-bounds", message, warp)
+        return own + offset, column
 
 
 @instruction("tcgen05.ld")
-def load(d: Decoder) -> Step:
+def load(d: Decoder) -> Wait:
     """Its registers can be used at once, because the hardware tracks them."""
     transfer = _Transfer(d, address=1, registers=0, half_split=2)
+    form = Form("load", transfer.part, transfer.names)
     writers = [d.target(name, "b32") for name in transfer.names]
 
-    def execute(warp: Threads) -> None:
-        memory, cells = tmem_of(warp), transfer.cells(warp)
-        ticket = memory.ordering.issue(Agent.TMEM_LOAD, warp.first)
-        parts = memory.read(warp, cells, ticket).astype(np.uint16 if transfer.packed else np.uint32)
-        transfer.record(warp, "load", cells, parts)
-        for write, values in zip(writers, parts.view(np.uint32)[:, :, 0].T, strict=True):
-            write(warp, values)
+    def execute(machine: Machine, threads: Threads) -> None:
+        parts = [
+            machine.perform(Access(form, warp, tile, None, machine.issue(Agent.TMEM_LOAD, warp)))
+            for _, warp, tile in transfer.tiles(machine, threads)
+        ]
+        write_all(machine, threads, writers, np.concatenate(parts).view(np.uint32)[:, :, 0])
 
-    return _each_warp(d, execute)
+    return Together(d, execute)
 
 
 @instruction("tcgen05.st")
-def store(d: Decoder) -> Step:
+def store(d: Decoder) -> Wait:
     """What unpacking leaves in a cell's high half is not documented. Here it is zero."""
     transfer = _Transfer(d, address=0, registers=-1, half_split=1)
+    form = Form("store", transfer.part, transfer.names)
     readers = [d.source(name, "b32") for name in transfer.names]
 
-    def execute(warp: Threads) -> None:
-        memory, cells = tmem_of(warp), transfer.cells(warp)
-        registers = np.stack([read(warp) for read in readers], axis=1)[:, :, None]
-        parts = registers.view(np.uint16) if transfer.packed else registers
-        memory.write(warp, cells, parts, memory.ordering.issue(Agent.TMEM_STORE, warp.first))
-        transfer.record(warp, "store", cells, parts)
+    def execute(machine: Machine, threads: Threads) -> None:
+        parts = read_all(machine, threads, readers)[:, :, None].view(transfer.part)
+        for rows, warp, tile in transfer.tiles(machine, threads):
+            operation = machine.issue(Agent.TMEM_STORE, warp)
+            machine.perform(Access(form, warp, tile, parts[rows], operation))
 
-    return _each_warp(d, execute)
+    return Together(d, execute)
 
 
 @instruction("tcgen05.wait::ld", "tcgen05.wait::st")
-def wait(d: Decoder) -> Step:
-    agent = Agent.TMEM_LOAD if d.name.endswith("ld") else Agent.TMEM_STORE
-
-    def execute(warp: Threads) -> None:
-        ordering = warp.machine.ordering
-        ordering.acquire(warp.ids, Clock(ordering.issue(agent, warp.first)))
-
-    return _each_warp(d, execute)
+def wait(d: Decoder) -> Wait:
+    unit = Agent.TMEM_LOAD if d.name.endswith("ld") else Agent.TMEM_STORE
+    return Together(d, lambda machine, threads: machine.wait_for(unit, threads))
 
 
 @instruction("tcgen05.fence::before_thread_sync", "tcgen05.fence::after_thread_sync")
 def fence(d: Decoder) -> Execute:
     """These only keep the compiler from moving instructions, and the emulator moves none."""
-    return lambda threads: None
+    return lambda machine, threads: None

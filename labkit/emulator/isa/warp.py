@@ -1,29 +1,40 @@
-"""Collectives over the threads that a mask names: shuffles, votes, matches and reductions."""
+"""Collectives over the threads that a mask names: shuffles, votes, matches and reductions.
+
+ISA: "Parallel Synchronization and Communication Instructions" (bar.warp.sync, vote.sync,
+match.sync, activemask, redux.sync, elect.sync), and shfl.sync.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from labkit.emulator.decode import Decoder, Execute, Moves, Stall, Step, instruction
 from labkit.emulator.isa.bits import LOGIC
-from labkit.emulator.memory import POISON
-from labkit.emulator.operands import Reader, Writer
-from labkit.emulator.threads import Threads, lane_masks
+from labkit.emulator.isa.decode import Decoder, Execute, Passes, Stall, Wait, instruction
+from labkit.emulator.isa.operands import Reader, Writer
+from labkit.emulator.state.address_space import POISON
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.threads import Threads, lane_masks, whole_warps
 from labkit.hardware.numbers import F32
 from labkit.hardware.targets import WARP
+
+_EVERY_LANE = 2**WARP - 1
 
 
 @dataclass
 class Gathering:
     """The threads that take part. Those of one warp that gave the same mask form a team."""
 
+    machine: Machine
     threads: Threads
     team: np.ndarray
     present: np.ndarray  # for each thread, the lanes of its team
 
     def table(self, values: np.ndarray, fill: int) -> np.ndarray:
         """The values by [team, lane]."""
+        if len(values) == WARP * (self.team[-1] + 1) and self.present.min() == _EVERY_LANE:
+            return values.reshape(-1, WARP)
         table = np.full((self.team.max() + 1, WARP), fill).astype(values.dtype)
         table[self.team, self.threads.lanes] = values
         return table
@@ -35,72 +46,81 @@ class Gathering:
 
 
 @dataclass
-class _Meeting:
+class _Meeting(Wait):
     """One collective instruction. It may meet its twin in another branch: the name must match."""
 
     pc: int
-    name: str
     read_mask: Reader
     readers: Sequence[Reader]
     writers: Sequence[Writer]
     compute: Callable[..., Sequence[np.ndarray]]
+    twin_name: str = ""
 
-    def route(self, here: Threads) -> Moves:
-        machine = here.machine
-        parties = [(self, here)]
-        for pc in list(machine.waiting):
-            twin = machine.program.step(pc).meeting
-            if twin and twin.name == self.name and not machine.program.step(pc).guard:
-                parties.append((twin, machine.waiting.pop(pc)))
-        ids = np.concatenate([group.ids for _, group in parties])
-        order = np.argsort(ids, kind="stable")
-        everyone = Threads(machine, ids[order]) if len(parties) > 1 else here
+    def attempt_with_twins(
+        self, machine: Machine, parties: Sequence[tuple[Any, Threads]]
+    ) -> Sequence[Passes]:
+        operands = [
+            [read(machine, group) for read in (party.read_mask, *party.readers)]
+            for party, group in parties
+        ]
+        everyone, (masks, *inputs) = parties[0][1], operands[0]
+        if len(parties) > 1:
+            ids = np.concatenate([group.ids for _, group in parties])
+            order = np.argsort(ids, kind="stable")
+            everyone = Threads(ids[order], everyone.stride)
+            masks, *inputs = (np.concatenate(each)[order] for each in zip(*operands, strict=True))
 
-        operands = [[read(group) for read in (p.read_mask, *p.readers)] for p, group in parties]
-        masks, *inputs = (np.concatenate(parts)[order] for parts in zip(*operands, strict=True))
-
-        team, present, missing = _teams(everyone, masks)
+        team, present, missing = _teams(machine, everyone, masks)
         complete = missing == 0
         passing = everyone.where(complete)
+        if passing is not everyone:
+            team, present, *inputs = (each[complete] for each in (team, present, *inputs))
         results: Sequence[np.ndarray] = []
         if passing:
-            gathering = Gathering(passing, team[complete], present[complete])
             if self.writers:  # a shuffle or vote, since __syncwarp has no result
                 machine.ordering.converged[passing.index] = machine.ordering.now + 1
-            results = self.compute(gathering, *(values[complete] for values in inputs))
+            results = self.compute(Gathering(machine, passing, team, present), *inputs)
+        if passing is parties[0][1]:
+            self._write(machine, passing, results)
+            return [None]
 
-        moves = []
-        for party, group in parties:
-            passes = complete[np.searchsorted(everyone.ids, group.ids)]
+        verdicts = [complete[everyone.ids.searchsorted(group.ids)] for _, group in parties]
+        for (party, group), passes in zip(parties, verdicts, strict=True):
             if leaving := group.where(passes):
-                rows = np.searchsorted(passing.ids, leaving.ids)
-                machine.pc = party.pc
-                for write, values in zip(party.writers, results, strict=False):
-                    write(leaving, values[rows])
-            machine.waiting.add(party.pc, group.where(~passes))
-            moves.append((party.pc + 1, leaving))
-        return moves
+                rows = passing.ids.searchsorted(leaving.ids)
+                party._write(machine, leaving, [values[rows] for values in results])
+        return verdicts
 
-    def explain(self, threads: Threads) -> Stall:
+    def _write(self, machine: Machine, threads: Threads, results: Sequence[np.ndarray]) -> None:
+        machine.cursor.pc = self.pc
+        for write, values in zip(self.writers, results, strict=False):
+            write(machine, threads, values)
+
+    def explain(self, machine: Machine, threads: Threads) -> Stall:
         warp = threads.where(threads.warps == threads.warps[0])
-        masks = self.read_mask(warp)
-        lacking = int(_teams(warp, masks)[2][0])
+        masks = self.read_mask(machine, warp)
+        lacking = int(_teams(machine, warp, masks)[2][0])
         missing = [warp.warp_in_block * WARP + lane for lane in range(WARP) if lacking >> lane & 1]
-        return Stall(f"wait at {self.name} with the mask {masks[0]:#010x}", missing)
+        reason = f"wait at {self.twin_name} with the mask {masks[0]:#010x}"
+        return Stall(reason, missing, held_up=not self.writers)
 
 
-def _teams(threads: Threads, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _teams(
+    machine: Machine, threads: Threads, masks: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each thread: its team, the team's lanes, and the lanes that it still waits for."""
+    if whole_warps(threads.ids) and not np.count_nonzero(masks != _EVERY_LANE):
+        return np.arange(threads.count) >> 5, masks.astype(np.int64), np.zeros(threads.count, int)
     if (outside := masks >> threads.lanes & 1 == 0).any():
         row = int(outside.argmax())
         message = f"the mask {masks[row]:#010x} leaves out the thread that gives it"
-        threads.machine.report.fail("divergence", message, threads, row)
+        machine.report.fail("divergence", message, threads, row)
     if masks.min() == masks.max():
         team = threads.warps - threads.warps[0]
     else:
         team = np.unique(threads.warps << 32 | masks, return_inverse=True)[1]
     present = lane_masks(team, threads.lanes)[team]
-    return team, present, masks & threads.machine.live_lanes[threads.warps] & ~present
+    return team, present, masks & machine.grid.live_lanes[threads.warps] & ~present
 
 
 def _collective(
@@ -108,48 +128,49 @@ def _collective(
     compute: Callable[..., Sequence[np.ndarray]],
     results: Sequence[str] = (),
     sources: Sequence[str] = (),
-) -> Step:
+) -> Wait:
     """`d|p, sources..., mask`, with operands of these types."""
     d.one_of("sync")
-    meeting = _Meeting(
+    return _Meeting(
         d.pc,
-        d.instruction.name,
         d.source(d.operands[-1], "u32"),
         [d.source(1 + n, t) for n, t in enumerate(sources)],
         [d.target(name, t) for name, t in zip(d.items(0), results, strict=False)],
         compute,
+        d.instruction.name,
     )
-    return Step(route=meeting.route, explain=meeting.explain, meeting=meeting)
 
 
 @instruction("bar.warp")
-def synchronize(d: Decoder) -> Step:
+def synchronize(d: Decoder) -> Wait:
     def compute(g: Gathering) -> list[np.ndarray]:
-        machine, threads = g.threads.machine, g.threads
-        whole = g.present == machine.live_lanes[threads.warps]
+        machine, threads = g.machine, g.threads
+        whole = g.present == machine.grid.live_lanes[threads.warps]
         if whole.any():
             machine.ordering.synchronize_warps(threads.where(whole))
         for team in np.unique(g.team[~whole]):
             machine.ordering.synchronize(threads.ids[g.team == team])
-            machine.ordering.has_news[threads.ids[g.team == team]] = True
         return []
 
     return _collective(d, compute)
 
 
+_SHUFFLES: dict[str, Callable[..., np.ndarray]] = {
+    "up": lambda lane, b, segment: lane - b,
+    "down": lambda lane, b, segment: lane + b,
+    "bfly": lambda lane, b, segment: lane ^ b,
+    "idx": lambda lane, b, segment: lane & segment | b & ~segment,
+}
+
+
 @instruction("shfl")
-def shuffle(d: Decoder) -> Step:
-    mode, t = d.one_of("up", "down", "bfly", "idx"), d.type()
+def shuffle(d: Decoder) -> Wait:
+    mode, t = d.one_of(*_SHUFFLES), d.type()
 
     def compute(g: Gathering, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> list[np.ndarray]:
-        lane, b, segment = g.threads.lanes, b & 31, c >> 8 & 31
+        lane, segment = g.threads.lanes, c >> 8 & 31
         limit = lane & segment | c & 31 & ~segment
-        source = {
-            "up": lane - b,
-            "down": lane + b,
-            "bfly": lane ^ b,
-            "idx": lane & segment | b & ~segment,
-        }[mode]
+        source = _SHUFFLES[mode](lane, b & 31, segment)
         in_range = source >= limit if mode == "up" else source <= limit
         source = np.where(in_range, source, lane)
         if (absent := g.present >> source & 1 == 0).any():
@@ -158,14 +179,14 @@ def shuffle(d: Decoder) -> Step:
                 f"a shuffle reads from thread {source[row]} of the warp, which is not taking part, "
                 "so the value is undefined. That is harmless only if it goes unused"
             )
-            g.threads.machine.report.warn("divergence", message, g.threads, row)
+            g.machine.report.warn("divergence", message, g.threads, row)
         return [g.table(a, POISON)[g.team, source], in_range]
 
     return _collective(d, compute, (t, "pred"), (t, "s32", "s32"))
 
 
 @instruction("vote")
-def vote(d: Decoder) -> Step:
+def vote(d: Decoder) -> Wait:
     mode, t = d.one_of("all", "any", "uni", "ballot"), d.type()
 
     def compute(g: Gathering, votes: np.ndarray) -> list[np.ndarray]:
@@ -177,7 +198,7 @@ def vote(d: Decoder) -> Step:
 
 
 @instruction("match")
-def match(d: Decoder) -> Step:
+def match(d: Decoder) -> Wait:
     mode, t = d.one_of("any", "all"), d.type()
 
     def compute(g: Gathering, values: np.ndarray) -> list[np.ndarray]:
@@ -189,7 +210,7 @@ def match(d: Decoder) -> Step:
 
 
 @instruction("redux")
-def reduce(d: Decoder) -> Step:
+def reduce(d: Decoder) -> Wait:
     operations = {"add": np.add, "min": np.minimum, "max": np.maximum, **LOGIC}
     name, t = d.one_of(*operations), d.one_of("u32", "s32", "b32", "f32")
     if t == "f32":
@@ -203,7 +224,7 @@ def reduce(d: Decoder) -> Step:
     return _collective(d, compute, (t,), (t,))
 
 
-def _reduce_floats(d: Decoder, name: str) -> Step:
+def _reduce_floats(d: Decoder, name: str) -> Wait:
     absolute, keeps_nan = d.flag("abs"), d.flag("NaN")
 
     def compute(g: Gathering, values: np.ndarray) -> list[np.ndarray]:
@@ -218,7 +239,7 @@ def _reduce_floats(d: Decoder, name: str) -> Step:
 
 
 @instruction("elect")
-def elect(d: Decoder) -> Step:
+def elect(d: Decoder) -> Wait:
     def compute(g: Gathering) -> list[np.ndarray]:
         lowest = np.bitwise_count((g.present & -g.present) - 1)
         return [lowest, g.threads.lanes == lowest]
@@ -229,4 +250,6 @@ def elect(d: Decoder) -> Step:
 @instruction("activemask")
 def active_mask(d: Decoder) -> Execute:
     write = d.target(0, d.type())
-    return lambda threads: write(threads, lane_masks(threads.warps, threads.lanes)[threads.warps])
+    return lambda machine, threads: write(
+        machine, threads, lane_masks(threads.warps, threads.lanes)[threads.warps]
+    )

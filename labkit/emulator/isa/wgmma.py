@@ -1,15 +1,21 @@
-"""Hopper's warpgroup MMA, whose result arrives in registers some time after it is issued."""
+"""Hopper's warpgroup MMA, whose result arrives in registers some time after it is issued.
+
+ISA: "Asynchronous Warpgroup Level Matrix Multiply-Accumulate Instructions".
+"""
 
 import re
 
 import numpy as np
 
-from labkit.emulator.clocks import Agent, Clock
-from labkit.emulator.decode import Decoder, Step, instruction
-from labkit.emulator.isa.aligned import agreed, together
+from labkit.emulator.isa.aligned import Together, agreed
+from labkit.emulator.isa.decode import Decoder, Wait, instruction
 from labkit.emulator.isa.matrix import Fragment, mma_types, run_of
-from labkit.emulator.isa.operand_fetch import fetch
-from labkit.emulator.threads import Threads
+from labkit.emulator.isa.operand_fetch import MatrixOperand, fetch
+from labkit.emulator.isa.operands import Reader
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.operations import Operation
+from labkit.emulator.state.threads import Threads
+from labkit.emulator.state.tickets import Agent
 from labkit.hardware import tensor_core
 from labkit.hardware.descriptors import MAJORS
 from labkit.hardware.fragments import warpgroup_fragment
@@ -21,9 +27,9 @@ ROWS = 64
 
 
 @instruction("wgmma.mma_async")
-def multiply(d: Decoder) -> Step:
+def multiply(d: Decoder) -> Wait:
     """`d, a, b, scale-d`, then for floats `scale-a, scale-b`, then for 16 bits the transposes."""
-    d_type, a_type, b_type = mma_types(d, 3)
+    d_type, a_type, b_type = types = tuple(mma_types(d, 3))
     depth, saturate = tensor_core.depth_of(a_type), d.flag("satfinite")
     shape = d.one_of(*(f"m64n{n}k{depth}" for n in range(8, 257, 8)))
     columns = int(re.findall(r"\d+", shape)[1])
@@ -38,59 +44,44 @@ def multiply(d: Decoder) -> Step:
     read_b, read_accumulate = d.source(2, "u64"), d.source(3, "pred")
     sign = 1 if d_type == "s32" else d.immediate(4) * d.immediate(5)
     a_major, b_major = (["K", "K"] + [MAJORS[d.immediate(each)] for each in d.operands[6:]])[-2:]
+    operand_a = MatrixOperand("A", ROWS, depth, a_major, ELEMENTS[a_type])
+    operand_b = MatrixOperand("B", columns, depth, b_major, ELEMENTS[b_type])
     kept_bits = tensor_core.WGMMA_FP8_BITS if a_type in tensor_core.FP8 else tensor_core.KEPT_BITS
 
-    def operand(group: Threads, ticket: int, name: str, words: np.ndarray) -> np.ndarray:
-        rows, major, element = (
-            (ROWS, a_major, a_type) if name == "A" else (columns, b_major, b_type)
-        )
-        word = agreed(group, words, f"descriptor for {name}")
-        return fetch(group, ticket, name, word, (rows, depth), major, ELEMENTS[element])
+    def execute(machine: Machine, threads: Threads) -> None:
+        """All the warpgroups at once, with a matrix for each."""
+        issued = [machine.issue(Agent.WGMMA, group) for _, group in threads.in_groups(WARPGROUP)]
 
-    def execute(threads: Threads) -> None:
-        for _, group in threads.split(np.arange(threads.count) // WARPGROUP):
-            ticket = threads.machine.ordering.issue(Agent.WGMMA, group.first)
-            a = read_a(group)[0] if a_in_registers else operand(group, ticket, "A", read_a(group))
-            b = operand(group, ticket, "B", read_b(group))
-            accumulates = agreed(group, read_accumulate(group).astype(int), "scale-d")
-            c = read_d(group)[0] if accumulates else np.zeros((ROWS, columns))
-            a, b, types = (
-                sign * values_of(a, a_type),
-                values_of(b, b_type),
-                (d_type, a_type, b_type),
-            )
-            write_d(group, multiply_accumulate(a, b, c, types, kept_bits, saturate)[None])
-            for register in registers:
-                threads.machine.accumulators.tickets[register][group.index] = ticket
+        def fetched(operand: MatrixOperand, read: Reader) -> np.ndarray:
+            what = f"descriptor for {operand.name}"
+            words = agreed(machine, threads, read(machine, threads), what, WARPGROUP)
+            pairs: zip[tuple[Operation, int]] = zip(issued, words, strict=True)
+            return np.array([fetch(machine, each, operand, word) for each, word in pairs])
 
-    return together(d, execute, WARPGROUP)
+        a = read_a(machine, threads) if a_in_registers else fetched(operand_a, read_a)
+        a, b = sign * values_of(a, a_type), values_of(fetched(operand_b, read_b), b_type)
+        flags = read_accumulate(machine, threads).astype(int)
+        c = read_d(machine, threads)
+        c[np.equal(agreed(machine, threads, flags, "scale-d", WARPGROUP), 0)] = 0
+        write_d(machine, threads, multiply_accumulate(a, b, c, types, kept_bits, saturate))
+        tickets = np.repeat([each.ticket for each in issued], WARPGROUP)
+        for register in registers:
+            machine.registers.owed(register)[threads.index] = tickets
+
+    return Together(d, execute, WARPGROUP)
 
 
 @instruction("wgmma.fence")
-def fence(d: Decoder) -> Step:
-    return together(d, lambda threads: None)
+def fence(d: Decoder) -> Wait:
+    return Together(d, lambda machine, threads: None)
 
 
 @instruction("wgmma.commit_group")
-def commit(d: Decoder) -> Step:
-    def execute(threads: Threads) -> None:
-        for _, warp in threads.split(threads.warps):
-            issuer = warp.first - int(warp.in_block[0]) % WARPGROUP
-            ticket = threads.machine.ordering.issue(Agent.WGMMA, issuer)
-            warp.block.groups.setdefault(("wgmma", warp.first), []).append(ticket)
-
-    return together(d, execute)
+def commit(d: Decoder) -> Wait:
+    return Together(d, lambda machine, threads: machine.operations.commit(Agent.WGMMA, threads))
 
 
 @instruction("wgmma.wait_group")
-def wait(d: Decoder) -> Step:
-    may_be_pending = d.immediate(0)
-
-    def execute(threads: Threads) -> None:
-        for _, warp in threads.split(threads.warps):
-            groups = warp.block.groups.get(("wgmma", warp.first), [])
-            while len(groups) > may_be_pending:
-                ticket = threads.machine.accumulators.waited_for[warp.index] = groups.pop(0)
-                threads.machine.ordering.acquire(warp.ids, Clock(ticket))
-
-    return together(d, execute)
+def wait(d: Decoder) -> Wait:
+    spare = d.immediate(0)
+    return Together(d, lambda machine, threads: machine.wait_for(Agent.WGMMA, threads, spare))

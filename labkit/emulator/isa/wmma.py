@@ -1,16 +1,23 @@
-"""The wmma API's instructions, whose fragments hide which thread holds what."""
+"""The wmma API's instructions, whose fragments hide which thread holds what.
+
+ISA: "Warp Level Matrix Multiply-Accumulate Instructions" (wmma.load, wmma.store, wmma.mma).
+"""
 
 import re
 
 import numpy as np
 
-from labkit.emulator.decode import Decoder, Step, instruction
-from labkit.emulator.isa.aligned import agreed, together
-from labkit.emulator.isa.load_store import load_rows, store_rows
+from labkit.emulator.isa.aligned import Together, agreed
+from labkit.emulator.isa.decode import Decoder, Wait, instruction
+from labkit.emulator.isa.load_store import store_rows
 from labkit.emulator.isa.matrix import Fragment, run_of
 from labkit.emulator.isa.move import space_of
-from labkit.emulator.threads import Threads
+from labkit.emulator.isa.operands import read_all, write_all
+from labkit.emulator.state.access import Access, Form
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.threads import Threads
 from labkit.hardware.fragments import Coordinates, wmma_fragment
+from labkit.hardware.targets import WARP
 from labkit.hardware.tensor_core import ELEMENTS, multiply_accumulate, values_of
 
 Shape = tuple[int, int, int]
@@ -31,7 +38,7 @@ def _layout(d: Decoder, operand: int, matrix: str, element: str, shape: Shape) -
 
 
 @instruction("wmma.load", "wmma.store")
-def move(d: Decoder) -> Step:
+def move(d: Decoder) -> Wait:
     """`{registers}, [address], stride`, with the first two swapped for a store."""
     matrix, loads = d.one_of("a", "b", "c", "d").replace("d", "c"), d.name == "wmma.load"
     shape, space, by_rows = _shape(d), space_of(d), d.one_of("row", "col") == "row"
@@ -44,41 +51,51 @@ def move(d: Decoder) -> Step:
     readers = [d.source(name, "b32") for name in names if not loads]
     writers = [d.target(name, "b32") for name in names if loads]
 
-    def check(threads: Threads) -> None:
-        for _, warp in threads.split(threads.warps):
-            start = agreed(warp, read_address(warp), "address")
-            pitch = agreed(warp, read_stride(warp), "stride") * bits.itemsize
+    count = row.shape[1]  # of the elements that each thread holds
+    forms = [
+        Form("load" if loads else "store", bits, [names[n * len(names) // count]])
+        for n in range(count)
+    ]
+
+    def check(machine: Machine, threads: Threads) -> None:
+        starts = agreed(machine, threads, read_address(machine, threads), "address")
+        strides = agreed(machine, threads, read_stride(machine, threads), "stride")
+        for number, (start, stride) in enumerate(zip(starts, strides, strict=True)):
+            pitch = stride * bits.itemsize
             if start % 16 or pitch % 16:
                 message = (
                     f"a wmma matrix {start % 32} bytes past a multiple of 32, with lines {pitch} "
                     "bytes apart: both must be multiples of 16 bytes"
                 )
-                warp.machine.report.fail("misaligned", message, warp)
+                machine.report.fail("misaligned", message, threads, number * WARP)
 
-    def execute(threads: Threads) -> None:
-        check(threads)
-        machine, verb = threads.machine, "load" if loads else "store"
-        places = line[threads.lanes] * read_stride(threads)[:, None] + along[threads.lanes]
-        addresses = read_address(threads)[:, None] + places * bits.itemsize
-        values = np.empty(places.shape, bits)
-        if not loads:
-            values = np.stack([read(threads) for read in readers], axis=1).view(bits)
-        for n in range(row.shape[1]):
-            name = [names[n * len(names) // row.shape[1]]]
-            for part in machine.memory.locate(threads, space, addresses[:, n], bits.itemsize, verb):
-                if loads:
-                    values[part.rows, n] = load_rows(part, bits, 1)[:, 0]
-                else:
-                    store_rows(part, values[part.rows, n, None])
-                machine.recorder.memory(part, verb, name, values[part.rows, n, None])
-        for write, register in zip(writers, values.view(np.uint32).T, strict=False):
-            write(threads, register)
+    def addresses_of(machine: Machine, threads: Threads) -> np.ndarray:
+        """[element, thread]"""
+        check(machine, threads)
+        places = (
+            line.T[:, threads.lanes] * read_stride(machine, threads) + along.T[:, threads.lanes]
+        )
+        return np.ascontiguousarray(read_address(machine, threads) + places * bits.itemsize)
 
-    return together(d, execute)
+    def load(machine: Machine, threads: Threads) -> None:
+        values = np.empty((threads.count, count), bits)
+        for n, addresses in enumerate(addresses_of(machine, threads)):
+            for some, part in machine.memory.locate(
+                threads, space, addresses, bits.itemsize, "load"
+            ):
+                values[part.rows, n] = machine.perform(Access(forms[n], some, part))[:, 0]
+        write_all(machine, threads, writers, values.view(np.uint32))
+
+    def store(machine: Machine, threads: Threads) -> None:
+        values = read_all(machine, threads, readers).view(bits)
+        for n, addresses in enumerate(addresses_of(machine, threads)):
+            store_rows(machine, threads, forms[n], space, addresses, values[:, n, None].copy())
+
+    return Together(d, load if loads else store)
 
 
 @instruction("wmma.mma")
-def multiply(d: Decoder) -> Step:
+def multiply(d: Decoder) -> Wait:
     d.ignore("row", "col")  # a fragment is the same whichever way its matrix was stored
     shape, saturate = _shape(d), d.flag("satfinite")
     types = [each for each in d.modifiers if each in ELEMENTS]
@@ -95,13 +112,13 @@ def multiply(d: Decoder) -> Step:
     write, readers = out.writer(), [each.reader() for each in (a, b, c)]
     step = 4 if a_type == "tf32" else shape[2]  # ptxas makes two instructions of tf32's eight
 
-    def execute(threads: Threads) -> None:
-        a, b, total = (read(threads) for read in readers)
+    def execute(machine: Machine, threads: Threads) -> None:
+        a, b, total = (read(machine, threads) for read in readers)
         a, b = values_of(a, a_type), values_of(b, b_type)
         for k in (slice(first, first + step) for first in range(0, shape[2], step)):
             total = multiply_accumulate(
                 a[..., k], b[..., k], total, (d_type, a_type, b_type), saturate=saturate
             )
-        write(threads, total)
+        write(machine, threads, total)
 
-    return together(d, execute)
+    return Together(d, execute)

@@ -1,0 +1,40 @@
+"""A result register or an mbarrier that is used before it is known to be ready."""
+
+import numpy as np
+
+from labkit.emulator.state.barriers import MBarrier
+from labkit.emulator.state.events import Listener
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.operations import UNITS
+from labkit.emulator.state.threads import Threads
+from labkit.emulator.state.tickets import TIME, agent_of
+from labkit.ptx.syntax import Register
+
+
+class EarlyUses(Listener):
+    def __init__(self, machine: Machine) -> None:
+        self._ordering, self._report = machine.ordering, machine.report
+        self._registers, self._operations = machine.registers, machine.operations
+
+    def result_read(self, threads: Threads, register: Register) -> None:
+        tickets = self._registers.owed(register)[threads.index]
+        if not (latest := int(tickets.max())):
+            return
+        ready = self._operations.are_finished(agent_of(latest), threads, tickets)
+        if not ready.all():
+            row, unit = int(ready.argmin()), UNITS[agent_of(latest)]
+            message = f"the accumulator {register.name} is read before a wait for its {unit.name}"
+            operation = self._ordering.site(int(tickets[row]), f"the {unit.name}")
+            self._report.fail("race", message, threads, row, operation, fix=f"it needs {unit.wait}")
+
+    def mbarrier_used(self, threads: Threads, barrier: MBarrier) -> None:
+        ordering = self._ordering
+        if barrier.made & TIME <= ordering.known.block[threads.first]:
+            return
+        early = ordering.unknown(threads.ids, np.full(threads.count, barrier.made))
+        if early.any():
+            message = (
+                f"the mbarrier at shared address {barrier.address:#x} may not be initialised yet"
+            )
+            init, fix = ordering.site(barrier.made, "its init"), "put a barrier after the init"
+            self._report.fail("race", message, threads, int(early.argmax()), init, fix=fix)

@@ -1,0 +1,188 @@
+"""Races in shared and global memory: two accesses, one of which writes, that nothing orders."""
+
+import numpy as np
+
+from labkit.emulator.checks.race_reports import Race, RaceReports
+from labkit.emulator.checks.shadow import LARGEST_CELL, Cells, GlobalShadow, Shadow, SharedShadow
+from labkit.emulator.state.access import Access
+from labkit.emulator.state.device import Region, piece_dtype
+from labkit.emulator.state.events import Listener
+from labkit.emulator.state.footprints import Pieces
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.ordering import GPU_WIDE, WEAK
+from labkit.emulator.state.tickets import KIND, block_of, find_unknown, thread_of
+from labkit.hardware.descriptors import CHUNK
+from labkit.hardware.targets import WARP
+from labkit.results import Site
+
+MAX_REGION_BYTES = 2**28  # a larger array is not checked, since its shadow is up to 25 times as big
+_VERBS = {"load": "reads", "store": "writes", "atomic": "updates"}
+
+
+class Races(Listener):
+    def __init__(self, machine: Machine) -> None:
+        grid, memory = machine.grid, machine.memory
+        self._ordering, self._reports = machine.ordering, RaceReports(machine)
+        self._cursor = machine.cursor
+        self._times, self._identity = machine.ordering.known.times, machine.ordering.known.identity
+        self.shared = SharedShadow(grid.slots, memory.shared.shape[1], grid.stride // WARP)
+        self._shadows: dict[int, Shadow | None] = {}  # by the region's base
+        self._found = np.empty((0, 4), np.int64)  # room for `find_unknown`
+
+    def blocks_started(self, slots: np.ndarray) -> None:
+        self.shared.forget(slots)
+
+    def before_access(self, access: Access) -> None:
+        pieces = access.footprint
+        if not isinstance(pieces, Pieces):
+            return
+        region = pieces.region
+        if region.base not in self._shadows:
+            self._shadows[region.base] = self._new_shadow(region)
+        if not (shadow := self._shadows[region.base]):
+            return
+        cells, verb = shadow.cells(pieces), access.form.verb
+        self._reports.forms[self._cursor.pc] = access.form
+        if verb == "store":
+            self._store(access, pieces, shadow, cells)
+            return
+        self._check_writes(access, shadow, cells, "wrote")
+        if verb == "load" and access.operation and shadow.is_shared:
+            ticket = access.operation.ticket
+            reader = ticket & KIND | thread_of(ticket) // WARP
+            self.shared.note_fetch(pieces.offsets // CHUNK, ticket, reader)
+            return
+        time = self._ordering.tick(access.form.semantics.strength)
+        if verb == "atomic":
+            self._check_reads(access, shadow, cells)
+            self._note_writes(access, shadow, cells, -1, time, None)
+        shadow.note_reads(cells, self._identity, time)
+
+    def _new_shadow(self, region: Region) -> Shadow | None:
+        if region.space == "shared":
+            return self.shared
+        if region.space == "global" and region.writable and len(region.data) <= MAX_REGION_BYTES:
+            return GlobalShadow(len(region.data), region.base % LARGEST_CELL)
+        return None
+
+    def _store(self, access: Access, pieces: Pieces, shadow: Shadow, cells: Cells) -> None:
+        operation, ordering, unit = access.operation, self._ordering, piece_dtype(shadow.cell)
+        own_bits, stamp = (
+            (operation.own_bits, operation.stamp)
+            if operation
+            else (-1, ordering.tick(access.form.semantics.strength))
+        )
+        new, changed = access.values.view(unit), cells
+        same = pieces.read(unit) == new
+        if count := np.count_nonzero(same):
+            idle = cells
+            if shadow.is_shared or count < same.size:
+                cells, same, new = cells.singly(), same.ravel(), new.ravel()
+                if shadow.is_shared:  # what an earlier block left there is nobody's value
+                    same &= shadow.written[0][cells.firsts] != 0
+                idle, count = cells[same], np.count_nonzero(same)
+            self._note_agreement(shadow, idle)
+            if not operation:  # to store what is there already is no more than to read it
+                shadow.note_reads(idle, self._identity, stamp)
+                if count == same.size:
+                    return
+            changed = cells.singly()[~same.ravel()]
+            if not operation:
+                cells, new = changed, new[~same]
+        self._check_writes(access, shadow, changed, "wrote")
+        self._check_reads(access, shadow, cells)
+        if shadow.any_agreed:
+            shadow.agreed[changed.singly().firsts] = False
+        self._note_writes(access, shadow, cells, own_bits, stamp, new)
+
+    def _note_agreement(self, shadow: Shadow, cells: Cells) -> None:
+        """Stores of one value do not race, and a read cannot tell which of them it saw."""
+        if (found := self._unknown(cells, shadow.written)) is not None:
+            ordered = self._ordering.in_clocks(cells.ids[found[:, 0]], found[:, 2].copy())
+            shadow.agree(found[~ordered, 1])
+
+    def _note_writes(
+        self,
+        access: Access,
+        shadow: Shadow,
+        cells: Cells,
+        own_bits: int,
+        stamp: int,
+        values: np.ndarray | None,
+    ) -> None:
+        """The threads of this one instruction can collide too."""
+        collided = shadow.note_writes(cells, self._identity, own_bits, stamp)
+        if not collided or access.form.semantics.strength == GPU_WIDE:
+            return
+        cells = cells.singly()
+        lost = shadow.written[0][cells.firsts] != self._identity[cells.ids] & own_bits | stamp
+        if values is not None:
+            _, last, group = np.unique(cells.firsts[::-1], return_index=True, return_inverse=True)
+            differs = values.ravel() != values.ravel()[::-1][last][group][::-1]
+            shadow.agree(cells.firsts[lost & ~differs])
+            lost &= differs
+        self._check_writes(access, shadow, cells[lost], "writes")
+
+    def _check_writes(self, access: Access, shadow: Shadow, cells: Cells, past: str) -> None:
+        if shadow.latest_write <= (self._ordering.all_met_at if shadow.is_shared else 0):
+            return
+        if (found := self._unknown(cells, shadow.written)) is not None:
+            if access.form.verb != "store" and past == "wrote":
+                found = found[~shadow.agreed[found[:, 1]]]
+            self._judge(access, cells, found, found[:, 1] * shadow.cell - shadow.skew, past)
+
+    def _check_reads(self, access: Access, shadow: Shadow, cells: Cells) -> None:
+        if shadow.is_shared and self.shared.fetches:
+            starts = cells.firsts * shadow.cell
+            chunks = Cells(starts // CHUNK, -(-cells.span * shadow.cell // CHUNK), cells.ids)
+            for table in self.shared.fetches.values():
+                if (found := self._unknown(chunks, table)) is not None:
+                    offsets = np.maximum(found[:, 1] * CHUNK, starts[found[:, 0]])
+                    self._judge(access, cells, found, offsets, "read")
+        if not shadow.any_reads:
+            return
+        if (
+            found := self._unknown(cells, shadow.reads, shadow.newest, shadow.is_shared)
+        ) is not None:
+            self._judge(access, cells, found, found[:, 1] * shadow.cell - shadow.skew, "read")
+
+    def _unknown(
+        self, cells: Cells, table: np.ndarray, newest: int = 0, skip_old: bool = False
+    ) -> np.ndarray | None:
+        """Rows of (piece, cell, ticket, the table's row) that no barrier orders."""
+        firsts, span = cells.firsts, cells.span
+        if (most := len(firsts) * span * len(table)) > len(self._found):
+            self._found = np.empty((most, 4), np.int64)
+        room, times = self._found, self._times
+        count = find_unknown(firsts, span, cells.ids, table, newest, skip_old, times, room)
+        return room[:count] if count else None
+
+    def _judge(
+        self, access: Access, cells: Cells, found: np.ndarray, offsets: np.ndarray, past: str
+    ) -> None:
+        """A wait or a flag may still have ordered them."""
+        ordering, strength = self._ordering, access.form.semantics.strength
+        if strength:  # two strong accesses that reach each other do not race
+            theirs = np.minimum(ordering.strengths(found[:, 2]), strength)
+            nearby = block_of(found[:, 2] ^ self._identity[cells.ids[found[:, 0]]]) == 0
+            rivals = (theirs == WEAK) | ((theirs != GPU_WIDE) & ~nearby)
+            found, offsets = found[rivals], offsets[rivals]
+        if not len(found):
+            return
+        ids, earlier = cells.ids[found[:, 0]], found[:, 2].copy()
+        rows = (~ordering.in_clocks(ids, earlier)).nonzero()[0]
+        if len(rows):
+            rows = rows[np.lexsort(found[rows][:, [1, 0, 3]].T)]  # by reader, thread and cell
+            assert isinstance(access.footprint, Pieces)
+            region, offsets = access.footprint.region, offsets[rows]
+            if region.space == "shared":
+                offsets %= self.shared.size // self.shared.slots
+            verb = _VERBS[access.form.verb]
+            self._reports.announce(
+                Race(ids[rows], earlier[rows], region.base + offsets, verb, past)
+            )
+
+    def latest_store(self, base: int, offset: int) -> Site | None:
+        shadow = self._shadows.get(base)
+        ticket = int(shadow.written[0, (offset + shadow.skew) // shadow.cell]) if shadow else 0
+        return self._ordering.site(ticket, "stores the result") if ticket else None

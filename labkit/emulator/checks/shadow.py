@@ -1,0 +1,183 @@
+"""For each cell of a region of memory, the tickets of its latest write and of some recent reads."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from labkit.emulator.state.footprints import Pieces
+from labkit.emulator.state.tickets import THREAD_SHIFT, TIME
+from labkit.hardware.descriptors import CHUNK
+from labkit.hardware.targets import WARP, align_up
+from labkit.support.loops import inner_loop
+
+LARGEST_CELL = 8  # bytes
+
+
+@dataclass(slots=True)
+class Cells:
+    """Thread `ids[n]` touches `span` cells, from `firsts[n]` on."""
+
+    firsts: np.ndarray
+    span: int
+    ids: np.ndarray
+
+    def singly(self) -> "Cells":
+        if self.span == 1:
+            return self
+        each = self.firsts[:, None] + np.arange(self.span)
+        return Cells(each.ravel(), 1, self.ids.repeat(self.span))
+
+    def __getitem__(self, rows: np.ndarray) -> "Cells":
+        return Cells(self.firsts[rows], self.span, self.ids[rows])
+
+
+class Shadow:
+    """A cell is as large as the smallest access so far. Untouched pages take no memory."""
+
+    newest: int  # the row of `reads` that has each cell's latest
+    is_shared = False
+
+    def __init__(self, size: int, skew: int, readers: int) -> None:
+        self.size, self.skew, self.cell = size + skew, skew, LARGEST_CELL
+        self._low, self._high = self.size, 0  # the bytes that have been touched lie between
+        self.any_agreed = self.any_reads = False
+        self.latest_write: float = 0  # a time, or infinity once a unit has written
+        self._allocate(readers)
+
+    def _allocate(self, readers: int) -> None:
+        count = -(-self.size // self.cell)
+        self.written = np.zeros((1, count), np.int64)
+        self.reads = np.zeros((readers, count), np.int64)
+        self.agreed = np.zeros(count, bool)  # unordered threads stored this same value
+
+    def cells(self, pieces: Pieces) -> Cells:
+        if pieces.size < self.cell:
+            self._split(pieces.size)
+        low, high = (0, self.size) if self.is_shared else pieces.extent
+        if low < self._low:
+            self._low = low
+        if high > self._high:
+            self._high = high
+        if pieces.size == self.cell and not self.skew:
+            return Cells(pieces.indices, 1, pieces.ids)
+        firsts = pieces.offsets + self.skew >> self.cell.bit_length() - 1
+        return Cells(firsts, pieces.size // self.cell, pieces.ids)
+
+    def _split(self, cell: int) -> None:
+        old, parts = (self.written, self.reads, self.agreed), self.cell // cell
+        low, high = self._low // self.cell, -(-(self._high + self.skew) // self.cell)
+        self.size = align_up(self.size, self.cell)
+        self.cell = cell
+        self._allocate(len(self.reads))
+        for before, after in zip(old, (self.written, self.reads, self.agreed), strict=True):
+            after[..., low * parts : high * parts] = before[..., low:high].repeat(parts, axis=-1)
+
+    def agree(self, cells: np.ndarray) -> None:
+        self.agreed[cells] = True
+        self.any_agreed |= len(cells) > 0
+
+    def note_reads(self, cells: Cells, identity: np.ndarray, time: int) -> None:
+        raise NotImplementedError
+
+    def note_writes(self, cells: Cells, identity: np.ndarray, own_bits: int, stamp: int) -> bool:
+        """Returns whether two of these threads wrote one cell."""
+        if self.latest_write < stamp:
+            self.latest_write = stamp if stamp <= TIME else math.inf
+        firsts, span, ids = cells.firsts, cells.span, cells.ids
+        return _note_writes(firsts, span, ids, identity, own_bits, stamp, self.written)
+
+
+class GlobalShadow(Shadow):
+    """It keeps two readers: the latest, and the one furthest from that one's block and warp."""
+
+    newest = 0
+
+    def __init__(self, size: int, skew: int) -> None:
+        super().__init__(size, skew, readers=2)
+
+    def note_reads(self, cells: Cells, identity: np.ndarray, time: int) -> None:
+        self.any_reads = True
+        _note_global_reads(cells.firsts, cells.span, cells.ids, identity, time, self.reads)
+
+
+class SharedShadow(Shadow):
+    """For all slots. It keeps each warp's latest read, and the first thread of the last."""
+
+    is_shared = True
+
+    def __init__(self, slots: int, slot_bytes: int, warps: int) -> None:
+        super().__init__(slots * slot_bytes, 0, readers=warps + 1)
+        self.slots, self.newest = slots, warps
+        self.fetches: dict[int, np.ndarray] = {}  # by unit and warp: a ticket for each chunk
+
+    def forget(self, slots: np.ndarray) -> None:
+        """Old reads need no clearing: a new block knows all that came before its start."""
+        for table in (self.written, self.agreed, *self.fetches.values()):
+            table.reshape(self.slots, -1)[slots] = 0
+
+    def note_reads(self, cells: Cells, identity: np.ndarray, time: int) -> None:
+        self.any_reads = True
+        _note_shared_reads(cells.firsts, cells.span, cells.ids, identity, time, self.reads)
+
+    def note_fetch(self, chunks: np.ndarray, ticket: int, agent: int) -> None:
+        if agent not in self.fetches:
+            self.fetches[agent] = np.zeros((1, self.size // CHUNK), np.int64)
+        self.fetches[agent][0][chunks] = ticket
+
+
+@inner_loop
+def _note_writes(
+    firsts: np.ndarray,
+    span: int,
+    ids: np.ndarray,
+    identity: np.ndarray,
+    own_bits: int,
+    stamp: int,
+    written: np.ndarray,
+) -> bool:
+    collided = False
+    for offset in range(span):
+        for n in range(len(firsts)):
+            ticket, cell = identity[ids[n]] & own_bits | stamp, firsts[n] + offset
+            apart = written[0, cell] ^ ticket
+            collided |= apart != 0 and apart & TIME == 0
+            written[0, cell] = ticket
+    return collided
+
+
+@inner_loop
+def _note_global_reads(
+    firsts: np.ndarray,
+    span: int,
+    ids: np.ndarray,
+    identity: np.ndarray,
+    time: int,
+    reads: np.ndarray,
+) -> None:
+    for offset in range(span):
+        for n in range(len(firsts)):
+            ticket, cell = identity[ids[n]] | time, firsts[n] + offset
+            displaced, furthest = reads[0, cell], reads[1, cell]
+            reads[0, cell] = ticket
+            distance = (furthest ^ ticket) >> THREAD_SHIFT if furthest else 0
+            if displaced and (displaced ^ ticket) >> THREAD_SHIFT > distance:
+                reads[1, cell] = displaced
+
+
+@inner_loop
+def _note_shared_reads(
+    firsts: np.ndarray,
+    span: int,
+    ids: np.ndarray,
+    identity: np.ndarray,
+    time: int,
+    reads: np.ndarray,
+) -> None:
+    last = len(reads) - 1
+    for offset in range(span):
+        for n in range(len(firsts)):
+            ticket, cell = identity[ids[n]] | time, firsts[n] + offset
+            reads[ticket >> THREAD_SHIFT + 5 & WARP - 1, cell] = ticket
+            if reads[last, cell] & TIME != time:
+                reads[last, cell] = ticket

@@ -1,0 +1,116 @@
+"""TMEM that is touched before an operation that uses it is known to have finished."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from labkit.emulator.checks.patchwork import Patch, Patchwork, cells_under, first_cell
+from labkit.emulator.state.access import Access
+from labkit.emulator.state.events import Listener
+from labkit.emulator.state.footprints import TmemTile
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.operations import UNITS
+from labkit.emulator.state.threads import Threads
+from labkit.emulator.state.tickets import Agent, agent_of, recast
+
+
+@dataclass
+class _History:
+    written: Patchwork = field(default_factory=Patchwork)
+    read: dict[int, Patchwork] = field(default_factory=lambda: defaultdict(Patchwork))  # by warp
+
+
+class TmemRaces(Listener):
+    def __init__(self, machine: Machine) -> None:
+        self._ordering, self._report = machine.ordering, machine.report
+        self._histories: dict[int, _History] = {}  # by slot
+
+    def blocks_started(self, slots: np.ndarray) -> None:
+        self._histories |= {slot: _History() for slot in slots.tolist()}
+
+    def before_access(self, access: Access) -> None:
+        tile, operation, threads = access.footprint, access.operation, access.threads
+        if not (operation and isinstance(tile, TmemTile)):
+            return
+        history, unit = self._histories[threads.slot], operation.unit
+        area = tile.lane_bits, tile.column_bits
+        if access.form.verb == "load":
+            queue = unit if unit is Agent.MMA else None
+            early = self._unfinished(threads, history.written.under(*area), queue)
+            self._announce(threads, tile, early, "read")
+            history.read[threads.warp_in_block].paint(*area, operation.ticket)
+            return
+        if early := self._unfinished(threads, history.written.under(*area), unit):
+            # Two stores of one value do not race.
+            same = (
+                tile.read(tile.memory.dtype) == access.values if unit is Agent.TMEM_STORE else None
+            )
+            self._announce(threads, tile, early, "overwritten", same)
+        self._check_readers(threads, tile, "overwritten", unit)
+        history.written.paint(*area, operation.ticket)
+
+    def tmem_freed(self, warp: Threads, tile: TmemTile) -> None:
+        history, area = self._histories[warp.slot], (tile.lane_bits, tile.column_bits)
+        self._announce(warp, tile, self._unfinished(warp, history.written.under(*area)), "freed")
+        self._check_readers(warp, tile, "freed")
+        for patchwork in (history.written, *history.read.values()):
+            patchwork.erase(*area)
+
+    def _check_readers(
+        self, threads: Threads, tile: TmemTile, verb: str, queue: Agent | None = None
+    ) -> None:
+        area = tile.lane_bits, tile.column_bits
+        for reader, read in self._histories[threads.slot].read.items():
+            if not (early := self._unfinished(threads, read.under(*area), queue)):
+                continue
+            # Hardware is known to tolerate these two, once the load has at least begun.
+            if reader == threads.warp_in_block or verb == "freed":
+                begun = [p for p in early if self._has_begun(threads, p[2], Agent.TMEM_LOAD)]
+                self._announce(threads, tile, begun, verb, only_warn=True)
+                early = [patch for patch in early if patch not in begun]
+            self._announce(threads, tile, early, verb)
+
+    def _unfinished(
+        self, threads: Threads, patches: list[Patch], queue: Agent | None = None
+    ) -> list[Patch]:
+        """An operation for the unit `queue` runs behind that unit's earlier ones, unaided."""
+        return [
+            patch
+            for patch in patches
+            if not (queue and self._has_begun(threads, patch[2], queue))
+            and not self._ordering.knows(threads.first, patch[2])
+        ]
+
+    def _has_begun(self, threads: Threads, ticket: int, unit: Agent) -> bool:
+        """Whether it is that unit's, and is known at least to have been issued."""
+        issue = recast(ticket, Agent.THREAD)
+        return agent_of(ticket) is unit and self._ordering.knows(threads.first, issue)
+
+    def _announce(
+        self,
+        threads: Threads,
+        tile: TmemTile,
+        patches: list[Patch],
+        verb: str,
+        same: np.ndarray | None = None,
+        only_warn: bool = False,
+    ) -> None:
+        """The finding names the first of the tile's cells that is at fault."""
+        if not patches:
+            return
+        tickets = np.zeros(tile.shape.cells.shape, np.int64)
+        for patch in patches:
+            spared = same if same is not None and agent_of(patch[2]) is Agent.TMEM_STORE else False
+            tickets[cells_under(tile, patch) & ~np.asarray(spared)] = patch[2]
+        if not (faulty := tickets != 0).any():
+            return
+        ticket, (lane, column) = int(tickets[faulty][0]), first_cell(tile, faulty)
+        unit = UNITS[agent_of(ticket)]
+        message = (
+            f"TMEM lane {lane}, column {column} is {verb} before a {unit.name} that uses it is "
+            f"known to have finished. It needs {unit.wait}"
+        )
+        announce = self._report.warn if only_warn else self._report.fail
+        other = self._ordering.site(ticket, f"the {unit.name}")
+        announce("race", message, threads, 0, other, fix="add that wait between the two")

@@ -1,0 +1,96 @@
+"""Reads of shared memory or TMEM that was never written.
+
+That is harmless in itself: padding is loaded and then ignored all the time. So this check only
+notes the reads, and can put other bytes there first. `schedule/reruns.py` runs the launch again
+with those, to see whether a result depends on them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from labkit.emulator.checks.patchwork import Patchwork, cells_under, first_cell
+from labkit.emulator.state.access import Access
+from labkit.emulator.state.device import Region, piece_dtype
+from labkit.emulator.state.events import Listener
+from labkit.emulator.state.footprints import Pieces, TmemTile
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.tensor_memory import ALL_LANES, column_bits
+from labkit.emulator.state.threads import Threads
+from labkit.hardware.tmem import COLUMNS
+from labkit.ptx.syntax import Location
+from labkit.results import Site
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A byte to put in unwritten memory, for the reads at one line or at all."""
+
+    fill: int
+    line: Location | None = None
+
+
+@dataclass(frozen=True)
+class UnwrittenRead:
+    site: Site
+    place: str
+
+
+class Uninitialized(Listener):
+    def __init__(self, machine: Machine, trial: Trial | None) -> None:
+        self._report, self._trial = machine.report, trial
+        self.reads: dict[Location, UnwrittenRead] = {}  # the first at each line
+        self._unwritten = np.ones_like(machine.memory.shared)  # 1 for each such byte
+        self._marks = Region("", "shared", 0, self._unwritten.ravel())
+        self._unwritten_tmem: dict[int, Patchwork] = {}  # by slot
+
+    def blocks_started(self, slots: np.ndarray) -> None:
+        self._unwritten[slots] = 1
+        for slot in self._unwritten_tmem.keys() & slots.tolist():
+            del self._unwritten_tmem[slot]
+
+    def before_access(self, access: Access) -> None:
+        footprint = access.footprint
+        if isinstance(footprint, TmemTile):
+            self._in_tmem(access, footprint)
+        elif footprint.region.space == "shared":
+            marks = self._marks.pieces(footprint.size, piece_dtype(footprint.size))
+            if access.form.verb != "store":
+                found = marks.take(footprint.indices).view(bool)
+                if np.count_nonzero(found):
+                    self._read_shared(footprint, found.nonzero()[0])
+            if access.form.verb != "load":
+                marks.put(footprint.indices, np.zeros(1, marks.dtype))
+
+    def _read_shared(self, pieces: Pieces, unwritten_bytes: np.ndarray) -> None:
+        rows, within = np.divmod(unwritten_bytes, pieces.size)
+        place = f"shared address {pieces.addresses[rows[0]] + within[0]:#x}"
+        if (fill := self._met(pieces.ids[rows[0]], place)) is not None:
+            pieces.region.data[pieces.offsets[rows] + within] = fill
+
+    def _in_tmem(self, access: Access, tile: TmemTile) -> None:
+        unwritten, area = self._tmem_of(access.threads), (tile.lane_bits, tile.column_bits)
+        if access.form.verb == "store":
+            unwritten.erase(*area)
+        elif patches := unwritten.under(*area):
+            among = np.any([cells_under(tile, patch) for patch in patches], axis=0)
+            place = "TMEM lane {}, column {}".format(*first_cell(tile, among))
+            if (fill := self._met(access.threads.first, place)) is not None:
+                tile.write(
+                    np.where(among, np.uint32(fill * 0x01010101), tile.read(tile.memory.dtype))
+                )
+
+    def tmem_freed(self, warp: Threads, tile: TmemTile) -> None:
+        self._tmem_of(warp).paint(tile.lane_bits, tile.column_bits, 0)
+
+    def _tmem_of(self, threads: Threads) -> Patchwork:
+        if threads.slot not in self._unwritten_tmem:
+            self._unwritten_tmem[threads.slot] = Patchwork((ALL_LANES, column_bits(0, COLUMNS), 0))
+        return self._unwritten_tmem[threads.slot]
+
+    def _met(self, thread: int, place: str) -> int | None:
+        """Returns the byte to put there first, if any."""
+        line, trial = self._report.location(), self._trial
+        if line not in self.reads:
+            self.reads[line] = UnwrittenRead(self._report.site(thread, note="reads it"), place)
+        return trial.fill if trial and trial.line in (None, line) else None

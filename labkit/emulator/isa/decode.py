@@ -1,0 +1,190 @@
+"""Turn one instruction into a function of the machine and the threads that stand at it.
+
+An instruction family registers a builder with `@instruction`. The builder takes the modifiers that
+it understands from the `Decoder`; any that it leaves make the instruction unsupported, as does a
+`NotImplementedError`. Any other exception is a bug in the builder.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from labkit.emulator.isa.operands import Operands, Reader
+from labkit.emulator.state.literals import DTYPES
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.program import Program
+from labkit.emulator.state.threads import Threads
+
+Execute = Callable[[Machine, Threads], None]
+Moves = Sequence[tuple[int, Threads]]  # where each thread goes
+Passes = np.ndarray | None  # which threads may go on; None is all of them
+
+
+@dataclass(frozen=True)
+class Stall:
+    reason: str
+    missing: Sequence[int] = ()  # the threads of the block that a collective lacks
+    on_other_blocks: bool = False  # whether a block that has not started could end it
+    held_up: bool = False  # whether the missing threads may only wait for something else first
+
+
+class Wait:
+    """An instruction that can hold threads back. They try it again in the next round."""
+
+    pc: int
+    joins_warps = False  # with a seed, their order is drawn again afterwards
+    twin_name = ""  # if it can meet threads at another instruction of this name
+
+    def attempt(self, machine: Machine, threads: Threads) -> Passes:
+        raise NotImplementedError
+
+    def attempt_with_twins(
+        self, machine: Machine, parties: Sequence[tuple["Wait", Threads]]
+    ) -> Sequence[Passes]:
+        return [self.attempt(machine, threads) for _, threads in parties]
+
+    def explain(self, machine: Machine, threads: Threads) -> Stall:
+        """What these threads of one block are waiting for."""
+        raise NotImplementedError
+
+
+@dataclass(slots=True)
+class Step:
+    """One of three: threads `execute` it and go on, it makes them `jump`, or they may `wait`."""
+
+    execute: Execute | None = None
+    jump: Callable[[Machine, Threads], Moves] | None = None
+    wait: Wait | None = None
+    guard: Reader | None = None
+
+
+Built = Execute | Step | Wait
+Builder = TypeVar("Builder", bound="Callable[[Decoder], Built]")
+BUILDERS: dict[str, list[tuple[Collection[str], Callable[["Decoder"], Built]]]] = {}
+
+
+def instruction(*names: str, types: Collection[str] = ()) -> Callable[[Builder], Builder]:
+    """Register a builder. `types` tells apart those that share a name, such as `add`."""
+
+    def register(builder: Builder) -> Builder:
+        for name in names:
+            BUILDERS.setdefault(name, []).append((types, builder))
+        return builder
+
+    return register
+
+
+class Decoder(Operands):
+    def __init__(self, program: Program, pc: int, name: str) -> None:
+        super().__init__(program, pc)
+        self.name = name
+        self.modifiers = self.instruction.name.split(".")[name.count(".") + 1 :]
+
+    def choice(self, *names: str, default: str = "") -> str:
+        """Take the first of the instruction's modifiers that is among `names`."""
+        for modifier in self.modifiers:
+            if modifier in names:
+                self.modifiers.remove(modifier)
+                return modifier
+        return default
+
+    def flag(self, *names: str) -> bool:
+        return bool(self.choice(*names))
+
+    def ignore(self, *names: str) -> None:
+        """Take modifiers that change neither a value nor the order of events."""
+        self.modifiers = [modifier for modifier in self.modifiers if modifier not in names]
+
+    def refuse(self, *names: str) -> None:
+        """Name these as unsupported at once, where they also change the operands."""
+        if modifier := self.choice(*names):
+            raise NotImplementedError(f"the modifier .{modifier}")
+
+    def one_of(self, *names: str) -> str:
+        chosen = self.choice(*names)
+        if not chosen:
+            raise NotImplementedError(f"any form but .{' or .'.join(names)}")
+        return chosen
+
+    def type(self) -> str:
+        chosen = self.choice(*DTYPES)
+        if not chosen:
+            raise NotImplementedError(f"the type .{self.instruction.name.rpartition('.')[2]}")
+        return chosen
+
+    def elementwise(
+        self, function: Callable[..., np.ndarray], result: str, *sources: str
+    ) -> Execute:
+        """`d = function(a, b, ...)` for each thread, with operands of these types."""
+        if len(self.operands) != 1 + len(sources):
+            raise NotImplementedError(f"the form with {len(self.operands)} operands")
+        write = self.target(0, result)
+        readers = [self.source(1 + n, ptx_type) for n, ptx_type in enumerate(sources)]
+        return lambda m, threads: write(m, threads, function(*[x(m, threads) for x in readers]))
+
+    def arithmetic(self, function: Callable[..., Any], result: str, *sources: str) -> Execute:
+        """As `elementwise`, for a function that takes NumPy's scalars as well as its arrays.
+
+        Most instructions are such, and a scalar is several times as quick as an array of one. So
+        constants are given as scalars, and so are the registers of a lone thread.
+        """
+        in_general = self.elementwise(function, result, *sources)
+        view = self.plain_register(0, result)
+        readers = [self.loose_source(1 + n, ptx_type) for n, ptx_type in enumerate(sources)]
+        if not (view and all(readers)):
+            return in_general
+
+        first, last, is_binary = readers[0], readers[-1], len(readers) == 2
+
+        def execute(machine: Machine, threads: Threads) -> None:
+            registers, index = machine.registers, threads.loose_index
+            if machine.listeners.wants_registers:
+                in_general(machine, threads)
+            elif is_binary:
+                registers[view][index] = function(first(registers, index), last(registers, index))
+            else:
+                registers[view][index] = function(*[read(registers, index) for read in readers])
+
+        return execute
+
+
+def name_of(full_name: str) -> str:
+    """The longest start of an instruction that has a builder."""
+    starts = (full_name.rsplit(".", dropped)[0] for dropped in range(full_name.count(".")))
+    return next((start for start in starts if start in BUILDERS), full_name.partition(".")[0])
+
+
+class Code(dict[int, Step]):
+    """A program's instructions by position, each decoded when a thread first reaches it."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    def __missing__(self, pc: int) -> Step:
+        step = self[pc] = _decode(self.program, pc)
+        return step
+
+
+def _decode(program: Program, pc: int) -> Step:
+    full_name = program.instructions[pc].name
+    parts, name = full_name.split("."), name_of(full_name)
+    decoder = Decoder(program, pc, name)
+    try:
+        builders = [b for types, b in BUILDERS.get(name, ()) if not types or set(types) & {*parts}]
+        if not builders:
+            raise NotImplementedError(f"this form of {name}" if name in BUILDERS else full_name)
+        built = builders[0](decoder)
+        if decoder.modifiers:
+            raise NotImplementedError(f"the modifier .{decoder.modifiers[0]}")
+    except NotImplementedError as gap:
+        where = "" if str(gap) == full_name else f", in {full_name}"
+        message = f"the emulator does not support {gap}{where}"
+        built = Step(lambda machine, threads: machine.report.fail("unsupported", message, threads))
+    if isinstance(built, Wait):
+        built = Step(wait=built)
+    step = built if isinstance(built, Step) else Step(built)
+    if decoder.instruction.guard:
+        step.guard = decoder.source(decoder.instruction.guard, "pred")
+    return step

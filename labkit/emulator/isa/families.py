@@ -1,0 +1,25 @@
+"""To import this registers every instruction."""
+
+from labkit.emulator.isa import (  # noqa: F401
+    async_copy,
+    atomic,
+    barrier,
+    bits,
+    bulk_copy,
+    compare,
+    control,
+    convert,
+    floating,
+    integer,
+    load_store,
+    matrix,
+    mbarrier,
+    move,
+    register_pool,
+    tcgen05_mma,
+    tcgen05_tmem,
+    tensor_map_edits,
+    warp,
+    wgmma,
+    wmma,
+)

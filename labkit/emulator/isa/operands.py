@@ -1,0 +1,208 @@
+"""An instruction's operands, as functions that read or write one value for each thread.
+
+ISA: "Instruction Operands".
+"""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from labkit.emulator.isa import special
+from labkit.emulator.state.address_space import SHARED_BASE
+from labkit.emulator.state.device import LOCAL, PARAMETERS, base
+from labkit.emulator.state.grid import RESIDENT_THREADS
+from labkit.emulator.state.literals import DTYPES, bits_dtype, integer, literal
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.program import Program
+from labkit.emulator.state.registers import RegisterView
+from labkit.emulator.state.threads import Threads
+from labkit.ptx.parser import split_operands
+from labkit.ptx.syntax import Function, Register, Symbol, Variable, type_bytes
+
+Reader = Callable[[Machine, Threads], np.ndarray]
+Writer = Callable[[Machine, Threads, np.ndarray], None]
+Operand = int | str  # a position among the instruction's operands, or an operand's text
+
+_NAME_AND_OFFSET = re.compile(r"([A-Za-z_$%][\w$]*)([-+].+)?")
+_INT64 = np.dtype(np.int64)
+
+
+def constant(value: np.ndarray) -> Reader:
+    repeated = np.ndarray(RESIDENT_THREADS, value.dtype, value.tobytes(), strides=(0,))
+    return lambda machine, threads: repeated[: threads.count]
+
+
+@cache
+def _literal(text: str, ptx_type: str) -> Reader:
+    return constant(literal(text, ptx_type))
+
+
+class Operands:
+    def __init__(self, program: Program, pc: int) -> None:
+        self.program, self.pc = program, pc
+        self.instruction = program.instructions[pc]
+        self.operands = self.instruction.operands
+
+    def text(self, operand: Operand) -> str:
+        if isinstance(operand, str):
+            return operand
+        if not -len(self.operands) <= operand < len(self.operands):
+            raise NotImplementedError(f"the form with {len(self.operands)} operands")
+        return self.operands[operand]
+
+    def symbol(self, operand: Operand) -> Symbol | None:
+        return self.instruction.scope.find(self.text(operand))
+
+    def items(self, operand: Operand) -> list[str]:
+        """The members of `{a, b}`, `(a, b)` or `a|b`. A plain operand is its own only member."""
+        text = self.text(operand)
+        return split_operands(text[1:-1]) if text[0] in "{(" else text.split("|")
+
+    def immediate(self, operand: Operand) -> int:
+        return integer(self.text(operand))
+
+    def source(self, operand: Operand, ptx_type: str, peek: bool = False) -> Reader:
+        """With `peek`, an unfinished wgmma result may be read, in order to be passed on."""
+        text, dtype = self.text(operand), _dtype(ptx_type)
+        if text.startswith("!"):
+            read = self.source(text[1:], "pred")
+            return lambda machine, threads: ~read(machine, threads)
+        if text.startswith("{") and len(self.items(text)) == 1:
+            return self.source(text[1:-1], ptx_type, peek)
+        match = _NAME_AND_OFFSET.fullmatch(text)
+        symbol = self.symbol(match[1]) if match else None
+        if match and symbol and match[2]:
+            start, offset = self.source(match[1], ptx_type), literal(match[2], ptx_type)
+            return lambda machine, threads: start(machine, threads) + offset
+        if isinstance(symbol, Register):
+            return self._register_reader(symbol, dtype, peek)
+        if isinstance(symbol, Variable | Function):
+            address = self._address_of(symbol)
+            return lambda machine, threads: address(machine, threads).astype(dtype)
+        if text.startswith("%"):
+            read_special = special.reader(text)
+            return lambda machine, threads: read_special(machine, threads).astype(dtype)
+        return _literal(text, ptx_type)
+
+    def plain_register(self, operand: Operand, ptx_type: str) -> RegisterView | None:
+        """If the operand is a register of just that size, which no check needs to hear about."""
+        register = self.symbol(operand)
+        if not isinstance(register, Register) or register in self.program.accumulators:
+            return None
+        fits = type_bytes(register.type) == _dtype(ptx_type).itemsize
+        return self._view(register, _dtype(ptx_type)) if fits else None
+
+    def loose_source(self, operand: Operand, ptx_type: str) -> Any:
+        """A function of the registers and `loose_index`, for a plain register or a number."""
+        if view := self.plain_register(operand, ptx_type):
+            return lambda registers, index: registers[view][index]
+        if re.match(r"-?\d", self.text(operand)):
+            value = literal(self.text(operand), ptx_type)[()]
+            return lambda registers, index: value
+        return None
+
+    def _view(self, register: Register, dtype: np.dtype) -> RegisterView:
+        if _dtype(register.type).itemsize != dtype.itemsize:
+            raise NotImplementedError(f"the .{register.type} register {register.name} here")
+        return self.program.view_of(register, dtype)
+
+    def _register_reader(self, register: Register, dtype: np.dtype, peek: bool) -> Reader:
+        if type_bytes(register.type) > dtype.itemsize:  # st.u8 and cvt take a register's low bits
+            wide = self._register_reader(register, bits_dtype(_dtype(register.type)), peek)
+            low = bits_dtype(dtype)
+            return lambda machine, threads: wide(machine, threads).astype(low).view(dtype)
+        view = self._view(register, dtype)
+
+        def read(machine: Machine, threads: Threads) -> np.ndarray:
+            return machine.registers[view][threads.index]
+
+        def read_result(machine: Machine, threads: Threads) -> np.ndarray:
+            machine.listeners.result_read(threads, register)
+            return read(machine, threads)
+
+        return read_result if register in self.program.accumulators and not peek else read
+
+    def target(self, operand: Operand, ptx_type: str) -> Writer:
+        """A signed type is sign-extended into a wider register."""
+        name = self.text(operand).strip("{}")
+        if name == "_":
+            return lambda machine, threads, values: None
+        register, dtype = self.symbol(name), _dtype(ptx_type)
+        if not isinstance(register, Register) or register.type not in DTYPES:
+            raise NotImplementedError(f"the destination {name}")
+        widens = type_bytes(register.type) > dtype.itemsize
+        view = self._view(register, bits_dtype(DTYPES[register.type]) if widens else dtype)
+        narrow = dtype if dtype.kind in "biu" else bits_dtype(dtype)
+        is_accumulator = register in self.program.accumulators
+
+        def write(machine: Machine, threads: Threads, values: np.ndarray) -> None:
+            stored = values.astype(dtype, copy=False).view(narrow) if widens else values
+            machine.registers[view][threads.index] = stored
+            if is_accumulator:
+                machine.registers.owed(register)[threads.index] = 0
+            if machine.listeners.wants_registers:
+                machine.listeners.register_written(threads, name, values.astype(dtype, copy=False))
+
+        return write
+
+    def address(self, operand: Operand, space: str = "") -> Reader:
+        """`[base+offset]` as int64. With no `space`, a variable gives its generic address."""
+        text = self.text(operand).strip("[]")
+        match = _NAME_AND_OFFSET.fullmatch(text)
+        symbol = self.symbol(match[1]) if match else None
+        if match and isinstance(symbol, Register):
+            size = type_bytes(symbol.type)
+            dtype = _INT64 if size == 8 else _dtype(f"u{8 * size}")
+            start, offset = self._register_reader(symbol, dtype, False), integer(match[2] or "0")
+            if size == 8 and not offset:
+                return start
+        elif match and isinstance(symbol, Variable | Function):
+            start, offset = self._address_of(symbol), integer(match[2] or "0")
+            offset += SHARED_BASE * (not space and symbol in self.program.shared_offsets)
+        else:
+            start, offset = _literal(text, "s64"), 0
+        distance = literal(str(offset), "s64")
+        return lambda machine, threads: start(machine, threads) + distance
+
+    def _address_of(self, symbol: Variable | Function) -> Reader:
+        program = self.program
+        if isinstance(symbol, Variable) and symbol in program.frame_offsets:
+            start = base(LOCAL) + program.frame_offsets[symbol]
+            return lambda machine, threads: machine.calls.frame[threads.index] + start
+        if isinstance(symbol, Variable) and symbol in program.shared_offsets:
+            address = program.shared_offsets[symbol]
+        elif isinstance(symbol, Variable) and symbol in program.parameter_offsets:
+            address = base(PARAMETERS) + program.parameter_offsets[symbol]
+        elif symbol in program.statics.addresses:
+            address = program.statics.addresses[symbol]
+        else:
+            raise NotImplementedError(f"the address of {symbol.name}")
+        return constant(np.array(address, np.int64))
+
+
+def _dtype(ptx_type: str) -> np.dtype:
+    if ptx_type not in DTYPES:
+        raise NotImplementedError(f"the type .{ptx_type}")
+    return DTYPES[ptx_type]
+
+
+def read_all(machine: Machine, threads: Threads, readers: list[Reader]) -> np.ndarray:
+    """A vector operand, as [thread, element]."""
+    first = readers[0](machine, threads)
+    if len(readers) == 1:
+        return first[:, None].copy()
+    values = np.empty((threads.count, len(readers)), first.dtype)
+    values[:, 0] = first
+    for column, read in enumerate(readers[1:], 1):
+        values[:, column] = read(machine, threads)
+    return values
+
+
+def write_all(
+    machine: Machine, threads: Threads, writers: list[Writer], values: np.ndarray
+) -> None:
+    for column, write in enumerate(writers):
+        write(machine, threads, values[:, column])

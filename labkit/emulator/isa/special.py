@@ -1,0 +1,69 @@
+"""Special registers: `%tid.x`, `%laneid`, `%clock64` and the like.
+
+ISA: "Special Registers".
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.program import SHARED_START
+from labkit.emulator.state.threads import Threads
+from labkit.hardware.targets import WARP
+
+_SPECIAL: dict[str, Callable[[Machine, Threads], np.ndarray | int]] = {
+    "%laneid": lambda m, t: t.lanes,
+    "%warpid": lambda m, t: t.in_block // WARP,
+    "%nwarpid": lambda m, t: 64,
+    "%smid": lambda m, t: t.slots,  # each resident block has an SM to itself
+    "%nsmid": lambda m, t: m.grid.slots,
+    "%lanemask_eq": lambda m, t: 1 << t.lanes,
+    "%lanemask_lt": lambda m, t: (1 << t.lanes) - 1,
+    "%lanemask_le": lambda m, t: (2 << t.lanes) - 1,
+    "%lanemask_ge": lambda m, t: -(1 << t.lanes),
+    "%lanemask_gt": lambda m, t: -(2 << t.lanes),
+    "%dynamic_smem_size": lambda m, t: m.job.shared_mem,
+    "%total_smem_size": lambda m, t: m.memory.shared_end - SHARED_START,
+    "%reserved_smem_offset_begin": lambda m, t: 0,
+    "%reserved_smem_offset_0": lambda m, t: 0,
+    "%reserved_smem_offset_1": lambda m, t: 0x120,
+    "%reserved_smem_offset_end": lambda m, t: SHARED_START,
+    "%reserved_smem_offset_cap": lambda m, t: SHARED_START,
+    "%clock": lambda m, t: m.activity.read_clock(t),
+    "%clock64": lambda m, t: m.activity.read_clock(t),
+    "%globaltimer": lambda m, t: m.activity.read_clock(t),
+    "%globaltimer_lo": lambda m, t: m.activity.read_clock(t),
+    "%globaltimer_hi": lambda m, t: m.activity.read_clock(t) >> 32,
+}
+
+
+def _add_geometry(axis: int, letter: str) -> None:
+    def coordinate(linear: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
+        return linear // math.prod(sizes[:axis]) % sizes[axis]
+
+    _SPECIAL[f"%ntid.{letter}"] = lambda m, t: m.job.block[axis]
+    _SPECIAL[f"%nctaid.{letter}"] = lambda m, t: m.job.grid[axis]
+    _SPECIAL[f"%tid.{letter}"] = lambda m, t: coordinate(np.arange(m.grid.stride), m.job.block)[
+        t.in_block
+    ]
+    _SPECIAL[f"%ctaid.{letter}"] = lambda m, t: coordinate(m.grid.block_numbers, m.job.grid)[
+        t.slots
+    ]
+
+
+for _axis, _letter in enumerate("xyz"):
+    _add_geometry(_axis, _letter)
+
+
+def reader(name: str) -> Callable[[Machine, Threads], np.ndarray]:
+    if name not in _SPECIAL:
+        raise NotImplementedError(f"the special register {name}")
+    value = _SPECIAL[name]
+
+    def read(machine: Machine, threads: Threads) -> np.ndarray:
+        values = value(machine, threads)
+        return values if isinstance(values, np.ndarray) else np.full(threads.count, values)
+
+    return read

@@ -1,0 +1,1 @@
+"""What a run keeps besides its findings. Like the checks, these only listen."""

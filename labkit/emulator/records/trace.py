@@ -1,0 +1,84 @@
+"""The event log, as the trace that a reader gets."""
+
+import numpy as np
+
+from labkit.emulator.records.log import MAX_TRACE_BYTES, Event, EventLog
+from labkit.emulator.state.machine import Machine
+from labkit.results import Finding, Trace
+from labkit.results.trace import COLUMNS, BarrierEvent, RegisterWrite
+
+_ABSENT = {"buffer": "", "address": -1, "lane": -1, "column": -1}
+
+
+def trace_of(log: EventLog, machine: Machine) -> Trace:
+    report = machine.report
+
+    def of_kind(kind: str) -> list[Event]:
+        return [event for event in log.events if event.kind == kind]
+
+    def register_write(event: Event) -> RegisterWrite:
+        assert event.values is not None
+        who = event.blocks, event.threads
+        return RegisterWrite(*report.location(event.pc), event.details["name"], *who, event.values)
+
+    def barrier_event(event: Event) -> BarrierEvent:
+        block, details = int(event.blocks[0]), event.details
+        site = report.site_in(block, int(event.threads[0]), event.pc)
+        what = details["address"], details["action"], details["amount"]
+        return BarrierEvent(block, *what, event.threads, site, *details["state"])
+
+    return Trace(
+        _columns(of_kind("access"), machine),
+        machine.grid.block_threads,
+        list(map(register_write, of_kind("register"))),
+        log.snapshots,
+        list(map(barrier_event, of_kind("mbarrier"))),
+        {buffer.name: buffer.size for buffer in machine.job.buffers},
+        machine.program.shared_arrays(machine.job.shared_mem),
+        _omission(log),
+    )
+
+
+def _columns(accesses: list[Event], machine: Machine) -> dict[str, np.ndarray]:
+    rows = sum(event.values.size for event in accesses if event.values is not None)
+    columns: dict[str, np.ndarray] = {
+        name: np.empty(rows, dtype) for name, dtype in COLUMNS.items()
+    }
+    start = 0
+    for number, event in enumerate(accesses):
+        values = event.values
+        assert values is not None
+        file, line = machine.report.location(event.pc)
+        per_thread = (slice(None), *[None] * (values.ndim - 1))
+        known = _ABSENT | event.details
+        known |= {
+            "step": number,
+            "block": event.blocks[per_thread],
+            "thread": event.threads[per_thread],
+            "file": file,
+            "line": line,
+            "instruction": machine.program.instructions[event.pc].name,
+            "size": values.itemsize,
+            "value": values.view(f"u{values.itemsize}"),
+        }
+        for name, column in columns.items():
+            column[start : start + values.size].reshape(values.shape)[...] = known[name]
+        start += values.size
+    return columns
+
+
+def _omission(log: EventLog) -> str:
+    left_out = []
+    if log.first_block_dropped is not None:
+        left_out.append(f"the blocks from {log.first_block_dropped} on")
+    if log.last_step is not None:
+        left_out.append(f"all after the launch's first {log.last_step:,} instructions")
+    return ", and ".join(left_out)
+
+
+def omission_finding(trace: Trace) -> Finding:
+    message = (
+        f"the trace reached its limit of {MAX_TRACE_BYTES / 2**20:g} MiB, and leaves out "
+        f"{trace.left_out}. The launch itself ran and was checked to its end"
+    )
+    return Finding("limit", "warning", message, fix="name the blocks to keep, as in trace=[0]")

@@ -1,0 +1,1 @@
+"""Who runs next, when an operation completes, and how a launch stops, goes on or is run again."""

@@ -1,0 +1,36 @@
+"""When an operation that signals an mbarrier completes. Hardware may choose any moment."""
+
+from collections.abc import Container
+
+from labkit.emulator.state.barriers import MBarrier
+from labkit.emulator.state.events import Listener
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.operations import Operation
+from labkit.emulator.state.threads import Threads
+from labkit.emulator.state.tickets import Agent
+
+# A late MMA shows a wait with the wrong parity, which an early one would let through.
+LATE_UNITS = frozenset({Agent.MMA})
+
+
+class Completion(Listener):
+    """At once, or for the `late` units only when a wait cannot go on without it."""
+
+    def __init__(self, machine: Machine, late: Container[Agent]) -> None:
+        self._machine, self._late = machine, late
+
+    def operation_under_way(self, operation: Operation) -> None:
+        if operation.unit not in self._late:
+            self._machine.complete(operation)
+
+    def mbarrier_awaited(self, threads: Threads, barrier: MBarrier) -> None:
+        in_flight, phase = self._machine.block_of(threads).in_flight, barrier.phase
+        for needed in [
+            each for each in in_flight if each.signal and each.signal.barrier is barrier
+        ]:
+            if barrier.phase != phase:
+                return
+            # A unit finishes one thread's operations in order.
+            for each in in_flight[: in_flight.index(needed) + 1]:
+                if (each.unit, each.threads.first) == (needed.unit, needed.threads.first):
+                    self._machine.complete(each)

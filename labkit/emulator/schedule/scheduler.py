@@ -1,0 +1,172 @@
+"""Which threads run next.
+
+In a round, every thread runs until it has to wait, spins or uses up its turn. The threads at the
+lowest position go first, so those that parted at a branch meet again after it. Only the seed and
+the step count decide anything, so a launch can stop at any step and go on as if it had not.
+"""
+
+import time
+
+import numpy as np
+
+from labkit.emulator.isa.decode import Code, Step, Wait
+from labkit.emulator.schedule import stalls
+from labkit.emulator.schedule.queue import Queue
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.threads import Threads
+from labkit.results import Finding
+
+TURN = 2000  # steps, after which a loop lets others run
+COHORTS = 3  # with a seed, the warps are dealt into this many sets, which run one after another
+_IDLE_BEFORE_NOTING = 16
+_COMPARED_ROUNDS = 4
+
+
+class Scheduler:
+    def __init__(self, machine: Machine, code: Code) -> None:
+        self._machine, self._code = machine, code
+        self.ready, self.waiting = Queue(), Queue()  # for now, and for the next round
+        self._cohorts: list[Queue] = []  # for later in this round
+        self.in_round = False
+        self._turn_began = 0
+        self._states_seen: set[int] = set()
+        self.timed_out = False
+
+    def advance(self, last_step: float, deadline: float) -> bool:
+        """Run to the end of a round, or to that step. False once the launch is over."""
+        if not self.in_round and not self._begin_round():
+            return False
+        machine = self._machine
+        while self.ready or self._next_cohort():
+            if machine.cursor.step >= last_step:
+                return True
+            if time.monotonic() > deadline:
+                self.timed_out = True
+                running = [self.ready, *self._cohorts]
+                machine.report.stop(stalls.timed_out(machine, self._code, self.waiting, running))
+            pc = min(self.ready)
+            self._run_from(pc, self.ready.pop(pc), last_step)
+        self.in_round = False
+        self._look_for_deadlock()
+        return True
+
+    def _start_blocks(self) -> bool:
+        threads, program = self._machine.start_blocks(), self._machine.program
+        if threads:
+            self.waiting.add(program.routines[program.kernel].start, threads)
+        return bool(threads)
+
+    def _begin_round(self) -> bool:
+        machine = self._machine
+        if not (self.waiting or self._start_blocks()):
+            return False
+        if machine.program.wants_clusters:
+            message = "the emulator does not support a kernel that is launched in clusters"
+            machine.report.stop(Finding("unsupported", "error", message))
+        if not machine.activity.lull.quiet_rounds:
+            self._states_seen.clear()
+        machine.activity.begin_round()
+        self._cohorts, self.waiting, self.in_round = self._deal(self.waiting), Queue(), True
+        return True
+
+    def _deal(self, everyone: Queue) -> list[Queue]:
+        shuffle = self._machine.shuffle
+        if shuffle is None:
+            return [everyone]
+        cohort_of_warp = shuffle.integers(COHORTS, size=len(self._machine.grid.live_lanes))
+        cohorts = [Queue() for _ in range(COHORTS)]
+        for number, cohort in enumerate(cohorts):
+            for pc, threads in everyone.items():
+                cohort.add(pc, threads.where(cohort_of_warp[threads.warps] == number))
+        return cohorts
+
+    def _next_cohort(self) -> bool:
+        while self._cohorts and not self.ready:
+            self.ready = self._cohorts.pop(0)
+        return bool(self.ready)
+
+    def _run_from(self, pc: int, threads: Threads, last_step: float) -> None:
+        """Straight-line code, up to an instruction that decides where its threads go."""
+        machine, code, ready = self._machine, self._code, self.ready
+        cursor = machine.cursor
+        while cursor.step < last_step:
+            step = code[pc]
+            cursor.pc = pc
+            cursor.step += 1
+            if not step.execute:
+                self._route(pc, step, threads)
+                return
+            if not step.guard:
+                step.execute(machine, threads)
+            elif active := threads.where(step.guard(machine, threads)):
+                step.execute(machine, active)
+            pc += 1
+            if pc in ready:
+                threads |= ready.pop(pc)
+        ready.add(pc, threads)
+
+    def _route(self, pc: int, step: Step, threads: Threads) -> None:
+        if step.wait and pc in self.waiting:  # some of those have yet to meet the guard
+            threads |= self.waiting.pop(pc)
+        if step.guard:
+            enabled = step.guard(self._machine, threads)
+            if not (count := np.count_nonzero(enabled)):
+                self.ready.add(pc + 1, threads)
+                return
+            if count < threads.count:
+                self.ready.add(pc + 1, threads[~enabled])
+                threads = threads[enabled]
+        if step.wait:
+            self._attempt(step.wait, threads)
+            return
+        assert step.jump
+        for destination, group in step.jump(self._machine, threads):
+            gives_way = destination <= pc and self._should_give_way(group)
+            (self.waiting if gives_way else self.ready).add(destination, group)
+
+    def _attempt(self, wait: Wait, threads: Threads) -> None:
+        parties = [(wait, threads)]
+        for pc in list(self.waiting) if wait.twin_name else ():
+            other = self._code[pc]
+            if other.wait and other.wait.twin_name == wait.twin_name and not other.guard:
+                parties.append((other.wait, self.waiting.pop(pc)))
+        dealt_again = wait.joins_warps and self._machine.shuffle is not None
+        verdicts = wait.attempt_with_twins(self._machine, parties)
+        for (each, group), passes in zip(parties, verdicts, strict=True):
+            if passes is not None:
+                self.waiting.add(each.pc, group[~passes])
+                group = group.where(passes)
+            (self.waiting if dealt_again else self.ready).add(each.pc + 1, group)
+
+    def _should_give_way(self, threads: Threads) -> bool:
+        activity, step = self._machine.activity, self._machine.cursor.step
+        if not (activity.anyone_polling and np.count_nonzero(activity.polling[threads.index])):
+            if step - self._turn_began < TURN:
+                return False
+            activity.worked()
+        self._turn_began = step
+        return True
+
+    def _look_for_deadlock(self) -> None:
+        machine, lull = self._machine, self._machine.activity.lull
+        if lull.idle_rounds == _IDLE_BEFORE_NOTING:
+            lull.stall = stalls.stuck(machine, self._code, self.waiting)
+        # Later blocks normally start together, but the waiting ones may need them now.
+        if lull.quiet_rounds >= _IDLE_BEFORE_NOTING and self._start_blocks():
+            return
+        if self.waiting and self._is_stuck() and not self._start_blocks():
+            machine.report.stop(stalls.stuck(machine, self._code, self.waiting))
+
+    def _is_stuck(self) -> bool:
+        """With memory unchanged, a state that comes back once will come back for ever."""
+        machine, lull = self._machine, self._machine.activity.lull
+        # States are compared only just after rounds 4, 8, 16, ..., which keeps long loops cheap.
+        rounds = lull.quiet_rounds
+        if rounds < _COMPARED_ROUNDS or rounds - 2 ** (rounds.bit_length() - 1) >= _COMPARED_ROUNDS:
+            return False
+        arrays = [*machine.registers.bits.values(), machine.calls.depth]
+        positions = [(pc, threads.ids.tobytes()) for pc, threads in self.waiting.items()]
+        state = hash((*(hash(array.tobytes()) for array in arrays), *sorted(positions)))
+        lull.repeats |= state in self._states_seen
+        self._states_seen.add(state)
+        return all(each.repeats for each in machine.activity.lulls)

@@ -1,0 +1,1 @@
+"""What a launch consists of: threads, registers, memories and barriers. It knows no instruction."""

@@ -1,0 +1,252 @@
+"""What a launch's addresses lead to, and the faults of those that lead nowhere."""
+
+from typing import NoReturn
+
+import numpy as np
+
+from labkit.emulator.state import map_format
+from labkit.emulator.state.calls import CallStack
+from labkit.emulator.state.device import (
+    LOCAL,
+    PARAMETERS,
+    SHARED,
+    WINDOW_BITS,
+    DeviceMemory,
+    Region,
+    base,
+)
+from labkit.emulator.state.footprints import Scattered, Tile
+from labkit.emulator.state.grid import Grid
+from labkit.emulator.state.program import SHARED_START, Program
+from labkit.emulator.state.report import Report
+from labkit.emulator.state.threads import Threads, rows_by_value
+from labkit.hardware.targets import align_up
+from labkit.job import Job
+from labkit.results.findings import Kind
+from labkit.support.loops import inner_loop
+
+SHARED_BASE = base(SHARED)
+# What fresh memory holds: a NaN in every float format, and a wild index as an integer.
+POISON = 0xFFF7FFF7
+_EVERY_ROW = slice(None)
+_ODD = 0x2545F4914F6CDD1D  # to multiply by it spreads a number's bits
+
+
+def in_parameters(addresses: np.ndarray) -> np.ndarray:
+    """Some compilers keep only the low 32 bits of a parameter's address."""
+    return np.where(addresses >> 32, addresses, addresses + base(PARAMETERS))
+
+
+def poisoned(rows: int, row_bytes: int) -> np.ndarray:
+    return np.full((rows, row_bytes // 4), POISON, np.uint32).view(np.uint8)
+
+
+@inner_loop
+def _survey(
+    given: np.ndarray,
+    ids: np.ndarray,
+    keep: int,
+    start: int,
+    owners: np.ndarray,
+    pitch: int,
+    shift: int,
+    out: np.ndarray,
+) -> tuple[int, int, int, int]:
+    """Fill `out` with the addresses, offsets and indices of `Pieces`, in one pass.
+
+    Returns the lowest and the highest address, the bits of all the given ones together, and a hash
+    of which thread is how far from the first.
+    """
+    first = low = high = (given[0] & keep) - start
+    bits = pattern = first & 0
+    for n in range(len(given)):
+        address = (given[n] & keep) - start
+        offset = address + owners[n] * pitch
+        out[0, n], out[1, n], out[2, n] = address, offset, offset >> shift
+        low, high, bits = min(low, address), max(high, address), bits | given[n]
+        mixed = ((address - first << 13) + ids[n] + 1) * _ODD
+        pattern += mixed ^ mixed >> 29
+    return low, high, bits, pattern
+
+
+class AddressSpace:
+    def __init__(
+        self,
+        device: DeviceMemory,
+        program: Program,
+        job: Job,
+        grid: Grid,
+        calls: CallStack,
+        report: Report,
+    ) -> None:
+        self._device, self._grid, self._calls, self._report = device, grid, calls, report
+        arguments = [device.map(buffer, job.name) for buffer in job.buffers]
+        own = (*program.statics.regions.values(), *arguments)
+        self.regions = {region.base >> WINDOW_BITS: region for region in own}
+
+        parameters = np.zeros(program.parameter_bytes, np.uint8)
+        linked = job.link([region.base for region in arguments], map_format.encode)
+        for offset, data in zip(program.parameter_offsets.values(), linked, strict=True):
+            parameters[offset : offset + len(data)] = np.frombuffer(data, np.uint8)
+        self.regions[PARAMETERS] = Region(
+            "the kernel's parameters", "param", base(PARAMETERS), parameters, writable=False
+        )
+
+        self._dynamic_bytes = job.shared_mem
+        self.shared_start = 0 if program.uses_reserved else SHARED_START
+        self.shared_end: int = program.dynamic_start + job.shared_mem
+        self.has_shared = self.shared_end > self.shared_start
+        self.shared = poisoned(grid.slots, align_up(self.shared_end, 128))  # [slot, address]
+        self.regions[SHARED] = Region("shared memory", "shared", SHARED_BASE, self.shared.ravel())
+        self.local = poisoned(grid.size, 0)  # [thread, address]
+        self.reserve_local(program.routines[program.kernel].frame_bytes)
+
+    def reserve_local(self, size: int) -> None:
+        """Make each thread's stack hold at least `size` bytes."""
+        if size > self.local.shape[1] or LOCAL not in self.regions:
+            old = self.local
+            self.local = poisoned(self._grid.size, max(align_up(size, 64), 2 * old.shape[1]))
+            self.local[:, : old.shape[1]] = old
+            self.regions[LOCAL] = Region("local memory", "local", base(LOCAL), self.local.ravel())
+
+    def refresh_shared(self, slots: np.ndarray) -> None:
+        self.shared.view(np.uint32)[slots] = POISON
+
+    def region_at(self, address: int) -> Region | None:
+        window = address >> WINDOW_BITS
+        if window not in self.regions and (kept := self._device.find(address)):
+            self.regions[window] = kept
+        return self.regions.get(window)
+
+    def describe(self, address: int) -> str:
+        region = self.region_at(address)
+        if region is None:
+            return f"address {address % 2**64:#x}"
+        if region.space == "shared":
+            return f"shared address {address - region.base:#x}"
+        return f"byte {address - region.base} of {region.name}"
+
+    def describe_shared(self) -> str:
+        return (
+            f"the block's {self.shared_end - SHARED_START} bytes at {SHARED_START:#x} to "
+            f"{self.shared_end:#x} (shared_mem={self._dynamic_bytes})"
+        )
+
+    def locate(
+        self, threads: Threads, space: str, addresses: np.ndarray, size: int, verb: str
+    ) -> list[tuple[Threads, Scattered]]:
+        """Where each thread may `verb` `size` bytes at its address: a part for each region.
+
+        With no `space`, the addresses are generic.
+        """
+        if space == "param":
+            addresses = in_parameters(addresses)
+        if whole := self._place(threads.ids, threads.slots, space, addresses, size, verb):
+            return [(threads, whole)]
+        parts = []
+        for rows in rows_by_value(addresses >> WINDOW_BITS):
+            some = threads[rows]
+            part = self._place(some.ids, some.slots, space, addresses[rows], size, verb)
+            assert part
+            part.rows = rows
+            parts.append((some, part))
+        return parts
+
+    def locate_tile(self, issuer: Threads, addresses: np.ndarray, size: int, verb: str) -> Tile:
+        """One thread's pieces at many generic addresses, which must lie in one region."""
+        ids, slots = issuer.ids[:1].repeat(len(addresses)), issuer.slots[:1].repeat(len(addresses))
+        if not (found := self._place(ids, slots, "", addresses, size, verb)):
+            for rows in rows_by_value(addresses >> WINDOW_BITS):  # one part may be the cause
+                self._place(ids[rows], slots[rows], "", addresses[rows], size, verb)
+            self._report.fail("out-of-bounds", f"a {verb} spans several arrays", issuer)
+        return Tile(found.region, size, ids, found.places, found.extent)
+
+    def _place(
+        self,
+        ids: np.ndarray,
+        slots: np.ndarray,
+        space: str,
+        given: np.ndarray,
+        size: int,
+        verb: str,
+    ) -> Scattered | None:
+        """None if the addresses are in several windows."""
+        if space == "shared":
+            region, keep, start = self.regions[SHARED], 0xFFFF_FFFF, 0
+        elif found := self.regions.get(given.item(0) >> WINDOW_BITS) or self.region_at(
+            given.item(0)
+        ):
+            region, keep, start = found, -1, found.base
+        else:
+            self._refuse_nowhere(ids, given, size, verb)
+        owners, pitch = slots, 0
+        if region.space == "shared":
+            pitch = self.shared.shape[1]
+        elif region.space == "local":
+            owners, pitch = ids, self.local.shape[1]
+        places = np.empty((3, len(ids)), np.int64)
+        low, high, bits, pattern = _survey(
+            given, ids, keep, start, owners, pitch, size.bit_length() - 1, places
+        )
+        pieces = Scattered(region, size, ids, places, (low, high + size), _EVERY_ROW, pattern)
+        first, end = (self.shared_start, self.shared_end) if pitch else (0, len(region.data))
+        if (
+            low < first
+            or high + size > end
+            or bits & (size - 1)
+            or (space and space != region.space)
+            or region.space == "local"
+            or not (region.writable or verb == "load")
+        ):
+            if np.count_nonzero((places[0] + region.base ^ region.base) >> WINDOW_BITS):
+                return None
+            self._check(pieces, space, verb)
+        return pieces
+
+    def _check(self, pieces: Scattered, space: str, verb: str) -> None:
+        region, addresses, size = pieces.region, pieces.addresses, pieces.size
+        generic = addresses + region.base
+        request = pieces.ids, generic, size, verb
+        # A function's parameters live in its frame, in local memory.
+        if space and space != region.space and (space, region.space) != ("param", "local"):
+            self._refuse(*request, f"which is not in {space} memory")
+        first, end = 0, np.full(len(addresses), len(region.data))
+        if region.space == "shared":
+            first, end[:] = self.shared_start, self.shared_end
+        elif region.space == "local":
+            end = self._calls.frame[pieces.ids] + self._calls.frame_bytes
+        if np.count_nonzero(outside := (addresses < first) | (addresses + size > end)):
+            has = "where the thread has" if region.space == "local" else "which has"
+            why = f"{has} {end[outside.argmax()]} bytes"
+            why = f"outside {self.describe_shared()}" if region.space == "shared" else why
+            self._refuse(*request, why, outside)
+        if np.count_nonzero(skewed := generic & (size - 1) != 0):
+            self._refuse(*request, f"which is not aligned to {size} bytes", skewed, "misaligned")
+        if verb != "load" and not region.writable:
+            self._refuse(*request, "which is read-only")
+
+    def _refuse_nowhere(
+        self, ids: np.ndarray, generic: np.ndarray, size: int, verb: str
+    ) -> NoReturn:
+        address = int(generic[0])
+        if self._device.has_given_out(address):
+            why = "which was kept from an earlier launch, and whose array is gone or out of reach"
+            fix = "keep that array alive, and pass it to this launch too"
+            self._refuse(ids, generic, size, verb, why, None, "lifetime", fix)
+        why = "through a null pointer" if abs(address) < 2**32 else "which is in no allocation"
+        self._refuse(ids, generic, size, verb, why)
+
+    def _refuse(
+        self,
+        ids: np.ndarray,
+        generic: np.ndarray,
+        size: int,
+        verb: str,
+        why: str,
+        culprits: np.ndarray | None = None,
+        kind: Kind = "out-of-bounds",
+        fix: str = "",
+    ) -> NoReturn:
+        row = 0 if culprits is None else int(culprits.argmax())
+        message = f"{verb} of {size} bytes at {self.describe(int(generic[row]))}, {why}"
+        self._report.fail(kind, message, Threads(ids[row : row + 1], self._grid.stride), fix=fix)

@@ -1,0 +1,60 @@
+"""A block's barriers: the sixteen that it is born with, and the mbarriers that it makes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from labkit.emulator.state.clocks import NOTHING, Clock
+
+
+@dataclass
+class ArrivingWarp:
+    """A warp's threads on their way through a barrier. It counts once all of them have come."""
+
+    index: int
+    pc: int
+    barrier: int
+    expected: int  # threads; 0 means all that have not exited
+    waits: bool  # false for bar.arrive
+    threads: int = 0
+    votes: int = 0
+    knowledge: Clock = NOTHING  # when it arrived, if it does not wait
+
+
+class NamedBarriers:
+    """They need a state only at the times when a block's threads do not all come at once."""
+
+    def __init__(self, threads: int) -> None:
+        self.gathering: dict[int, ArrivingWarp] = {}  # by warp
+        self.arrived: dict[int, list[ArrivingWarp]] = {}  # by barrier
+        self.inside = np.zeros(threads, bool)  # for each thread: has come, and not yet left
+        self.released = np.zeros(threads, bool)
+        self.tally = np.zeros((threads, 2), np.int64)  # the votes and voters that it saw
+
+
+@dataclass(eq=False)
+class MBarrier:
+    address: int
+    expected: int
+    pending: int
+    made: int  # the ticket of its init
+    phase: int = 0
+    bytes_owed: int = 0
+    # What the threads that have arrived know, and what a wait for a finished phase passes on.
+    arriving: Clock = NOTHING
+    published: Clock = NOTHING
+
+    def __str__(self) -> str:
+        owed = f"{self.pending} of {self.expected} arrivals"
+        if self.bytes_owed > 0:
+            owed += f" and {self.bytes_owed} bytes"
+        elif self.bytes_owed:
+            owed += f", and has had {-self.bytes_owed} bytes more than it was told to expect"
+        return f"whose phase {self.phase} (parity {self.phase % 2}) is still owed {owed}"
+
+    def arrive(self, count: int, knowledge: Clock = NOTHING) -> None:
+        self.arriving |= knowledge
+        self.pending -= count
+        if self.pending == 0 and self.bytes_owed == 0:
+            self.phase, self.pending = self.phase + 1, self.expected
+            self.published = self.arriving

@@ -1,0 +1,68 @@
+"""Each thread's stack of calls."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from labkit.emulator.state.grid import Cursor
+from labkit.emulator.state.program import Program
+from labkit.emulator.state.registers import Registers
+from labkit.emulator.state.threads import Threads
+from labkit.hardware.targets import align_up
+from labkit.ptx.syntax import Register
+
+MAX_DEPTH = 256
+FRAME_ALIGNMENT = 16
+
+
+class CallStack:
+    def __init__(self, program: Program, cursor: Cursor, registers: Registers) -> None:
+        self._program, self._cursor, self._registers = program, cursor, registers
+        size = registers.size
+        self.frame = np.zeros(size, np.int64)  # where in local memory the frame begins
+        self.depth = np.zeros(size, np.int64)
+        makes_calls = len(program.routines) > 1
+        self._call_sites = np.zeros((MAX_DEPTH * makes_calls, size), np.int32)
+        # A function has one set of registers, so one that can be re-entered saves them.
+        self._saved: dict[tuple[int, Register], np.ndarray] = defaultdict(
+            lambda: np.zeros(size, np.uint64)
+        )
+
+    @property
+    def frame_bytes(self) -> int:
+        return self._program.routine_at[self._cursor.pc].frame_bytes
+
+    def start(self, threads: Threads) -> None:
+        self.frame[threads.index] = self.depth[threads.index] = 0
+
+    def _frame_step(self, call_site: int) -> int:
+        return align_up(self._program.routine_at[call_site].frame_bytes, FRAME_ALIGNMENT)
+
+    def push(self, threads: Threads, call_site: int) -> None:
+        self._call_sites[self.depth[threads.ids], threads.ids] = call_site
+        for level, register, ids in self._to_save(threads, call_site):
+            self._saved[level, register][ids] = self._registers.bits_of(register)[ids]
+        self.depth[threads.index] += 1
+        self.frame[threads.index] += self._frame_step(call_site)
+
+    def call_sites(self, threads: Threads) -> np.ndarray:
+        return self._call_sites[self.depth[threads.index] - 1, threads.ids]
+
+    def pop(self, threads: Threads, call_site: int) -> None:
+        self.depth[threads.index] -= 1
+        self.frame[threads.index] -= self._frame_step(call_site)
+        for level, register, ids in self._to_save(threads, call_site):
+            self._registers.bits_of(register)[ids] = self._saved[level, register][ids]
+
+    def _to_save(self, threads: Threads, call_site: int) -> list[tuple[int, Register, np.ndarray]]:
+        caller = self._program.routine_at[call_site]
+        if not caller.reentrant:
+            return []
+        scopes = {instruction.scope for instruction in caller.function.instructions}
+        scopes |= {scope.parent for scope in scopes if scope.parent}
+        registers = [
+            s for scope in scopes for s in scope.symbols.values() if isinstance(s, Register)
+        ]
+        depth = self.depth[threads.index]
+        levels = [(level, threads.ids[depth == level]) for level in np.unique(depth).tolist()]
+        return [(level, register, ids) for level, ids in levels for register in registers]

@@ -1,0 +1,105 @@
+"""Vector clocks: the latest ticket of each agent that someone knows of.
+
+A clock is only a recipe until it is asked a question. Most are never asked: when 40,000 blocks add
+to one counter, each learns of all before it, and only the last looks at what they wrote.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+from labkit.emulator.state.tickets import KIND, KIND_SHIFT, TIME, Agent, mark_covered, recast
+
+_LONGEST = 2**16
+_BACKLOG = 4096  # tickets that a recipe may gather, beyond what its ready parts hold
+_DEEPEST = 32  # changes inside changes
+_serials = itertools.count()
+
+
+class Clock:
+    """It never changes, so threads that know the same share one. `a | b` knows what either does."""
+
+    __slots__ = "_backlog _change _depth _parts _size _tickets last_joined marks serial".split()
+
+    def __init__(
+        self,
+        *parts: Clock | np.ndarray,
+        change: Callable[[np.ndarray], np.ndarray] | None = None,
+        marks: int | None = None,
+    ) -> None:
+        """All the tickets of `parts`, after `change`, which leaves them with at most `marks`."""
+        self.serial, self.last_joined = next(_serials), -1
+        self._parts, self._change = parts, change
+        self._tickets: np.ndarray | None = None
+        own = inherited = backlog = size = depth = 0
+        for part in parts:
+            if isinstance(part, Clock):
+                inherited |= part.marks
+                backlog, size = max(backlog, part._backlog), max(size, part._size)
+                depth = max(depth, part._depth)
+            else:
+                own += len(part)
+        self.marks: int = inherited if marks is None else marks
+        self._backlog: int = backlog + own + 8
+        self._size: int = size
+        self._depth: int = depth + (change is not None)
+        if self._backlog > _BACKLOG + size or self._depth > _DEEPEST:
+            self._work_out()
+
+    @classmethod
+    def of(cls, *tickets: int) -> Clock:
+        return cls(np.array(tickets, np.int64))
+
+    def __or__(self, other: Clock) -> Clock:
+        if other is self or other is NOTHING or other.serial == self.last_joined:
+            return self
+        if self is NOTHING or self.serial == other.last_joined:
+            return other
+        joined = Clock(self, other)
+        joined.last_joined = other.serial
+        return joined
+
+    @property
+    def tickets(self) -> np.ndarray:
+        """Sorted, with one for each agent."""
+        return self._work_out() if self._tickets is None else self._tickets
+
+    def covers(self, tickets: np.ndarray) -> np.ndarray:
+        covered = np.empty(len(tickets), bool)
+        mark_covered(tickets, self.tickets, covered)
+        return covered
+
+    def _work_out(self) -> np.ndarray:
+        arrays, pending, seen = [np.zeros(0, np.int64)], list(self._parts), set()
+        while pending:
+            part = pending.pop()
+            if not isinstance(part, Clock):
+                arrays.append(part)
+            elif part.serial not in seen:
+                seen.add(part.serial)
+                # What is changed is usually shared, so it is worth working out for good.
+                if part._tickets is not None or part._change or self._change:
+                    arrays.append(part.tickets)
+                else:
+                    pending += part._parts
+        merged = np.concatenate(arrays)
+        merged = _latest(self._change(merged) if self._change else merged)
+        if len(merged) > _LONGEST:  # forget which thread of a block: that can only hide a race
+            is_plain = merged & KIND <= Agent.WARP << KIND_SHIFT
+            merged = _latest(np.where(is_plain, recast(merged, Agent.BLOCK), merged))
+        self._tickets, self._parts, self._change = merged, (), None
+        self._size, self._backlog, self._depth = len(merged), 0, 0
+        return merged
+
+
+def _latest(tickets: np.ndarray) -> np.ndarray:
+    tickets.sort(kind="stable")  # which is quick on sorted runs
+    is_last = tickets & TIME > 0
+    is_last[:-1] &= (tickets[1:] ^ tickets[:-1]) > TIME
+    return tickets[is_last]
+
+
+NOTHING = Clock()  # its serial is 0

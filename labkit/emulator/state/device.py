@@ -1,0 +1,172 @@
+"""The memory that outlives a launch: arrays, and the variables of each loaded module.
+
+An address's high bits number a window of 64 GiB, with one region in its middle. So an index that
+runs far off either end of an array still names that array. No window is ever used twice, so a
+pointer that has outlived its array is a finding, and never leads to another.
+"""
+
+import itertools
+import re
+import weakref
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cache
+from types import SimpleNamespace
+
+import numpy as np
+
+from labkit.emulator.state.literals import literal
+from labkit.job import Binary, Buffer
+from labkit.ptx.syntax import Function, PtxModule, Variable, type_bytes
+
+WINDOW_BITS = 36
+SHARED, LOCAL, PARAMETERS, FIRST_ALLOCATION = range(1, 5)  # the first three are each launch's own
+_INITIAL_ADDRESS = re.compile(r"(?:(0x\w+)\()?(?:generic\()?([A-Za-z_$][\w$]*)\)?(?:\+(\d+))?\)?")
+
+
+def base(window: int) -> int:
+    return (2 * window + 1) << (WINDOW_BITS - 1)
+
+
+@dataclass(eq=False)
+class Region:
+    name: str
+    space: str
+    base: int
+    data: np.ndarray  # bytes
+    writable: bool = True
+    _views: dict[tuple[int, np.dtype], np.ndarray] = field(default_factory=dict)
+
+    def pieces(self, size: int, dtype: np.dtype) -> np.ndarray:
+        """A row of elements for each aligned `size` bytes: byte n is in row n // size."""
+        if (view := self._views.get((size, dtype))) is None:
+            aligned = self.data[-self.base % size :]
+            whole = aligned[: len(aligned) // size * size]
+            view = self._views[size, dtype] = whole.reshape(-1, size).view(dtype)
+        return view
+
+
+@cache
+def piece_dtype(size: int) -> np.dtype:
+    """A type that moves that many bytes as one."""
+    return np.dtype(f"u{size}" if size <= 8 else f"V{size}")
+
+
+@dataclass(frozen=True)
+class Statics:
+    """A module's functions, and its `__device__` and `__constant__` variables."""
+
+    addresses: dict[Variable | Function, int]
+    regions: dict[str, Region]
+
+
+@dataclass(frozen=True)
+class _HostArray:
+    """Enough to find an array again without keeping it alive."""
+
+    name: str
+    base: int
+    place: tuple[int, int, bool]  # its host address, its size, and whether it can be written
+    owner: weakref.ref[np.ndarray]
+
+
+class DeviceMemory:
+    def __init__(self) -> None:
+        self._windows = itertools.count(FIRST_ALLOCATION)
+        self._newest = 0
+        self._addresses: dict[Hashable, int] = {}  # by where the caller has the array
+        self._arrays: dict[int, _HostArray] = {}  # by window, as are the variables
+        self._variables: weakref.WeakValueDictionary[int, Region] = weakref.WeakValueDictionary()
+        self._modules: weakref.WeakKeyDictionary[Binary, Statics] = weakref.WeakKeyDictionary()
+
+    def reserve(self) -> int:
+        """An address that nothing has had before."""
+        self._newest = next(self._windows)
+        return base(self._newest)
+
+    def map(self, buffer: Buffer, kernel: str) -> Region:
+        """An argument's memory. While it lives, it has the same address in every launch."""
+        data = buffer.host
+        assert data is not None
+        place = data.ctypes.data, buffer.size, buffer.writable
+        key = (buffer.device_address, buffer.size) if buffer.device_address else (place[:2], "host")
+        if key not in self._addresses:
+            address = self._addresses[key] = self.reserve() + buffer.skew
+            if not buffer.device_address:  # the GPU owns that, and this is only a copy
+                owner = data if buffer.owner is None else buffer.owner
+                window = address >> WINDOW_BITS
+                self._arrays[window] = _HostArray(
+                    f"{buffer.name} of an earlier launch of {kernel}",
+                    address,
+                    place,
+                    weakref.ref(owner, lambda _: self._forget(key, window)),
+                )
+        return Region(buffer.name, "global", self._addresses[key], data, buffer.writable)
+
+    def _forget(self, key: Hashable, window: int) -> None:
+        del self._addresses[key], self._arrays[window]
+
+    def find(self, address: int) -> Region | None:
+        """What a pointer that was kept from another launch leads to, if that still exists."""
+        if not self.has_given_out(address):
+            return None
+        window = address >> WINDOW_BITS
+        array = self._arrays.get(window)
+        if not array or (owner := array.owner()) is None:
+            return self._variables.get(window)
+        start, size, writable = array.place
+        layout = {"version": 3, "data": (start, False), "shape": (size,), "typestr": "|u1"}
+        data = np.asarray(SimpleNamespace(__array_interface__=layout, owner=owner))
+        return Region(array.name, "global", array.base, data, writable)
+
+    def has_given_out(self, address: int) -> bool:
+        window = address >> WINDOW_BITS
+        return FIRST_ALLOCATION <= window <= self._newest and address >= base(window)
+
+    def load(self, binary: Binary) -> Statics:
+        """The module's variables live as long as `binary` does."""
+        if binary not in self._modules:
+            self._modules[binary] = self._place(binary.syntax)
+        return self._modules[binary]
+
+    def _place(self, module: PtxModule) -> Statics:
+        declared = [*module.variables, *(v for f in module.functions.values() for v in f.variables)]
+        variables = [each for each in declared if each.space in ("global", "const")]
+        code = self.reserve()
+        addresses: dict[Variable | Function, int] = {
+            function: code + 16 * number
+            for number, function in enumerate(module.functions.values())
+        }
+        addresses |= {variable: self.reserve() for variable in variables}
+        regions = {}
+        for number, each in enumerate(variables):
+            data = _initial_bytes(module, each, addresses)
+            region = Region(each.name, each.space, addresses[each], data, each.space == "global")
+            self._variables[region.base >> WINDOW_BITS] = region
+            # Functions can each have a variable of one name, and only the module's is asked for.
+            regions[each.name if each.name not in regions else f"{each.name}#{number}"] = region
+        return Statics(addresses, regions)
+
+
+def _initial_bytes(
+    module: PtxModule, variable: Variable, addresses: dict[Variable | Function, int]
+) -> np.ndarray:
+    size = type_bytes(variable.type)
+
+    def encode(text: str) -> bytes:
+        # `generic(name)+4` is an address, and `0xFF00(generic(name))` is one byte of one.
+        match = _INITIAL_ADDRESS.fullmatch(text)
+        symbol = module.scope.find(match[2]) if match else None
+        if not (match and isinstance(symbol, Variable | Function)):
+            return literal(text, variable.type).tobytes()
+        mask = int(match[1], 16) if match[1] else 2 ** (8 * size) - 1
+        address = addresses[symbol] + int(match[3] or 0)
+        return ((address & mask) // (mask & -mask)).to_bytes(size, "little")
+
+    data = np.zeros(variable.size, np.uint8)
+    try:
+        initial = b"".join(map(encode, variable.initial))
+    except NotImplementedError as gap:
+        raise NotImplementedError(f"{gap}, in the initial value of {variable.name}") from None
+    data[: len(initial)] = np.frombuffer(initial, np.uint8)
+    return data

@@ -1,0 +1,87 @@
+"""What happens in a launch, for whoever listens: the checks, the counters and the log."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from labkit.emulator.state.access import Access
+from labkit.emulator.state.barriers import MBarrier
+from labkit.emulator.state.block import Block
+from labkit.emulator.state.footprints import TmemTile
+from labkit.emulator.state.operations import Operation
+from labkit.emulator.state.threads import Threads
+from labkit.emulator.state.tickets import Agent
+from labkit.ptx.syntax import Register
+
+
+class Listener:
+    """Override the events that matter. The others cost nothing."""
+
+    def blocks_started(self, slots: np.ndarray) -> None: ...
+
+    def block_ended(self, block: Block) -> None: ...
+
+    def before_access(self, access: Access) -> None:
+        """Memory is still as it was."""
+
+    def after_access(self, access: Access) -> None: ...
+
+    def register_written(self, threads: Threads, name: str, values: np.ndarray) -> None: ...
+
+    def result_read(self, threads: Threads, register: Register) -> None:
+        """The register is one that an asynchronous operation can write."""
+
+    def proxy_fenced(self, threads: Threads) -> None: ...
+
+    def tmem_freed(self, warp: Threads, tile: TmemTile) -> None: ...
+
+    def operation_issued(self, operation: Operation) -> None: ...
+
+    def operation_under_way(self, operation: Operation) -> None:
+        """It has all its footprints and its signal, and can complete at any time."""
+
+    def operations_finished(self, unit: Agent, threads: Threads) -> None:
+        """The threads have waited for some of that unit's groups."""
+
+    def mbarrier_used(self, threads: Threads, barrier: MBarrier) -> None: ...
+
+    def mbarrier_changed(
+        self, threads: Threads, barrier: MBarrier, action: str, amount: int, pc: int
+    ) -> None: ...
+
+    def mbarrier_awaited(self, threads: Threads, barrier: MBarrier) -> None:
+        """None of these threads can go on until its phase ends."""
+
+    def mbarrier_polled(self, threads: Threads, barrier: MBarrier, passed: np.ndarray) -> None: ...
+
+
+_EVENTS = [name for name in vars(Listener) if not name.startswith("_")]
+
+
+class Listeners(Listener):
+    """Passes each event on to those that want it, in the order in which they were added."""
+
+    def __init__(self) -> None:
+        self.hearers: dict[str, list[Callable[..., None]]] = {name: [] for name in _EVENTS}
+        for name, hearers in self.hearers.items():
+            setattr(self, name, _announcer(hearers))
+        self.wants_registers = False  # there are so many writes that even to announce one counts
+
+    def add(self, listener: Listener) -> None:
+        for name, hearers in self.hearers.items():
+            if getattr(type(listener), name) is not getattr(Listener, name):
+                hearers.append(getattr(listener, name))
+        self.wants_registers = bool(self.hearers["register_written"])
+
+    def clear(self) -> None:
+        for hearers in self.hearers.values():
+            hearers.clear()
+
+
+def _announcer(hearers: list[Callable[..., None]]) -> Callable[..., None]:
+    def announce(*details: Any) -> None:
+        for hear in hearers:
+            hear(*details)
+
+    return announce

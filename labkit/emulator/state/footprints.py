@@ -1,0 +1,113 @@
+"""Which bytes or TMEM cells an access touches, and moving their values."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from labkit.emulator.state.device import Region, piece_dtype
+from labkit.hardware.tmem import COLUMNS
+
+
+@dataclass(slots=True, eq=False)
+class Pieces:
+    """Aligned pieces of one size, in one region. Values have a row for each."""
+
+    region: Region
+    size: int
+    ids: np.ndarray  # for each piece, the thread on whose behalf it is touched
+    places: np.ndarray  # three rows: the addresses, offsets and indices below
+    extent: tuple[int, int]  # the addresses that all lie between
+
+    @property
+    def space(self) -> str:
+        return self.region.space
+
+    @property
+    def addresses(self) -> np.ndarray:
+        """As a reader counts: shared addresses, or bytes into a buffer."""
+        return self.places[0]
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """Into `region.data`, which holds every block's or thread's copy."""
+        return self.places[1]
+
+    @property
+    def indices(self) -> np.ndarray:
+        """Into `region.pieces`."""
+        return self.places[2]
+
+    def read(self, dtype: np.dtype) -> np.ndarray:
+        return self.region.pieces(self.size, dtype).take(self.places[2], 0)
+
+    def write(self, values: np.ndarray) -> None:
+        whole = piece_dtype(self.size)
+        self.region.pieces(self.size, whole).put(self.places[2], values.view(whole))
+
+
+@dataclass(slots=True, eq=False)
+class Scattered(Pieces):
+    """A piece for each thread, as in an ordinary load."""
+
+    rows: np.ndarray | slice  # which of the instruction's threads these are
+    pattern: int  # a hash, equal for the same threads at addresses that have only moved
+
+
+@dataclass(slots=True, eq=False)
+class Tile(Pieces):
+    """What one operation copies or multiplies: a run of bytes, a box or a matrix."""
+
+
+@dataclass(frozen=True, eq=False)
+class TmemShape:
+    """Some lanes by some columns of TMEM, counted from a corner, in the order of their values."""
+
+    lanes: np.ndarray  # these two broadcast together
+    columns: np.ndarray
+    lane_bits: int  # a bit for each that occurs
+    column_bits: int
+    cells: np.ndarray  # indices into a block's cells
+
+    @classmethod
+    def of(cls, lanes: np.ndarray, columns: np.ndarray) -> "TmemShape":
+        return cls(lanes, columns, _bits(lanes), _bits(columns), lanes * COLUMNS + columns)
+
+
+def _bits(numbers: np.ndarray) -> int:
+    return sum(1 << number for number in set(numbers.ravel().tolist()))
+
+
+@dataclass(slots=True, eq=False)
+class TmemTile:
+    """A shape at a place in one block's TMEM. A narrow value is the low part of its cell."""
+
+    memory: np.ndarray  # [lane, column]
+    shape: TmemShape
+    lane: int
+    column: int
+
+    space = "tmem"
+
+    @property
+    def lane_bits(self) -> int:
+        return self.shape.lane_bits << self.lane
+
+    @property
+    def column_bits(self) -> int:
+        return self.shape.column_bits << self.column
+
+    def coordinates(self) -> tuple[Any, Any]:
+        return self.lane + self.shape.lanes, self.column + self.shape.columns
+
+    def _from_corner(self) -> np.ndarray:
+        return self.memory.ravel()[self.lane * COLUMNS + self.column :]
+
+    def read(self, dtype: np.dtype) -> np.ndarray:
+        return self._from_corner().take(self.shape.cells).astype(dtype, copy=False)
+
+    def write(self, values: np.ndarray) -> None:
+        self._from_corner()[self.shape.cells] = values
+
+
+Footprint = Pieces | TmemTile

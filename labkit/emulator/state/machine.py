@@ -1,0 +1,129 @@
+"""The state of one launch, and the few ways in which an instruction makes something happen."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from labkit.emulator.state.access import Access
+from labkit.emulator.state.activity import Activity
+from labkit.emulator.state.address_space import AddressSpace
+from labkit.emulator.state.block import Block
+from labkit.emulator.state.calls import CallStack
+from labkit.emulator.state.clocks import Clock
+from labkit.emulator.state.device import DeviceMemory
+from labkit.emulator.state.events import Listeners
+from labkit.emulator.state.flags import Flags
+from labkit.emulator.state.grid import Cursor, Grid
+from labkit.emulator.state.operations import Operation, Operations, Signal
+from labkit.emulator.state.ordering import Ordering
+from labkit.emulator.state.program import Program
+from labkit.emulator.state.registers import Registers
+from labkit.emulator.state.report import Report
+from labkit.emulator.state.tensor_memory import TensorMemory
+from labkit.emulator.state.threads import Threads
+from labkit.emulator.state.tickets import Agent
+from labkit.job import Binary, Job
+
+
+class Machine:
+    """It only holds its parts together. None of them knows of it."""
+
+    def __init__(
+        self, device: DeviceMemory, binary: Binary, program: Program, job: Job, seed: int
+    ) -> None:
+        self.program, self.job = program, job
+        self.cursor = cursor = Cursor()
+        self.grid = grid = Grid(job, program)
+        self.blocks: dict[int, Block] = {}  # by slot
+        self.report = Report(binary, program, grid, cursor)
+        self.registers = Registers(grid.size)
+        self.calls = CallStack(program, cursor, self.registers)
+        self.memory = AddressSpace(device, program, job, grid, self.calls, self.report)
+        self.ordering = Ordering(grid, cursor, self.report)
+        self.flags = Flags(grid, self.ordering)
+        self.operations = Operations(grid.size, cursor, self.ordering)
+        self.activity = Activity(grid.size, cursor)
+        self.listeners = Listeners()
+        self.shuffle = np.random.default_rng(seed) if seed else None
+        self.stdout = bytearray()
+
+    def block_of(self, threads: Threads) -> Block:
+        """That of the first thread."""
+        return self.blocks[threads.first // threads.stride]
+
+    def start_blocks(self) -> Threads | None:
+        """The grid's next blocks start in the free slots, if there are both."""
+        slots = self.grid.fill_free_slots()
+        if not len(slots):
+            return None
+        for slot, number in zip(
+            slots.tolist(), self.grid.block_numbers[slots].tolist(), strict=True
+        ):
+            tmem = TensorMemory(self.report) if self.program.uses_tmem else None
+            self.blocks[slot] = Block(slot, number, tmem)
+        threads = self.grid.threads_in(slots)
+        self.memory.refresh_shared(slots)
+        for part in (self.ordering, self.flags, self.operations, self.calls, self.registers):
+            part.start(threads)
+        self.listeners.blocks_started(slots)
+        self.activity.changed()
+        return threads
+
+    def end_threads(self, threads: Threads) -> None:
+        self.activity.changed()
+        for slot in self.grid.remove(threads).tolist():
+            self.listeners.block_ended(self.blocks[slot])
+            del self.blocks[slot]
+
+    def perform(self, access: Access, atomic: Callable[[], np.ndarray] | None = None) -> np.ndarray:
+        """Every access to memory comes through here. Returns the values that it found or stored.
+
+        An `atomic` makes its own changes, and returns what was there before.
+        """
+        form = access.form
+        if access.operation:
+            access.operation.footprints.append(access.footprint)
+        self.listeners.before_access(access)
+        if atomic:
+            access.values = atomic()
+        elif form.verb == "load":
+            access.values = access.footprint.read(form.dtype)
+        else:
+            access.footprint.write(access.values)
+            self.activity.changed()
+        if form.semantics.strength:
+            self.flags.pass_on(access)
+        self.listeners.after_access(access)
+        return access.values
+
+    def issue(self, unit: Agent, threads: Threads, queue: int | None = None) -> Operation:
+        operation = self.operations.issue(unit, threads, queue)
+        self.listeners.operation_issued(operation)
+        return operation
+
+    def wait_for(self, unit: Agent, threads: Threads, spare_groups: int | None = None) -> None:
+        """For all but the threads' latest groups, or else for all that they have issued."""
+        self.operations.finish(unit, threads, spare_groups)
+        self.listeners.operations_finished(unit, threads)
+
+    def signal_when_done(self, operation: Operation, signal: Signal, knowledge: Clock) -> None:
+        """The schedule will choose the moment to `complete` it."""
+        operation.signal = signal
+        operation.knowledge = knowledge | Clock(self.operations.tickets(operation))
+        self.block_of(operation.threads).in_flight.append(operation)
+        self.activity.changed()
+        self.listeners.operation_under_way(operation)
+
+    def complete(self, operation: Operation) -> None:
+        signal, threads = operation.signal, operation.threads
+        assert signal and operation.knowledge
+        self.block_of(threads).in_flight.remove(operation)
+        signal.barrier.bytes_owed -= signal.size
+        signal.barrier.arrive(min(signal.arrivals, 1), operation.knowledge)
+        for _ in range(signal.arrivals - 1):  # they may fall in several phases
+            signal.barrier.arrive(1)
+        self.activity.changed()
+        amount = signal.arrivals or signal.size
+        self.listeners.mbarrier_changed(
+            threads, signal.barrier, signal.action, amount, operation.pc
+        )

@@ -1,0 +1,157 @@
+"""What stays the same from one launch of a kernel to the next: its code and its layout."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from labkit.emulator.state.device import Statics
+from labkit.emulator.state.registers import RegisterView
+from labkit.hardware.targets import align_up
+from labkit.ptx.syntax import Function, Instruction, PtxModule, Register, Scope, Variable
+from labkit.support.mangling import demangle
+
+SHARED_START = 0x400  # the first KiB of a block's shared memory is reserved
+_NAME = re.compile(r"[A-Za-z_$%][\w$]*")
+
+
+def lay_out(variables: Iterable[Variable], start: int = 0) -> tuple[dict[Variable, int], int]:
+    """An offset for each variable, in order, and where the last one ends."""
+    offsets = {}
+    for variable in variables:
+        offsets[variable] = align_up(start, variable.align)
+        start = offsets[variable] + variable.size
+    return offsets, start
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A function's place in the program."""
+
+    function: Function
+    start: int
+    frame_bytes: int
+    reentrant: bool  # a call that it makes can lead back into it
+
+
+class Program:
+    """A kernel and the functions that it can call, as one list of instructions."""
+
+    def __init__(self, module: PtxModule, kernel: Function, statics: Statics) -> None:
+        self.kernel, self.statics = kernel, statics
+        self.instructions: list[Instruction] = []
+        self.routine_at: list[Routine] = []
+        self.routines: dict[Function, Routine] = {}
+        self.frame_offsets: dict[Variable, int] = {}
+        self._views: dict[tuple[Register, np.dtype], RegisterView] = {}
+        uses = _Uses(module)
+        reachable = uses.reachable(kernel)
+        callees = [f for f in module.functions.values() if f in reachable and not f.is_kernel]
+        # The scheduler runs the lowest position first. With callees ahead of the kernel, the
+        # threads that skipped a call wait for those that made it.
+        for function in [*callees, kernel]:
+            if function.instructions or function is kernel:
+                self._append(function, uses.can_reenter(function))
+
+        declared = [v for v in module.variables if v in reachable]
+        declared += [v for function in self.routines for v in function.variables]
+        shared = [variable for variable in declared if variable.space == "shared"]
+        offsets, end = lay_out((v for v in shared if v.size), SHARED_START)
+        dynamic = [variable for variable in shared if not variable.size]
+        self.dynamic_start = align_up(end, max((v.align for v in dynamic), default=1))
+        self.shared_offsets = offsets | dict.fromkeys(dynamic, self.dynamic_start)
+        self.parameter_offsets, self.parameter_bytes = lay_out(kernel.parameters)
+
+        names = {instruction.name.partition(".")[0] for instruction in self.instructions}
+        self.uses_tmem = "tcgen05" in names
+        self.wants_clusters = kernel.dimensions("reqnctapercluster") not in (None, (1, 1, 1))
+        # Cooperative groups keep the barriers of large tiles in the reserved first KiB.
+        self.uses_reserved = any(
+            "%reserved_smem" in text for each in self.instructions for text in each.operands
+        )
+        self.accumulators = _wgmma_accumulators(self.instructions)
+
+    def view_of(self, register: Register, dtype: np.dtype) -> RegisterView:
+        return self._views.setdefault((register, dtype), RegisterView(register, dtype))
+
+    def shared_arrays(self, dynamic_bytes: int) -> dict[str, range]:
+        """The shared addresses of each variable, by its name in the source."""
+        arrays: dict[str, range] = {}
+        for variable, start in self.shared_offsets.items():
+            span = range(start, start + (variable.size or dynamic_bytes))
+            name = demangle(variable.name).rpartition("::")[2] or variable.name
+            if span not in arrays.values():  # all the dynamic ones are the same memory
+                arrays[f"{name} at {start:#x}" if name in arrays else name] = span
+        return arrays
+
+    def _append(self, function: Function, reentrant: bool) -> None:
+        passed = [] if function.is_kernel else function.parameters + function.results
+        # Arrays last, so that running past one leaves the frame and is noticed.
+        own = [v for space in ("param", "local") for v in function.variables if v.space == space]
+        offsets, end = lay_out(passed + own)
+        self.frame_offsets |= offsets
+        routine = self.routines[function] = Routine(
+            function, len(self.instructions), end, reentrant
+        )
+        # The compiler leaves no instruction at all in a kernel whose behaviour is undefined.
+        last = function.instructions[-1] if function.instructions else None
+        place = (last.scope, last.ptx_line, last.locations) if last else (Scope(), 1, ())
+        implied_return = Instruction("ret", [], "", *place)
+        self.instructions += [*function.instructions, implied_return]
+        self.routine_at += [routine] * (len(function.instructions) + 1)
+
+
+class _Uses:
+    """Which of a module's functions and variables mention which others."""
+
+    def __init__(self, module: PtxModule) -> None:
+        self._module = module
+        self._direct: dict[object, set[object]] = {}
+
+    def reachable(self, start: Function) -> set[object]:
+        found: set[object] = set()
+        pending: list[object] = [start]
+        while pending:
+            fresh = self._mentioned_by(pending.pop()) - found
+            found |= fresh
+            pending += fresh
+        return found
+
+    def can_reenter(self, function: Function) -> bool:
+        calls_by_pointer = any(
+            instruction.name.startswith("call") and instruction.operands[-1][0] != "("
+            for caller in (function, *self.reachable(function))
+            if isinstance(caller, Function)
+            for instruction in caller.instructions
+        )
+        return not function.is_kernel and (calls_by_pointer or function in self.reachable(function))
+
+    def _mentioned_by(self, symbol: object) -> set[object]:
+        if symbol not in self._direct:
+            texts = symbol.initial if isinstance(symbol, Variable) else []
+            if isinstance(symbol, Function):
+                texts = [text for each in symbol.instructions for text in each.operands]
+            symbols = self._module.scope.symbols
+            names = set(_NAME.findall(" ".join(texts))) & symbols.keys()
+            self._direct[symbol] = {symbols[name] for name in names}
+        return self._direct[symbol]
+
+
+def _wgmma_accumulators(instructions: list[Instruction]) -> set[Register]:
+    """The registers that can hold a wgmma's unfinished result: its own, and copies of them."""
+
+    def registers(instruction: Instruction, operand: int) -> set[Register]:
+        symbols = map(instruction.scope.find, _NAME.findall(instruction.operands[operand]))
+        return {symbol for symbol in symbols if isinstance(symbol, Register)}
+
+    found: set[Register] = set()
+    for instruction in instructions:
+        if instruction.name.startswith("wgmma.mma_async"):
+            found |= registers(instruction, 0)
+    if not found:
+        return found
+    moves = [(registers(i, 0), registers(i, 1)) for i in instructions if i.name.startswith("mov.")]
+    while copies := {r for targets, sources in moves if sources & found for r in targets} - found:
+        found |= copies
+    return found

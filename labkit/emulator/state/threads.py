@@ -1,0 +1,98 @@
+"""A set of threads that stand at one instruction.
+
+Threads are numbered across the resident blocks, and each block is padded to whole warps. So
+`id // 32` is a warp, `id % 32` is a thread's place in it, and `id // stride` is a block's slot.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from labkit.hardware.targets import WARP
+
+
+class Threads:
+    def __init__(self, ids: np.ndarray, stride: int) -> None:
+        self.ids, self.stride = ids, stride  # the ids ascend
+        self.count = count = len(ids)
+        self.first: int = ids.item(0) if count else -1
+        # Threads with no gaps between them index a register by a slice, which copies nothing.
+        gapless = count and ids.item(-1) - self.first + 1 == count
+        self.index = slice(self.first, self.first + count) if gapless else ids
+        self.loose_index = self.first if count == 1 else self.index  # this one can give a scalar
+
+    def __bool__(self) -> bool:
+        return self.count > 0
+
+    def __or__(self, other: Threads) -> Threads:
+        return Threads(np.sort(np.concatenate([self.ids, other.ids]), kind="stable"), self.stride)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Threads:
+        return Threads(self.ids[rows], self.stride)
+
+    def where(self, mask: np.ndarray) -> Threads:
+        return self if np.count_nonzero(mask) == self.count else self[mask]
+
+    @cached_property
+    def lanes(self) -> np.ndarray:
+        return self.ids & (WARP - 1)
+
+    @cached_property
+    def warps(self) -> np.ndarray:
+        return self.ids >> 5
+
+    @cached_property
+    def slots(self) -> np.ndarray:
+        return self.ids // self.stride
+
+    @cached_property
+    def in_block(self) -> np.ndarray:
+        """Each thread's linear index in its block."""
+        return self.ids - self.slots * self.stride
+
+    @property
+    def slot(self) -> int:
+        """The slot of the first thread's block."""
+        return self.first // self.stride
+
+    @property
+    def warp_in_block(self) -> int:
+        """The warp of the first thread."""
+        return self.first % self.stride // WARP
+
+    def split(self, keys: np.ndarray) -> Iterator[tuple[slice, Threads]]:
+        """Each run of equal keys, such as `self.warps`: its rows, and its threads."""
+        edges = [0, *((keys[1:] != keys[:-1]).nonzero()[0] + 1).tolist(), self.count]
+        for start, end in pairwise(edges):
+            yield slice(start, end), self if end - start == self.count else self[start:end]
+
+    def in_groups(self, width: int) -> Iterator[tuple[slice, Threads]]:
+        """As `split`, where each `width` threads in turn are known to belong together."""
+        for start in range(0, self.count, width):
+            yield slice(start, start + width), self[start : start + width]
+
+
+def lane_masks(groups: np.ndarray, lanes: np.ndarray, size: int = 0) -> np.ndarray:
+    """For each group, a bit for each lane that it has."""
+    return np.bincount(groups, weights=1 << lanes, minlength=size).astype(np.int64)
+
+
+def rows_by_value(values: np.ndarray) -> list[slice] | list[np.ndarray]:
+    """For each distinct value, from the lowest up, the rows that have it."""
+    if len(values) == 1 or not np.count_nonzero(values != values[0]):
+        return [slice(None)]
+    order = values.argsort(kind="stable")
+    ranked = values[order]
+    edges = [0, *((ranked[1:] != ranked[:-1]).nonzero()[0] + 1).tolist(), len(values)]
+    return [order[start:end] for start, end in pairwise(edges)]
+
+
+def whole_warps(ids: np.ndarray) -> bool:
+    """For ascending threads, which fill a warp if every 32 of them begin and end in one."""
+    return len(ids) % WARP == 0 and not np.count_nonzero(
+        (ids[::WARP] ^ ids[WARP - 1 :: WARP]) >= WARP
+    )

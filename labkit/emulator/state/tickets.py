@@ -1,0 +1,141 @@
+"""Tickets, which say who did something and when, and the loops that ask whether one is known.
+
+A ticket is an entry of a vector clock, packed into one integer so that NumPy can hold many. From
+the high bits to the low it has two marks, an agent (its kind, block and thread), and a time. 0
+stands for nothing.
+"""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from labkit.hardware.targets import MAX_THREADS, WARP
+from labkit.support.loops import inner_loop, loop_helper
+
+THREAD_SHIFT, BLOCK_SHIFT, KIND_SHIFT = 25, 35, 57
+TIME = 2**THREAD_SHIFT - 1
+THREAD = (MAX_THREADS - 1) << THREAD_SHIFT
+BLOCKS = 2 ** (KIND_SHIFT - BLOCK_SHIFT)
+KIND = 15 << KIND_SHIFT
+UNFENCED = 1 << 61  # learnt from a flag, with no fence since
+BLOCK_ONLY = 1 << 62  # published by a fence or release that reaches only its own block
+
+
+class Agent(IntEnum):
+    """What one agent does finishes in order. From MMA on, each is an asynchronous unit."""
+
+    THREAD = 0
+    WARP = 1  # in a clock, these two stand for each of their threads
+    BLOCK = 2
+    MMA = 3  # tcgen05.mma and tcgen05.cp
+    TMEM_STORE = 4
+    TMEM_LOAD = 5
+    WGMMA = 6
+    COPY = 7  # cp.async
+    BULK_LOAD = 8  # its thread field numbers the mbarrier that it completes on
+    BULK_READ = 9  # a bulk store's two halves, which can be waited for separately
+    BULK_WRITE = 10
+
+
+# The rows of a table with a column for each thread: its own ticket with no time, and then the
+# times up to which it knows what it, its warp, its block and its cp.async have done.
+IDENTITY, OWN_TIME, WARP_TIME, BLOCK_TIME, COPY_TIME = range(5)
+
+_LANE = (WARP - 1) << THREAD_SHIFT
+_AS_WARP, _AS_BLOCK, _AS_COPY = (
+    int(agent) << KIND_SHIFT for agent in (Agent.WARP, Agent.BLOCK, Agent.COPY)
+)
+
+
+def agent_of(ticket: int) -> Agent:
+    return Agent(ticket >> KIND_SHIFT & 15)
+
+
+def thread_of(tickets: Any) -> Any:
+    return tickets >> THREAD_SHIFT & (MAX_THREADS - 1)
+
+
+def block_of(tickets: Any) -> Any:
+    return tickets >> BLOCK_SHIFT & (BLOCKS - 1)
+
+
+def recast(tickets: Any, agent: Agent) -> Any:
+    """The same thread and time for another kind of agent, or that thread's warp or block."""
+    spare = _LANE if agent is Agent.WARP else THREAD if agent is Agent.BLOCK else 0
+    return tickets & ~(KIND | spare) | agent << KIND_SHIFT
+
+
+@loop_helper
+def known_by_time(ticket: int, identity: int, warp: int, block: int, copied: int) -> bool:
+    """Whether program order or a barrier puts the ticket before what a thread does now."""
+    apart, time = (ticket ^ identity) & ~TIME, ticket & TIME
+    if apart <= THREAD:
+        return apart == 0 or time <= (warp if apart <= _LANE else block)
+    return ticket == 0 or (apart == _AS_COPY and time <= copied)
+
+
+@inner_loop
+def find_unknown(
+    firsts: np.ndarray,
+    span: int,
+    ids: np.ndarray,
+    table: np.ndarray,
+    newest: int,
+    skip_old: bool,
+    times: np.ndarray,
+    found: np.ndarray,
+) -> int:
+    """Thread `ids[n]` meets the tickets in `span` columns of `table`, from `firsts[n]` on.
+
+    Each that it does not know by time gets a row of `found`: n, the column, the ticket, and its
+    row of the table. Returns their number. No row has a later ticket than row `newest`. With
+    `skip_old`, all from before the thread's last block barrier are taken as known.
+    """
+    count = 0
+    identity, warp = times[IDENTITY], times[WARP_TIME]
+    block, copied = times[BLOCK_TIME], times[COPY_TIME]
+    for offset in range(span):
+        for n in range(len(firsts)):
+            who, cell = ids[n], firsts[n] + offset
+            floor = block[who] if skip_old else 0
+            if table[newest, cell] & TIME <= floor:
+                continue
+            for row in range(len(table)):
+                ticket = table[row, cell]
+                if ticket & TIME > floor and not known_by_time(
+                    ticket, identity[who], warp[who], block[who], copied[who]
+                ):
+                    found[count, 0], found[count, 1] = n, cell
+                    found[count, 2], found[count, 3] = ticket, row
+                    count += 1
+    return count
+
+
+@loop_helper
+def _has(clock: np.ndarray, ticket: int) -> bool:
+    low, high = 0, len(clock)
+    while low < high:
+        middle = (low + high) >> 1
+        if clock[middle] < ticket:
+            low = middle + 1
+        else:
+            high = middle
+    return low < len(clock) and clock[low] ^ ticket <= TIME
+
+
+@inner_loop
+def mark_covered(tickets: np.ndarray, clock: np.ndarray, covered: np.ndarray) -> None:
+    """Which tickets the sorted `clock` has: as themselves, or as their warp's or block's."""
+    for n in range(len(tickets)):
+        ticket = tickets[n]
+        if n and ticket == tickets[n - 1]:
+            covered[n] = covered[n - 1]
+        elif ticket & KIND:
+            covered[n] = _has(clock, ticket)
+        else:
+            covered[n] = (
+                _has(clock, ticket & ~THREAD | _AS_BLOCK)
+                or _has(clock, ticket & ~_LANE | _AS_WARP)
+                or _has(clock, ticket)
+            )

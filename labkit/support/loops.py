@@ -1,0 +1,56 @@
+"""The few inner loops that NumPy has no fast way to write. numba compiles them, once it pays.
+
+To start numba takes half a second, which is longer than a small launch does. So the loops run as
+the plain Python that they are until they have had some real work to do.
+"""
+
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_work_before_compiling = 4000  # elements of the loops' first arguments
+_helpers: list[Callable[..., Any]] = []
+
+
+def loop_helper(function: Function) -> Function:
+    """For a function that a loop calls. Keep both in one file: the cache watches no other."""
+    _helpers.append(function)
+    return function
+
+
+def inner_loop(loop: Function) -> Function:
+    """Its first argument must be the array that it runs over."""
+    compiled = None
+
+    @wraps(loop)
+    def call(*args: Any) -> Any:
+        global _work_before_compiling
+        nonlocal compiled
+        if compiled is None:
+            _work_before_compiling -= args[0].size
+            if _work_before_compiling > 0:
+                return loop(*args)
+            compiled = _compile(loop)
+        return compiled(*args)
+
+    return cast(Function, call)
+
+
+def _compile(loop: Callable[..., Any]) -> Callable[..., Any]:
+    from numba import njit
+
+    for helper in _helpers:
+        _register(helper)
+    try:
+        return njit(cache=True, error_model="numpy")(loop)
+    except RuntimeError:  # no folder for the cache can be written
+        return njit(error_model="numpy")(loop)
+
+
+@cache
+def _register(helper: Callable[..., Any]) -> None:
+    from numba.extending import register_jitable
+
+    register_jitable(helper)
