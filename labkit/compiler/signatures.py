@@ -1,13 +1,12 @@
 """The names and types of kernels and variables, read back from their mangled C++ names."""
 
-import ctypes
 import re
 from dataclasses import dataclass
-from functools import cache
 
 from labkit.compiler.nvrtc import Source, probe_types, signature_expression
 from labkit.job import Binary
 from labkit.ptx.syntax import Variable
+from labkit.support.mangling import demangle
 
 _LIBRARIES = ("cuda::", "cub::", "thrust::")  # their headers define variables of no interest
 
@@ -21,7 +20,7 @@ class Signature:
 def signature_of(binary: Binary, entry: str) -> Signature:
     if probe := binary.symbols.get(signature_expression(entry)):
         return Signature(entry, _split(_probed_type(probe))[1])
-    declaration = _demangle(entry) if entry.startswith("_Z") else ""
+    declaration = demangle(entry) if entry.startswith("_Z") else ""
     if not declaration:
         return Signature(entry, None)
     name, types = _split(declaration)
@@ -34,7 +33,7 @@ def variables_of(binary: Binary) -> dict[str, Variable]:
     for variable in binary.syntax.variables:
         is_own = not variable.name.startswith(("$", "__", "_ZZ", "_ZT"))  # the compiler made these
         if is_own and variable.size and variable.space in ("global", "const"):
-            name = _demangle(variable.name) if variable.name.startswith("_Z") else variable.name
+            name = demangle(variable.name) if variable.name.startswith("_Z") else variable.name
             found[re.sub(r"_INTERNAL_\w+::|\(anonymous namespace\)::", "", name)] = variable
     return {name: each for name, each in found.items() if not name.startswith(_LIBRARIES)}
 
@@ -47,7 +46,7 @@ def type_of(source: Source, variable: str) -> str:
 
 
 def _probed_type(symbol: str) -> str:
-    return _demangle(symbol).removesuffix(">()").partition("<")[2].strip()
+    return demangle(symbol).removesuffix(">()").partition("<")[2].strip()
 
 
 def _split(declaration: str) -> tuple[str, tuple[str, ...]]:
@@ -62,13 +61,3 @@ def _split(declaration: str) -> tuple[str, tuple[str, ...]]:
         if depth == 0:
             break
     return declaration[:end], tuple(filter(None, reversed(types)))
-
-
-@cache
-def _demangle(symbol: str) -> str:
-    demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
-    demangle.restype = ctypes.c_void_p
-    text = ctypes.c_char_p(demangle(symbol.encode(), None, None, ctypes.byref(ctypes.c_int())))
-    declaration = (text.value or b"").decode()
-    ctypes.CDLL(None).free(text)
-    return declaration

@@ -77,7 +77,7 @@ class NumbaKernel(Kernel):
 
     def _compile(self, types: tuple[Any, ...]) -> Entry:
         kernel_ptx, *libraries = _numba_ptx(self._function, types, self._target)
-        ptx = _join(kernel_ptx, libraries)
+        ptx = _name_shared_arrays(_join(kernel_ptx, libraries), self._function.py_func)
         files = [self._function.py_func.__code__.co_filename]
         files += [name for name in re.findall(r'\.file\s+\d+\s+"([^"]*)"', ptx) if name != files[0]]
         # A helper in another of the user's files is as likely a place for the mistake.
@@ -176,3 +176,20 @@ def _join(kernel_ptx: str, libraries: Sequence[str]) -> str:
         code = library.partition(".address_size 64\n")[2]
         header += re.sub(r"\.section[^}]*\}|\.(loc|file)\s[^\n]*", "", code)
     return header + body
+
+
+def _name_shared_arrays(ptx: str, function: Any) -> str:
+    """numba only numbers them, in order. Findings and pictures want the names in the source."""
+    lines = [line for *_, line in function.__code__.co_lines() if line]
+    source = linecache.getlines(function.__code__.co_filename)[min(lines) - 1 : max(lines)]
+    names = re.findall(
+        r"^\s*([A-Za-z_]\w*) *= *[\w.]*shared\.array\(", "".join(source), re.M | re.A
+    )
+    symbols = list(dict.fromkeys(re.findall(r"\.shared .*\b(_cudapy_smem_\d+)\[", ptx)))
+    if not len(symbols) == len(names) == len(set(names)):
+        return ptx  # some are a device function's, or are dynamic
+    # As C++ mangles a variable of a function called `k`.
+    mangled = {
+        symbol: f"_ZZ1kE{len(name)}{name}" for symbol, name in zip(symbols, names, strict=True)
+    }
+    return re.sub(r"_cudapy_smem_\d+", lambda symbol: mangled.get(symbol[0], symbol[0]), ptx)

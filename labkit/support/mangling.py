@@ -1,8 +1,10 @@
 """C++ names, read back from the symbols that the compiler makes of them."""
 
 import ctypes
+from functools import cache
 
 
+@cache
 def demangle(symbol: str) -> str:
     """The declaration, or "" if this is not a mangled name."""
     if not symbol.startswith("_Z"):

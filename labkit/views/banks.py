@@ -6,16 +6,18 @@ import numpy as np
 
 from labkit.hardware import banks
 from labkit.hardware.targets import WARP
-from labkit.results import Run, Trace
+from labkit.results import Trace
 from labkit.support.words import counted
 from labkit.views import grids
 from labkit.views.grids import Cell, Grid
+from labkit.views.outcomes import Outcome, run_of, trace_of
 from labkit.views.picture import Picture, table
 
 _MODEL = "Counted by a model, not by a profiler. Run on: {}"
 
 
-def draw_counters(run: Run) -> Picture:
+def draw_counters(run: Outcome) -> Picture:
+    run = run_of(run)
     if run.counters is None:
         raise ValueError("only the emulator counts requests: launch with check=True")
     rows: list[list[object]] = [
@@ -26,16 +28,16 @@ def draw_counters(run: Run) -> Picture:
     return Picture(f"{run.kernel}, by line", table(header, rows), origin=_MODEL.format(run.device))
 
 
-def draw_banks(run: Run, line: int | None = None) -> Picture:
+def draw_banks(run: Outcome, line: int | None = None) -> Picture:
     """The first warp's request to shared memory, a pass a row. By default at the worst line."""
-    if run.trace is None or run.counters is None:
-        raise ValueError("this needs a trace: launch with trace=True")
+    trace, run = trace_of(run), run_of(run)
+    assert run.counters is not None
     if line is None:
         used = [(c.bank_conflicts, n) for (_, n), c in run.counters.items() if c.shared_requests]
         if not used:
             raise ValueError(f"{run.kernel} made no access to shared memory")
         _, line = max(used)
-    rows = run.trace.where(space="shared", line=line)
+    rows = trace.where(space="shared", line=line)
     if not len(rows):
         raise ValueError(f"line {line} made no access to shared memory")
     rows = rows.where(

@@ -4,15 +4,14 @@ from html import escape
 
 from IPython.core.getipython import get_ipython
 
-from labkit.results import Finding, KernelError, Run, Site
+from labkit.results import Finding, Site
 from labkit.support.words import counted
+from labkit.views.outcomes import Outcome, run_of
 from labkit.views.picture import Picture
 
 
-def explain(outcome: Run | KernelError) -> Picture:
-    run = outcome.run if isinstance(outcome, KernelError) else outcome
-    if not isinstance(run, Run):
-        raise TypeError(f"explain takes a run or a KernelError, not a {type(run).__name__}")
+def explain(outcome: Outcome) -> Picture:
+    run = run_of(outcome)
     count = len(run.findings)
     verdict = counted(count, "finding") if count else "no findings"
     verdict = verdict if count or run.checked else "not checked; launch it with check=True"

@@ -1,16 +1,18 @@
 """A block's mbarriers at one moment of a trace: what each is owed, and who waits for whom."""
 
-import re
 from collections.abc import Sequence
 
-from labkit.results import KernelError, Run
+from labkit.results import Trace
+from labkit.results.names import mbarrier_names
 from labkit.results.trace import BarrierEvent
-from labkit.support.words import who
+from labkit.support.spans import who
 from labkit.views.explorer import Explorer
 from labkit.views.grids import Cell, Grid, draw
+from labkit.views.outcomes import Outcome, run_of, trace_of
 from labkit.views.picture import BadInput, Picture, table
 
-_WINDOW = 16  # events in the time line
+_CONTRIBUTIONS = ("arrive", "deliver", "commit")
+_WINDOW = 13  # events in the time line
 _SENTENCES = {
     "init": "makes {name}, to count {amount} a phase",
     "expect": "tells {name} to expect {amount:,} bytes",
@@ -22,27 +24,16 @@ _SENTENCES = {
 }
 
 
-def _events(outcome: Run | KernelError, block: int) -> tuple[Run, list[BarrierEvent]]:
-    run = outcome.run if isinstance(outcome, KernelError) else outcome
-    if run.trace is None:
-        raise ValueError("this run has no trace; launch it with trace=True")
-    if not (events := run.trace.mbarriers(block)):
+def _events(outcome: Outcome, block: int) -> list[BarrierEvent]:
+    if not (events := trace_of(outcome).mbarriers(block)):
         raise ValueError(f"block {block} used no mbarrier")
-    return run, events
+    return events
 
 
-def _names(events: Sequence[BarrierEvent]) -> dict[int, str]:
-    """By address: what the line with its init calls each one, numbered if several share that."""
-    called = {}
-    for event in events:
-        if event.action == "init":
-            match = re.search(r"(\w+)(\[[^]]*\])?(\.|->)init\(", event.site.source)
-            called[event.address] = match[1] if match else f"{event.address:#x}"
-    order = list(called.values())
-    return {
-        address: name + f"[{order[:n].count(name)}]" * (order.count(name) > 1)
-        for n, (address, name) in enumerate(called.items())
-    }
+def _names(events: Sequence[BarrierEvent], trace: Trace) -> dict[int, str]:
+    inits = {each.address: each.site.source for each in events if each.action == "init"}
+    names = mbarrier_names(inits, trace.shared_arrays)
+    return {address: names.get(address, f"{address:#x}") for address in inits}
 
 
 def _sentence(event: BarrierEvent, name: str) -> str:
@@ -52,29 +43,46 @@ def _sentence(event: BarrierEvent, name: str) -> str:
     return f"{who(event.threads.tolist())} {deed}"
 
 
-def _state(past: Sequence[BarrierEvent], future: Sequence[BarrierEvent]) -> list[object]:
-    """One barrier's row, from its own events."""
-    if not past:
-        return ["not made yet", "", "", "", ""]
-    now = past[-1]
-    waiting: set[int] = set()
-    for event in past:
-        if event.action == "wait" and event.phase == now.phase:
-            waiting |= set(event.threads.tolist())
+def _waiting(past: Sequence[BarrierEvent]) -> set[int]:
+    """Those who wait for the phase that one barrier's events have led to."""
+    waits = [each for each in past if each.action == "wait" and each.phase == past[-1].phase]
+    return {thread for each in waits for thread in each.threads.tolist()}
+
+
+def _awaited(events: Sequence[BarrierEvent], now: int, address: int, names: dict[int, str]) -> str:
+    """Who ends the phase. If nobody does in this run, it is whoever is most likely meant to."""
+    own = {at: [each for each in events if each.address == at] for at in names}
+    past = [each for each in events[: now + 1] if each.address == address]
     due: list[int] = []
-    for event in future:
-        if event.action in ("arrive", "deliver", "commit"):
-            due += event.threads.tolist()
-        if event.phase != now.phase:
+    for event in own[address][len(past) :]:
+        due += event.threads.tolist() if event.action in _CONTRIBUTIONS else []
+        if event.phase != past[-1].phase:
             break
-    awaited = who(due) if due else "nobody: no more comes in this run"
-    wait = [who(sorted(waiting)), awaited] if waiting else ["", ""]
-    return [
-        f"{now.phase} (parity {now.phase % 2})",
-        now.arrivals_owed,
-        f"{now.bytes_owed:,}",
-        *wait,
-    ]
+    if due:
+        return who(due)
+    if not past[-1].arrivals_owed:
+        return "nobody: the bytes that it is owed were never sent"
+    arrivals = [each for each in own[address] if each.action in ("arrive", "commit")]
+    regulars = {thread for each in arrivals for thread in each.threads.tolist()}
+    stuck = {at: _waiting(own[at]) for at in names if at != address and _waiting(own[at])}
+    # Those who arrived before are the ones. Failing that, the count has to fit.
+    suspects = {at: waiters & regulars for at, waiters in stuck.items() if waiters & regulars}
+    suspects = suspects or {
+        at: waiters for at, waiters in stuck.items() if len(waiters) == past[-1].arrivals_owed
+    }
+    held_up = [f"{who(sorted(each))}, stuck at {names[at]}" for at, each in suspects.items()]
+    return "; ".join(held_up) or "nobody: no more comes in this run"
+
+
+def _row(
+    events: Sequence[BarrierEvent], now: int, address: int, names: dict[int, str]
+) -> list[object]:
+    if not (past := [each for each in events[: now + 1] if each.address == address]):
+        return [names[address], "not made yet", "", "", "", ""]
+    state, waiting = past[-1], _waiting(past)
+    wait = [who(sorted(waiting)), _awaited(events, now, address, names)] if waiting else ["", ""]
+    phase = f"{state.phase} (parity {state.phase % 2})"
+    return [names[address], phase, state.arrivals_owed, f"{state.bytes_owed:,}", *wait]
 
 
 def _time_line(events: Sequence[BarrierEvent], names: dict[int, str], now: int) -> str:
@@ -93,19 +101,13 @@ def _time_line(events: Sequence[BarrierEvent], names: dict[int, str], now: int) 
     return draw(grid)
 
 
-def draw_mbarriers(outcome: Run | KernelError, event: int = -1, block: int = 0) -> Picture:
+def draw_mbarriers(outcome: Outcome, event: int = -1, block: int = 0) -> Picture:
     """Just after that event of `run.trace.mbarriers(block)`. By default, at the end."""
-    run, events = _events(outcome, block)
+    run, events = run_of(outcome), _events(outcome, block)
     if not -len(events) <= event < len(events):
         raise BadInput(f"there are {len(events)} events, so there is no event {event}")
-    now, names = event % len(events), _names(events)
-    rows = []
-    for address, name in names.items():
-        past, future = (
-            [each for each in part if each.address == address]
-            for part in (events[: now + 1], events[now + 1 :])
-        )
-        rows.append([name, *_state(past, future)])
+    now, names = event % len(events), _names(events, trace_of(outcome))
+    rows = [_row(events, now, address, names) for address in names]
     header = ["mbarrier", "phase", "arrivals owed", "bytes owed", "who waits", "for whom"]
     site = events[now].site
     return Picture(
@@ -116,9 +118,9 @@ def draw_mbarriers(outcome: Run | KernelError, event: int = -1, block: int = 0) 
     )
 
 
-def mbarrier_explorer(outcome: Run | KernelError, event: int = -1, block: int = 0) -> Explorer:
+def mbarrier_explorer(outcome: Outcome, event: int = -1, block: int = 0) -> Explorer:
     """A slider through the events, which starts at `event`."""
-    count = len(_events(outcome, block)[1])
+    count = len(_events(outcome, block))
     start = event + count * (event < 0)
     return Explorer(
         lambda event=start: draw_mbarriers(outcome, event, block), event=slice(0, count)

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 import labkit
-from labkit.emulator.records import log as recorder
-from tests.emulator.helpers import failure
+from labkit.emulator.records import log
 
 SOURCE = r"""__global__ void reverse(const int2* in, int* out, int stride) {
   __shared__ int staged[1024];
@@ -90,7 +89,26 @@ def test_counters_by_line(module, stride, passes):
         counters[5]
 
 
-def test_a_trace_that_is_too_large_is_refused(module, monkeypatch):
-    monkeypatch.setattr(recorder, "MAX_TRACE_BYTES", 5000)
-    finding = failure(module["powers"], 1, 64, (np.zeros(64, np.int32),), trace=True)
-    assert finding.kind == "limit" and "trace=[0]" in finding.message
+def test_a_trace_past_its_limit_keeps_the_first_blocks_whole_and_says_so(module, monkeypatch):
+    whole = reverse(module, grid=6, trace=True).trace
+    monkeypatch.setattr(log, "MAX_TRACE_BYTES", 150_000)
+    run = reverse(module, grid=6, trace=True)
+    kept = len(set(run.trace.block))
+    assert 1 <= kept < 6 and run.trace.left_out == f"the blocks from {kept} on"
+    for name, column in whole.where(whole.block < kept).columns.items():
+        assert np.array_equal(run.trace.columns[name], column)
+    assert [(each.kind, each.severity) for each in run.findings] == [("limit", "warning")]
+    assert run.trace.left_out in run.findings[0].message and run.trace.left_out in repr(run.trace)
+    assert run.counters[3].global_requests == 6
+
+
+def test_one_block_past_the_limit_keeps_its_first_steps(module, monkeypatch):
+    monkeypatch.setattr(log, "MAX_TRACE_BYTES", 30_000)
+    out = np.zeros(20, np.int32)
+    trace = module["powers"](1, 20, (out,), trace=True).trace
+    assert out.tolist() == [3**n for n in range(20)]
+    assert "after the launch's first" in trace.left_out
+    (values,) = trace.registers(line=12).values()
+    assert 0 < len(values) < 19 and values[:, 19].tolist() == [
+        3**n for n in range(1, len(values) + 1)
+    ]

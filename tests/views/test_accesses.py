@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 import pytest
+from numba import cuda
 
 import labkit
 from labkit.views import draw_accesses, draw_banks
@@ -44,3 +45,55 @@ def test_what_cannot_be_drawn_is_refused():
         draw_accesses(launch(check=True))
     with pytest.raises(ValueError, match="over 4,096 elements"):
         draw_accesses(launch(100, trace=True))
+
+
+SHIFTED = """__global__ void k(int* x, int last) {
+  __shared__ int first[40], second[40];
+  const int t = threadIdx.x;
+  first[t + 1] = x[t], second[t + 5] = t;
+  __syncthreads();
+  x[t + last] = first[t + 1] + second[t + 5];
+}"""
+
+
+def titles_and_tips(picture):
+    return re.findall('class="heading">(.*?)<', picture.body), re.findall(
+        "<title>(.*?)<", picture.body
+    )
+
+
+def test_shared_arrays_are_named_and_numbered_from_their_own_starts():
+    run = labkit.compile(SHIFTED)["k"](1, 2, (np.zeros(2, np.int32), 0), trace=True)
+    titles, tips = titles_and_tips(draw_accesses(run))
+    assert titles[:3] == [
+        "loaded from args[0]",
+        "stored to shared first",
+        "stored to shared second",
+    ]
+    of_thread_0 = [tip.partition(":")[0] for tip in tips if tip.endswith("thread 0")]
+    assert sorted(of_thread_0) == [f"element {n}" for n in (0, 0, 1, 1, 5, 5)]
+
+
+def test_a_numba_kernels_shared_arrays_have_their_python_names():
+    @labkit.from_numba
+    @cuda.jit
+    def k(x):
+        unused = cuda.shared.array(8, np.int32)  # noqa: F841
+        staged = cuda.shared.array(8, np.int32)
+        staged[cuda.threadIdx.x + 1] = x[0]
+        cuda.syncthreads()
+        x[1 + cuda.threadIdx.x] = staged[2 - cuda.threadIdx.x]
+
+    titles, _ = titles_and_tips(draw_accesses(k(1, 2, (np.zeros(3, np.int32),), trace=True)))
+    assert "stored to shared staged" in titles
+
+
+def test_a_launch_that_failed_is_drawn_up_to_its_error():
+    with pytest.raises(labkit.KernelError) as caught:
+        labkit.compile(SHIFTED)["k"](1, 2, (np.zeros(2, np.int32), 1), trace=True)
+    picture = draw_accesses(caught.value)
+    assert "before it failed: store of 4 bytes at byte 8 of args[0]" in picture.note
+    assert "stored to args[0]" not in titles_and_tips(picture)[0]
+    assert "0 bank conflicts" in draw_banks(caught.value).title
+    with pytest.raises(TypeError, match="a run or a KernelError, not a ndarray"):
+        draw_accesses(np.zeros(1))

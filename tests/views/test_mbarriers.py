@@ -62,3 +62,21 @@ def test_what_cannot_be_drawn_is_refused():
         draw_mbarriers(launch(1, check=True))
     with pytest.raises(ValueError, match="no event 99"):
         draw_mbarriers(launch(1, trace=True), 99)
+
+
+def test_a_hang_names_its_barriers_and_those_who_are_held_up():
+    source = """#include "common/mbarrier.cuh"
+    __global__ void ring() {
+      __shared__ MBarrier full, empty;
+      if (threadIdx.x == 0) full.init(1), empty.init(32);
+      __syncthreads();
+      if (threadIdx.x < 32) full.wait(0), empty.arrive();
+      if (threadIdx.x == 32) full.arrive_and_expect(16), empty.wait(0);
+    }"""
+    with pytest.raises(labkit.KernelError) as caught:
+        labkit.compile(source, "sm_90a")["ring"](1, 64, trace=True)
+    assert "threads 0-31 wait on the mbarrier full at" in str(caught.value)
+    assert "thread 32 waits on the mbarrier empty at" in str(caught.value)
+    body = draw_mbarriers(caught.value).body
+    assert "<td>thread 32</td><td>threads 0-31, stuck at full</td>" in body
+    assert "<td>threads 0-31</td><td>nobody: the bytes that it is owed were never sent" in body

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from labkit.emulator.records.log import MAX_TRACE_BYTES, Event, EventLog
+from labkit.emulator.records.log import Event, EventLog
 from labkit.emulator.state.machine import Machine
 from labkit.results import Finding, Trace
 from labkit.results.trace import COLUMNS, BarrierEvent, RegisterWrite
@@ -78,7 +78,7 @@ def _omission(log: EventLog) -> str:
 
 def omission_finding(trace: Trace) -> Finding:
     message = (
-        f"the trace reached its limit of {MAX_TRACE_BYTES / 2**20:g} MiB, and leaves out "
+        f"the trace is past its limit of 1 GiB, and leaves out "
         f"{trace.left_out}. The launch itself ran and was checked to its end"
     )
     return Finding("limit", "warning", message, fix="name the blocks to keep, as in trace=[0]")

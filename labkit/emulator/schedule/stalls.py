@@ -15,7 +15,7 @@ from labkit.emulator.state.threads import Threads
 from labkit.results import Finding, Site
 from labkit.results.findings import Kind
 from labkit.results.names import mbarrier_names
-from labkit.support.words import who
+from labkit.support.spans import who
 
 _SITES_SHOWN = 8
 _SINGULAR = {"are": "is", "have": "has", "do": "does"}

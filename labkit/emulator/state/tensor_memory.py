@@ -11,7 +11,7 @@ from labkit.emulator.state.report import Report
 from labkit.emulator.state.threads import Threads
 from labkit.hardware.tmem import ALLOCATION_SIZES, COLUMNS, LANES, matrix_lanes
 from labkit.results import Site
-from labkit.support.words import spans
+from labkit.support.spans import spans
 
 ALL_LANES = 2**LANES - 1
 
@@ -94,12 +94,12 @@ class TensorMemory:
             return tile
         stray = _numbers(stray_bits)
         if freed := self._freed_by.get(stray[0]):
-            message = f"TMEM columns {spans(stray)} are used after they were freed"
+            message = f"TMEM columns {spans(stray, most=4)} are used after they were freed"
             self._report.fail("lifetime", message, threads, 0, freed)
         if not self.allocations:
             self._report.fail("lifetime", "TMEM is used before any was allocated", threads)
-        held = spans(_numbers(self._allocated))
-        message = f"TMEM columns {spans(stray)} are outside the allocated columns {held}"
+        held = spans(_numbers(self._allocated), most=4)
+        message = f"TMEM columns {spans(stray, most=4)} are outside the allocated columns {held}"
         self._report.fail("out-of-bounds", message, threads)
 
     def _here(self, threads: Threads, note: str) -> Site:
