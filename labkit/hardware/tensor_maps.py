@@ -4,7 +4,9 @@ See `cuTensorMapEncodeTiled` in the CUDA driver API. Dimensions here run from th
 """
 
 import math
+import operator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from labkit.hardware.numbers import BF16, F64
 
 MAP_BYTES, MAX_RANK, MAX_BOX = 128, 5, 256
 SHARED_ALIGNMENT = 128
+_LONGEST_PATTERN = 1024  # bytes, after which every swizzle repeats
 NAN_FILL = 0x7FF7  # in every 16 bits, which is a NaN in each float format
 # By PTX's code for each.
 ELEMENT_TYPES: dict[int, np.dtype] = dict(
@@ -82,18 +85,32 @@ class TensorLayout:
         self, corner: list[int], stores: bool, piece_bytes: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """For each piece of the box in order: its byte offset, and whether it exists."""
-        item = self.dtype.itemsize
-        column = np.arange(corner[0], corner[0] + self.box[0], piece_bytes // item)
-        offsets = column * item
-        inside = (column >= 0) & (column < self.sizes[0] + stores * self.overhang)
-        outer = zip(corner[1:], self.box[1:], self.sizes[1:], self.strides, strict=True)
-        for start, count, size, stride in outer:
-            index = np.arange(start, start + count)[:, None]
-            offsets = (index * stride + offsets).ravel()
-            inside = ((index >= 0) & (index < size) & inside).ravel()
-        return offsets, inside
+        places, offsets = _pieces(self, piece_bytes)
+        strides = (self.dtype.itemsize, *self.strides)
+        sizes = (self.sizes[0] + stores * self.overhang, *self.sizes[1:])
+        inside = np.ones(len(offsets), bool)
+        for place, start, side, size in zip(places, corner, self.box, sizes, strict=True):
+            if start < 0 or start + side > size:
+                inside &= (place >= -start) & (place < size - start)
+        return offsets + sum(map(operator.mul, corner, strides)), inside
 
     def shared_chunks(self, start: int) -> np.ndarray:
         """The address of each 16 bytes of the box. A swizzled row is padded to the whole width."""
-        rows = np.arange(math.prod(self.box[1:]))[:, None] * (self.swizzle or self.row_bytes)
-        return swizzled(start + rows + np.arange(0, self.row_bytes, CHUNK), self.swizzle).ravel()
+        return start // _LONGEST_PATTERN * _LONGEST_PATTERN + _chunks(
+            self, start % _LONGEST_PATTERN
+        )
+
+
+@lru_cache(maxsize=64)
+def _pieces(layout: TensorLayout, piece_bytes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where each piece lies from the box's corner: by dimension in elements, and in bytes."""
+    item = layout.dtype.itemsize
+    places = np.indices(layout.box[::-1])[::-1, ..., :: piece_bytes // item]
+    places = places.reshape(len(layout.box), -1)
+    return places, (item, *layout.strides) @ places
+
+
+@lru_cache(maxsize=64)
+def _chunks(layout: TensorLayout, start: int) -> np.ndarray:
+    rows = np.arange(math.prod(layout.box[1:]))[:, None] * (layout.swizzle or layout.row_bytes)
+    return swizzled(start + rows + np.arange(0, layout.row_bytes, CHUNK), layout.swizzle).ravel()

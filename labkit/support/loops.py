@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _work_before_compiling = 4000  # elements of the loops' first arguments
+_WORK_OF_A_CALL = 16
 _helpers: list[Callable[..., Any]] = []
 
 
@@ -29,7 +30,7 @@ def inner_loop(loop: Function) -> Function:
         global _work_before_compiling
         nonlocal compiled
         if compiled is None:
-            _work_before_compiling -= args[0].size
+            _work_before_compiling -= args[0].size + _WORK_OF_A_CALL
             if _work_before_compiling > 0:
                 return loop(*args)
             compiled = _compile(loop)

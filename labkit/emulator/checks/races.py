@@ -97,7 +97,7 @@ class Races(Listener):
 
     def _note_agreement(self, shadow: Shadow, cells: Cells) -> None:
         """Stores of one value do not race, and a read cannot tell which of them it saw."""
-        if (found := self._unknown(cells, shadow.written)) is not None:
+        if (found := self._unknown(cells, shadow.written, every=True)) is not None:
             ordered = self._ordering.in_clocks(cells.ids[found[:, 0]], found[:, 2].copy())
             shadow.agree(found[~ordered, 1])
 
@@ -126,8 +126,8 @@ class Races(Listener):
     def _check_writes(self, access: Access, shadow: Shadow, cells: Cells, past: str) -> None:
         if shadow.latest_write <= (self._ordering.all_met_at if shadow.is_shared else 0):
             return
-        if (found := self._unknown(cells, shadow.written)) is not None:
-            if access.form.verb != "store" and past == "wrote":
+        if (found := self._unknown(cells, shadow.written, every=shadow.any_agreed)) is not None:
+            if shadow.any_agreed and access.form.verb != "store" and past == "wrote":
                 found = found[~shadow.agreed[found[:, 1]]]
             self._judge(access, cells, found, found[:, 1] * shadow.cell - shadow.skew, past)
 
@@ -147,14 +147,21 @@ class Races(Listener):
             self._judge(access, cells, found, found[:, 1] * shadow.cell - shadow.skew, "read")
 
     def _unknown(
-        self, cells: Cells, table: np.ndarray, newest: int = 0, skip_old: bool = False
+        self,
+        cells: Cells,
+        table: np.ndarray,
+        newest: int = 0,
+        skip_old: bool = False,
+        every: bool = False,
     ) -> np.ndarray | None:
         """Rows of (piece, cell, ticket, the table's row) that no barrier orders."""
         firsts, span = cells.firsts, cells.span
         if (most := len(firsts) * span * len(table)) > len(self._found):
             self._found = np.empty((most, 4), np.int64)
         room, times = self._found, self._times
-        count = find_unknown(firsts, span, cells.ids, table, newest, skip_old, times, room)
+        count = find_unknown(
+            firsts, span, cells.ids, table, newest, skip_old, not every, times, room
+        )
         return room[:count] if count else None
 
     def _judge(

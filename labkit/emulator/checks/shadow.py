@@ -38,15 +38,16 @@ class Shadow:
     newest: int  # the row of `reads` that has each cell's latest
     is_shared = False
 
-    def __init__(self, size: int, skew: int, readers: int) -> None:
-        self.size, self.skew, self.cell = size + skew, skew, LARGEST_CELL
-        self._low, self._high = self.size, 0  # the bytes that have been touched lie between
+    def __init__(self, size: int, skew: int, readers: int, slots: int = 1) -> None:
+        self.size, self.skew = align_up(size + skew, LARGEST_CELL), skew
+        self.slots, self.cell = slots, LARGEST_CELL
+        self._low, self._high = self.size, 0  # the addresses that have been touched lie between
         self.any_agreed = self.any_reads = False
         self.latest_write: float = 0  # a time, or infinity once a unit has written
         self._allocate(readers)
 
     def _allocate(self, readers: int) -> None:
-        count = -(-self.size // self.cell)
+        count = self.size // self.cell
         self.written = np.zeros((1, count), np.int64)
         self.reads = np.zeros((readers, count), np.int64)
         self.agreed = np.zeros(count, bool)  # unordered threads stored this same value
@@ -54,7 +55,7 @@ class Shadow:
     def cells(self, pieces: Pieces) -> Cells:
         if pieces.size < self.cell:
             self._split(pieces.size)
-        low, high = (0, self.size) if self.is_shared else pieces.extent
+        low, high = pieces.extent
         if low < self._low:
             self._low = low
         if high > self._high:
@@ -67,10 +68,12 @@ class Shadow:
     def _split(self, cell: int) -> None:
         old, parts = (self.written, self.reads, self.agreed), self.cell // cell
         low, high = self._low // self.cell, -(-(self._high + self.skew) // self.cell)
-        self.size = align_up(self.size, self.cell)
         self.cell = cell
         self._allocate(len(self.reads))
         for before, after in zip(old, (self.written, self.reads, self.agreed), strict=True):
+            before, after = (
+                each.reshape(*each.shape[:-1], self.slots, -1) for each in (before, after)
+            )
             after[..., low * parts : high * parts] = before[..., low:high].repeat(parts, axis=-1)
 
     def agree(self, cells: np.ndarray) -> None:
@@ -107,8 +110,8 @@ class SharedShadow(Shadow):
     is_shared = True
 
     def __init__(self, slots: int, slot_bytes: int, warps: int) -> None:
-        super().__init__(slots * slot_bytes, 0, readers=warps + 1)
-        self.slots, self.newest = slots, warps
+        super().__init__(slots * slot_bytes, 0, warps + 1, slots)
+        self.newest = warps
         self.fetches: dict[int, np.ndarray] = {}  # by unit and warp: a ticket for each chunk
 
     def forget(self, slots: np.ndarray) -> None:

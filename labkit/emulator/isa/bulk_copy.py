@@ -182,10 +182,10 @@ def _store(machine: Machine, thread: Threads, plan: _Plan) -> None:
         return
     load, store = _forms(plan.dtype)
     inside = plan.inside.reshape(len(plan.chunks), -1)
-    needed = inside.any(axis=1)
+    needed = plan.inside if plan.size == CHUNK else inside.any(axis=1)
     tile = machine.memory.locate_tile(thread, SHARED_BASE + plan.chunks[needed], CHUNK, "load")
     data = machine.perform(Access(load, thread, tile, None, machine.issue(Agent.BULK_READ, thread)))
-    values = data.reshape(inside[needed].size, -1)[inside[needed].ravel()]
+    values = data if plan.size == CHUNK else data[inside[needed], None]
     target = _in_global(machine, thread, plan, "store")
     machine.perform(Access(store, thread, target, values, machine.issue(Agent.BULK_WRITE, thread)))
 

@@ -19,7 +19,7 @@ from labkit.hardware.numbers import F32
 # Any comparison with NaN is false, except the "unordered" ones that end in u.
 _COMPARISONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "eq": operator.eq,
-    "ne": lambda a, b: (a < b) | (a > b) if a.dtype.kind not in "iu" else a != b,
+    "ne": lambda a, b: (a < b) | (a > b),
     **dict.fromkeys(("lt", "lo"), operator.lt),
     **dict.fromkeys(("le", "ls"), operator.le),
     **dict.fromkeys(("gt", "hi"), operator.gt),
@@ -59,7 +59,8 @@ def _comparison(d: Decoder, t: str) -> Callable[[Machine, Threads], tuple[np.nda
 def set_predicate(d: Decoder) -> Execute:
     t = d.type()
     if t not in FLOATS and len(d.operands) == 3 and len(d.items(0)) == 1:
-        return d.arithmetic(_COMPARISONS[d.one_of(*_COMPARISONS)], "pred", t, t)
+        name = d.one_of(*_COMPARISONS)
+        return d.arithmetic(_COMPARISONS["neu" if name == "ne" else name], "pred", t, t)
     evaluate = _comparison(d, t)
     writers = [d.target(name, "pred") for name in d.items(0)]
 

@@ -26,6 +26,8 @@ def convert(d: Decoder) -> Execute:
     if _is_integer(source) and _is_integer(result):
         if d.flag("sat"):
             return d.elementwise(lambda a: saturate(a, DTYPES[result]), result, source)
+        if np.can_cast(DTYPES[source], DTYPES[result]):  # the register widens what it is given
+            return d.arithmetic(lambda a: a, result, source)
         return d.arithmetic(lambda a: a.astype(DTYPES[result]), result, source)
     if _is_integer(source):
         return d.elementwise(_integer_to_float(d, result), result, source)

@@ -193,7 +193,7 @@ def read_all(machine: Machine, threads: Threads, readers: list[Reader]) -> np.nd
     """A vector operand, as [thread, element]."""
     first = readers[0](machine, threads)
     if len(readers) == 1:
-        return first[:, None].copy()
+        return np.ascontiguousarray(first[:, None])
     values = np.empty((threads.count, len(readers)), first.dtype)
     values[:, 0] = first
     for column, read in enumerate(readers[1:], 1):

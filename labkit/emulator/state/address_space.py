@@ -159,7 +159,7 @@ class AddressSpace:
             for rows in rows_by_value(addresses >> WINDOW_BITS):  # one part may be the cause
                 self._place(ids[rows], slots[rows], "", addresses[rows], size, verb)
             self._report.fail("out-of-bounds", f"a {verb} spans several arrays", issuer)
-        return Tile(found.region, size, ids, found.places, found.extent)
+        return Tile(found.region, size, ids, found.places, found.indices, found.extent)
 
     def _place(
         self,
@@ -188,7 +188,8 @@ class AddressSpace:
         low, high, bits, pattern = _survey(
             given, ids, keep, start, owners, pitch, size.bit_length() - 1, places
         )
-        pieces = Scattered(region, size, ids, places, (low, high + size), _EVERY_ROW, pattern)
+        extent = low, high + size
+        pieces = Scattered(region, size, ids, places, places[2], extent, _EVERY_ROW, pattern)
         first, end = (self.shared_start, self.shared_end) if pitch else (0, len(region.data))
         if (
             low < first

@@ -16,7 +16,8 @@ class Pieces:
     region: Region
     size: int
     ids: np.ndarray  # for each piece, the thread on whose behalf it is touched
-    places: np.ndarray  # three rows: the addresses, offsets and indices below
+    places: np.ndarray  # its first two rows are the addresses and the offsets below
+    indices: np.ndarray  # into `region.pieces`
     extent: tuple[int, int]  # the addresses that all lie between
 
     @property
@@ -33,17 +34,13 @@ class Pieces:
         """Into `region.data`, which holds every block's or thread's copy."""
         return self.places[1]
 
-    @property
-    def indices(self) -> np.ndarray:
-        """Into `region.pieces`."""
-        return self.places[2]
-
     def read(self, dtype: np.dtype) -> np.ndarray:
-        return self.region.pieces(self.size, dtype).take(self.places[2], 0)
+        return self.region.pieces(self.size, dtype).take(self.indices, 0)
 
     def write(self, values: np.ndarray) -> None:
         whole = piece_dtype(self.size)
-        self.region.pieces(self.size, whole).put(self.places[2], values.view(whole))
+        rows = values if values.dtype is whole else values.view(whole)
+        self.region.pieces(self.size, whole).put(self.indices, rows)
 
 
 @dataclass(slots=True, eq=False)

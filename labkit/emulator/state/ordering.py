@@ -98,7 +98,8 @@ class Ordering:
     def unknown(self, ids: np.ndarray, stamped: np.ndarray) -> np.ndarray:
         """Which of the tickets their threads do not know of. The two arrays pair up."""
         found, each = np.empty((len(ids), 4), np.int64), np.arange(len(ids))
-        count = tickets.find_unknown(each, 1, ids, stamped[None], 0, False, self.known.times, found)
+        table, times = stamped[None], self.known.times
+        count = tickets.find_unknown(each, 1, ids, table, 0, False, False, times, found)
         pending, rows = np.zeros(len(ids), bool), found[:count, 0]
         if count:
             pending[rows] = ~self.in_clocks(ids[rows], stamped[rows])

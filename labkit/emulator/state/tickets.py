@@ -83,6 +83,7 @@ def find_unknown(
     table: np.ndarray,
     newest: int,
     skip_old: bool,
+    skip_repeats: bool,
     times: np.ndarray,
     found: np.ndarray,
 ) -> int:
@@ -90,9 +91,10 @@ def find_unknown(
 
     Each that it does not know by time gets a row of `found`: n, the column, the ticket, and its
     row of the table. Returns their number. No row has a later ticket than row `newest`. With
-    `skip_old`, all from before the thread's last block barrier are taken as known.
+    `skip_old`, all from before the thread's last block barrier are taken as known. With
+    `skip_repeats`, a thread that meets one ticket again and again gets one row.
     """
-    count = 0
+    count, last_ticket, last_who = 0, 0, 0
     identity, warp = times[IDENTITY], times[WARP_TIME]
     block, copied = times[BLOCK_TIME], times[COPY_TIME]
     for offset in range(span):
@@ -103,9 +105,11 @@ def find_unknown(
                 continue
             for row in range(len(table)):
                 ticket = table[row, cell]
-                if ticket & TIME > floor and not known_by_time(
-                    ticket, identity[who], warp[who], block[who], copied[who]
-                ):
+                if ticket & TIME <= floor or (ticket == last_ticket and who == last_who):
+                    continue
+                if skip_repeats:
+                    last_ticket, last_who = ticket, who
+                if not known_by_time(ticket, identity[who], warp[who], block[who], copied[who]):
                     found[count, 0], found[count, 1] = n, cell
                     found[count, 2], found[count, 3] = ticket, row
                     count += 1
