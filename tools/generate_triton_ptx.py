@@ -1,4 +1,4 @@
-"""Writes `tests/data/triton/`. It needs no GPU, and Triton is not a dependency of the lab:
+"""Writes `tests/data/triton/` and the benchmark's PTX. It needs Triton, and no GPU:
 
 uv run --with triton==3.9.0 python -m tools.generate_triton_ptx
 """
@@ -12,6 +12,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.experimental.gluon._runtime import GluonASTSource
 
+from labkit.cli.speed import attention, triton_work
 from tools import triton_kernels as kernels
 
 FORMAT_VERSION = 1
@@ -63,15 +64,24 @@ def compile_case(sm, kernel, types, constants, stages):
     return triton.compile(source, GPUTarget("cuda", sm, 32), options)
 
 
+def compact(compiled):
+    lines = (" ".join(line.split()) for line in re.sub("//.*", "", compiled.asm["ptx"]).split("\n"))
+    return "\n".join(filter(None, lines)) + "\n"
+
+
+def write_the_benchmarks_attention():
+    compiled = compile_case(100, triton_work.attention, "*fp16 *fp16 *fp16 *fp32", {}, 2)
+    attention.PTX.write_text(compact(compiled))
+    assert compiled.metadata.shared == attention.SHARED_BYTES, compiled.metadata.shared
+
+
 if __name__ == "__main__":
     triton.knobs.compilation.disable_line_info = True
+    write_the_benchmarks_attention()
     launches = {}
     for name, sm, kernel, types, constants, stages in cases():
         compiled = compile_case(sm, kernel, types, constants, stages)
-        lines = (
-            " ".join(line.split()) for line in re.sub("//.*", "", compiled.asm["ptx"]).split("\n")
-        )
-        (DATA / f"sm{sm}_{name}.ptx").write_text("\n".join(filter(None, lines)) + "\n")
+        (DATA / f"sm{sm}_{name}.ptx").write_text(compact(compiled))
         about = compiled.metadata
         launches[f"sm{sm}_{name}"] = {
             "kernel": about.name,

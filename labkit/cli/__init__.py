@@ -85,14 +85,14 @@ def _prepare(options: argparse.Namespace, for_jupyter: Sequence[str]) -> Callabl
 
         return partial(verify.report, verify.chosen(options.cases), options.file)
     if options.subject != "emulator":
-        from labkit.cli import gpu_speed
+        from labkit.cli.speed import gpu
 
-        return partial(gpu_speed.report, options.subject, options.file)
+        return partial(gpu.report, options.subject, options.file)
     if options.file:
         raise ValueError("--record is for a GPU's benchmarks, such as `bench escha`")
-    from labkit.cli import emulator_speed
+    from labkit.cli.speed import emulator
 
-    return emulator_speed.report
+    return emulator.report
 
 
 def main(argv: Sequence[str] | None = None) -> int:

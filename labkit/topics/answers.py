@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from labkit.results import Run
+from labkit.results import CompileError, KernelError, Run
 from labkit.topics.edits import BadEdit
 from labkit.views.exercises import WrongAnswer, expect
 
@@ -27,3 +27,14 @@ def trying_edits() -> Iterator[None]:
         yield
     except BadEdit as refusal:
         raise WrongAnswer(f"{refusal}.") from None
+
+
+def call_answer(call: str, function: Any, *args: Any) -> Any:
+    """`function(*args)`. A failure is a wrong answer, which names `call`."""
+    expect(callable(function), f"{call} must be a function, and not {function!r}.")
+    try:
+        return function(*args)
+    except (KernelError, CompileError):
+        raise  # `check_answer` gives their own findings
+    except Exception as error:
+        raise WrongAnswer(f"{call} stopped with {type(error).__name__}: {error}") from None

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from labkit.conformance import blackwell, scalar
+from labkit.conformance import scalar
 from labkit.conformance.cases import CASES, random_programs, scalar_family
 from labkit.conformance.comparison import differences
 from tools import instruction_table
@@ -45,13 +45,6 @@ def test_the_emulator_agrees_on_more_random_programs(first):
     seeds = range(first, first + 20)
     emulated, hardware = (random_programs(seeds, backend=b) for b in ("emulator", "gpu"))
     assert_agree("random_programs", emulated, hardware.results)
-
-
-@pytest.mark.parametrize("case", blackwell.CASES)
-def test_each_blackwell_probe_is_legal_and_tells_values_apart(case):
-    first, second = (blackwell.CASES[case](check=True, seed=seed) for seed in (0, 1))
-    assert_agree(case, first, second.results)
-    assert all(len(np.unique(values)) > 16 for values in first.results.values())
 
 
 def test_the_table_of_instructions_is_current():

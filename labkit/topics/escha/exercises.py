@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from labkit.topics.attempts import call_answer
+from labkit.topics.answers import call_answer
 from labkit.topics.escha import codec
 from labkit.views import as_whole_number, expect
 

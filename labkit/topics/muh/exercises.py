@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from labkit.support.words import counted
-from labkit.topics.attempts import call_answer
+from labkit.topics.answers import call_answer
 from labkit.topics.muh.fitting import storage_by_shape
 from labkit.topics.muh.largest import topk
 from labkit.topics.muh.layouts import TopKPolicy

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from labkit.support.words import counted
-from labkit.topics.attempts import call_answer
+from labkit.topics.answers import call_answer
 from labkit.topics.rma.heap import Heap
 from labkit.topics.rma.moves import SHAPE, trace_put
 from labkit.views import as_whole_number, expect

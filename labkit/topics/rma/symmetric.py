@@ -4,15 +4,29 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from labkit.core.options import whole_number
+from labkit.results import Run
 
-if TYPE_CHECKING:
-    from labkit.topics.rma.heap import Heap
+
+class Owner(Protocol):
+    """What an array and a transfer need of the `Heap` that holds it."""
+
+    @property
+    def world(self) -> Any: ...
+
+    @property
+    def launch(self) -> Callable[..., Run]: ...
+
+    def check(self, array: Symmetric | None = None, *pes: int) -> None: ...
+
+    def using(self, array: Symmetric | None = None, *pes: int) -> AbstractContextManager[Any]: ...
 
 
 @dataclass(eq=False)
@@ -34,7 +48,7 @@ def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
 class Symmetric:
     """It slices and transposes as a NumPy array does. As a kernel's argument, it is a pointer."""
 
-    heap: Heap
+    heap: Owner
     allocation: Allocation
     dtype: np.dtype
     shape: tuple[int, ...]
