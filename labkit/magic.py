@@ -1,7 +1,7 @@
 """The `%%cuda` cell, which `import labkit` or `%load_ext labkit` switches on."""
 
 import warnings
-from typing import Any
+from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, magics_class
@@ -9,8 +9,24 @@ from IPython.core.magic_arguments import argument, magic_arguments, parse_argstr
 
 from labkit.compiler.messages import abridged
 from labkit.core.module import Module, compile, listed
-from labkit.results.errors import CompileWarning
+from labkit.results.errors import CompileError, CompileWarning
 from labkit.support.words import counted
+
+
+class _Uncompiled:
+    """What a failed cell leaves in its variable, so that its earlier text is not run unawares."""
+
+    def __init__(self, variable: str) -> None:
+        self._message = f"the %%cuda cell for {variable} did not compile. Mend it, and run it again"
+
+    def __repr__(self) -> str:
+        return f"<{self._message}>"
+
+    def __getitem__(self, name: str) -> NoReturn:
+        raise CompileError(self._message)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise (CompileError if hasattr(Module, name) else AttributeError)(self._message)
 
 
 @magics_class
@@ -30,6 +46,7 @@ class CudaMagics(Magics):
         pairs = (define.partition("=") for define in options.defines)
         defines = {name: value if equals else None for name, equals, value in pairs}
         source = "\n" * self._lines_above(cell) + cell
+        self.shell.user_ns[options.name] = _Uncompiled(options.name)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", CompileWarning)  # they are part of the report
             try:

@@ -39,6 +39,15 @@ def test_errors_count_lines_as_the_editor_does(shell):
         shell.run_cell_magic("cuda", "--arch hopper", "x")
 
 
+def test_a_cell_that_stops_compiling_does_not_leave_its_old_kernel(shell):
+    shell.run_cell_magic("cuda", "edited", "__global__ void k() {}")
+    with pytest.raises(labkit.CompileError):
+        shell.run_cell_magic("cuda", "edited", "__global__ void k() { nonsense; }")
+    for use in ("edited['k']", "edited.ptx", "list(edited)"):
+        with pytest.raises(labkit.CompileError, match="cell for edited did not compile"):
+            shell.ev(use)
+
+
 def test_an_error_shows_no_frames_and_counts_blank_lines_above_the_magic(shell, capsys):
     shell.run_cell("\n\n%%cuda\n\n__global__ void k() {\n  nonsense;\n}\n", store_history=True)
     shown = capsys.readouterr().out

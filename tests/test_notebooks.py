@@ -1,6 +1,8 @@
 """Every lesson through papermill: as it ships, with its widgets worked, and with its solutions."""
 
+import ast
 import re
+from collections import Counter
 
 import nbformat
 import pytest
@@ -122,3 +124,24 @@ kept = Explorer(lambda x: Picture(str(1 / x)), x=[1, 0])"""
 def test_it_is_committed_in_canonical_form(path):
     text = path.read_text(encoding="utf-8")
     assert text == canonical(text), "run: uv run python -m tools.canonical"
+
+
+def names_bound(node):
+    """At a cell's top level. Functions and comprehensions have names of their own."""
+    if isinstance(node, ast.FunctionDef):
+        return {node.name}
+    if isinstance(node, ast.alias):
+        return {node.asname or node.name}
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        return {node.id}
+    children = () if isinstance(node, ast.comprehension) else ast.iter_child_nodes(node)
+    return set().union(*map(names_bound, children))
+
+
+@LESSONS
+def test_no_two_cells_bind_the_same_name(path):
+    cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    as_python = (re.sub(r"(?s)^%%cuda (\w+).*", r"\1 = 0", cell) for cell in cells)
+    trees = (ast.parse(re.sub("(?m)^%.*", "", cell)) for cell in as_python)
+    cells_binding = Counter(name for tree in trees for name in names_bound(tree))
+    assert [name for name, count in cells_binding.items() if count > 1] == []

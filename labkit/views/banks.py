@@ -47,7 +47,7 @@ def draw_banks(run: Outcome, line: int | None = None) -> Picture:
     threads, addresses, size = _request(rows)
     groups = banks.served_together(threads, addresses, size, pairs_up=name.startswith("ld."))
 
-    grid = Grid(name, "pass", [], "bank", range(banks.BANKS), cell_width=26)
+    grid = Grid(name, "pass", [], "bank", range(banks.BANKS), cell_width=24)
     labels: list[str] = []
     depths = []
     for number, group in enumerate(np.unique(groups)):

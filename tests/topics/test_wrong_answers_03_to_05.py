@@ -1,17 +1,13 @@
-"""Lessons 03 to 05: what their exercises tell an answer, and that their cells can be rerun."""
+"""Lessons 03 to 05: what their exercises tell an answer."""
 
-import ast
 import re
-from collections import Counter
 
-import nbformat
 import numpy as np
 import pytest
 
 import labkit
 from labkit.topics import rma
 from labkit.topics.escha.exercises import counts_the_weights, finds_every_window
-from labkit.topics.lessons import lessons
 from labkit.topics.muh.exercises import is_the_most_that_fit, makes_four_digits
 from labkit.topics.rma.exercises import gets_the_diagonal, is_the_least_padding
 from labkit.views import check_answer
@@ -101,24 +97,3 @@ def test_an_answer_of_any_other_type_gets_a_sentence(check, capsys):
     for answer in (None, True, float("nan"), float("inf"), "7", [], {1}, np.ones((2, 2)), len):
         check_answer(answer, check, hint="")
         assert re.match("Not quite: (?!trying it gave)", capsys.readouterr().out), answer
-
-
-def names_bound(node):
-    """At a cell's top level. Functions and comprehensions have names of their own."""
-    if isinstance(node, ast.FunctionDef):
-        return {node.name}
-    if isinstance(node, ast.alias):
-        return {node.asname or node.name}
-    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-        return {node.id}
-    children = () if isinstance(node, ast.comprehension) else ast.iter_child_nodes(node)
-    return set().union(*map(names_bound, children))
-
-
-@pytest.mark.parametrize("path", lessons()[3:6], ids=lambda path: path.stem)
-def test_no_two_cells_bind_the_same_name(path):
-    cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
-    as_python = (re.sub(r"(?s)^%%cuda (\w+).*", r"\1 = 0", cell) for cell in cells)
-    trees = (ast.parse(re.sub("(?m)^%.*", "", cell)) for cell in as_python)
-    cells_binding = Counter(name for tree in trees for name in names_bound(tree))
-    assert [name for name, count in cells_binding.items() if count > 1] == []
