@@ -1,10 +1,10 @@
-"""Starts the `labkit` command. It is outside the package, which takes a second to import."""
+"""Starts the `labkit` command. It is outside the package, which is slow to import."""
 
 import signal
 
 
 def main() -> int:
-    # In that second there is nothing to clean up, so Ctrl-C may end the process with no traceback.
+    # Until then there is nothing to clean up, so Ctrl-C may end the process with no traceback.
     usual = signal.signal(signal.SIGINT, signal.SIG_DFL)
     from labkit import cli
 

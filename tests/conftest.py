@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import threading
@@ -12,6 +13,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the slow tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 def pytest_configure(config):
@@ -43,8 +54,10 @@ def backend(request):
 def interrupt_after():
     """Ctrl-C in the worst case: the signal arrives in a thread other than the one that waits."""
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    callbacks, gc.callbacks[:] = gc.callbacks[:], []  # hypothesis's would swallow the interrupt
     yield lambda seconds: threading.Timer(seconds, signal.raise_signal, [signal.SIGINT]).start()
     signal.signal(signal.SIGINT, previous)
+    gc.callbacks[:] = callbacks
 
 
 @pytest.fixture

@@ -227,7 +227,7 @@ for k in range(8):
         for w, n in ("a3", "b5")
     ]
     assert [run.wait() for run in runs] == [0, 0]
-    assert [path.suffix for path in (tmp_path / "cache" / "v1").iterdir()] == [".zip"] * 8
+    assert [path.suffix for path in tmp_path.glob("cache/v*/*")] == [".zip"] * 8
 
 
 @pytest.mark.parametrize(

@@ -59,12 +59,21 @@ def exercises(notebook):
     ]
 
 
+def solved(notebook):
+    """Cells that give each solution and check it, as a reader would after Run All."""
+    for position in exercises(notebook):
+        check, solution = (cell.source for cell in notebook.cells[position + 1 : position + 3])
+        answer = re.search(r"```\S+\n(.*?)```", solution, re.DOTALL)[1]
+        yield from map(nbformat.v4.new_code_cell, (answer, check))
+
+
 @LESSONS
-def test_it_runs_and_every_widget_answers(path, tmp_path, monkeypatch):
+def test_it_runs_its_solutions_are_right_and_every_widget_answers(path, tmp_path, monkeypatch):
     notebook = nbformat.read(path, as_version=4)
-    notebook.cells.append(nbformat.v4.new_code_cell(WORK_EVERY_CONTROL))
+    notebook.cells += [*solved(notebook), nbformat.v4.new_code_cell(WORK_EVERY_CONTROL)]
     outputs = execute(notebook, tmp_path, monkeypatch)
     assert printed(outputs).count("Not solved yet") == len(exercises(notebook)) >= 2
+    assert printed(outputs).count("Correct.") == len(exercises(notebook))
     assert not [output.text for output in outputs if output.get("name") == "stderr"]
 
     # An executed copy has no kernel, so each explorer must have left its picture and no widget.
@@ -79,12 +88,11 @@ def test_it_runs_and_every_widget_answers(path, tmp_path, monkeypatch):
     assert used_a_gpu == any(gpu_for(arch, "auto") for arch in archs)
 
 
+@pytest.mark.slow
 @LESSONS
-def test_the_solutions_are_right_and_other_parameters_work(path, tmp_path, monkeypatch):
+def test_other_parameters_work(path, tmp_path, monkeypatch):
     notebook = nbformat.read(path, as_version=4)
-    for position in exercises(notebook):
-        solution = re.search(r"```\S+\n(.*?)```", notebook.cells[position + 2].source, re.DOTALL)
-        notebook.cells[position].source = solution[1]
+    notebook.cells += list(solved(notebook))
     parameters = {
         "00": {"length": 128},
         "01": {"shape": "16x32bx2", "repeat": 4},
