@@ -89,7 +89,8 @@ def test_the_products_are_float64s_but_for_rounding(case, probes):
 
 def test_the_pipeline_gives_float64s_scores_but_for_rounding():
     q, k = (inputs.generator("qk").normal(size=(rows, 128)) for rows in (130, 324))
-    q, k = (each.astype(ml_dtypes.bfloat16).astype(float) for each in (q, k))
+    # To bf16's 8 bits in one step. Some versions of ml_dtypes go by way of float32.
+    q, k = (np.ldexp(np.rint(256 * m), e - 8) for m, e in map(np.frexp, (q, k)))
     got = results_of("tcgen05_pipeline")["scores"].view(np.float32).reshape(130, 324)
     allowed = 8 * 2**-20 * np.abs(q) @ np.abs(k).T  # for each of 8 instructions, as in lesson 02
     assert (np.abs(got * math.sqrt(128) - q @ k.T) <= allowed).all()
