@@ -6,6 +6,7 @@ from typing import Any
 from labkit.core.buffers import pointers
 from labkit.core.module import compile, load_ptx
 from labkit.core.numba_kernels import from_numba
+from labkit.core.structs import struct
 from labkit.core.tensor_maps import tensor_map
 from labkit.core.timing import benchmark
 from labkit.results.errors import CompileError, CompileWarning, KernelError
@@ -19,6 +20,7 @@ __all__ = [
     "from_numba",
     "load_ptx",
     "pointers",
+    "struct",
     "tensor_map",
 ]
 

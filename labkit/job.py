@@ -79,7 +79,7 @@ class MapOf:
     layout: TensorLayout
 
 
-Value = bytes | Pointer | MapOf
+Value = bytes | Pointer | MapOf | tuple[bytes | Pointer | MapOf, ...]  # the last is a struct
 
 
 @dataclass
@@ -97,6 +97,11 @@ class Buffer:
     uploads: dict[bytes, Any] = field(default_factory=dict)  # keeps a table alive on the GPU
 
 
+def in_blocks(grid: Dim3, unit: Dim3 | None) -> Dim3:
+    x, y, z = unit or (1, 1, 1)
+    return grid[0] * x, grid[1] * y, grid[2] * z
+
+
 @dataclass
 class Job:
     name: str  # as the user wrote it
@@ -108,6 +113,13 @@ class Job:
     buffers: list[Buffer]
     parameters: list[Value]
     adjustable_registers: int = 0  # a thread's at launch, or 0 if ptxas ignored setmaxnreg
+    cluster: Dim3 | None = None  # from the launch or from the kernel's directive
+    cooperative: bool = False
+    grid_counts_clusters: bool = False
+
+    @property
+    def blocks(self) -> Dim3:
+        return in_blocks(self.grid, self.cluster if self.grid_counts_clusters else None)
 
     def link(
         self, addresses: Sequence[int], encode: Callable[[TensorLayout, int], bytes]
@@ -119,7 +131,7 @@ class Job:
                 return encode(value.layout, addresses[value.array.buffer] + value.array.offset)
             if isinstance(value, Pointer):
                 return (addresses[value.buffer] + value.offset).to_bytes(8, "little")
-            return value
+            return b"".join(map(resolve, value)) if isinstance(value, tuple) else value
 
         for buffer in self.buffers:
             if buffer.table and buffer.host is not None:

@@ -12,6 +12,8 @@ import numpy as np
 
 from labkit.compiler.signatures import Signature
 from labkit.core.buffers import ArrayInfo, Memory, PointerTable, TensorMap, gather, is_array
+from labkit.core.structs import Struct
+from labkit.hardware.targets import align_up
 from labkit.hardware.tensor_maps import MAP_BYTES
 from labkit.job import Buffer, Value
 from labkit.ptx.syntax import Variable
@@ -44,6 +46,7 @@ _VECTOR_DTYPES: dict[str, Any] = {
     **{f"double{n}": np.float64 for n in (2, 3, 4)},
 }
 _CALLER = 5  # stack frames between a warning and the user's launch
+Converted = bytes | Memory | Struct
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,7 @@ def bind(
     signature = f"{name}({', '.join(map(str, parameters))})"
     if len(args) != len(parameters):
         raise TypeError(f"{signature} takes {len(parameters)} arguments, but got {len(args)}")
-    values: list[tuple[str, bytes | Memory]] = []
+    values: list[tuple[str, Converted]] = []
     for position, (parameter, value) in enumerate(zip(parameters, args, strict=True)):
         label = f"args[{position}]"
         try:
@@ -91,15 +94,25 @@ def bind(
     return place(values)
 
 
-def place(
-    values: Sequence[tuple[str, bytes | Memory]],
-) -> tuple[list[Buffer], list[Value]]:
+def place(values: Sequence[tuple[str, Converted]]) -> tuple[list[Buffer], list[Value]]:
     """Replace each named array by a pointer into a buffer."""
-    buffers, places = gather({name: each for name, each in values if not isinstance(each, bytes)})
-    return buffers, [each if isinstance(each, bytes) else places[name] for name, each in values]
+    memory: dict[str, Memory] = {}
+    for name, value in values:
+        parts = value.parts if isinstance(value, Struct) else [("", value)]
+        memory |= {name + path: each for path, each in parts if not isinstance(each, bytes)}
+    buffers, places = gather(memory)
+
+    def placed(name: str, value: Converted) -> Any:
+        if isinstance(value, Struct):
+            return tuple(placed(name + path, each) for path, each in value.parts)
+        return value if isinstance(value, bytes) else places[name]
+
+    return buffers, [placed(name, value) for name, value in values]
 
 
-def _convert(parameter: Parameter, value: Any) -> bytes | Memory:
+def _convert(parameter: Parameter, value: Any) -> Converted:
+    if isinstance(value, Struct):
+        return _fitted(parameter, value)
     if isinstance(value, TensorMap):
         points_to_numbers = parameter.plain_type.removesuffix("*") in CPP_DTYPES
         if points_to_numbers or not (parameter.takes_pointer or parameter.ptx.size == MAP_BYTES):
@@ -130,6 +143,19 @@ def _convert(parameter: Parameter, value: Any) -> bytes | Memory:
             )
         return value.tobytes()
     return _scalar(parameter, value)
+
+
+def _fitted(parameter: Parameter, value: Struct) -> Struct:
+    """A struct that is declared with `alignas` has more padding at its end."""
+    if parameter.ptx.type != "b8":
+        raise TypeError(f"labkit.struct is for a struct that is passed by value, not {parameter}")
+    size = align_up(value.size, parameter.ptx.align)
+    if size != parameter.ptx.size:
+        raise TypeError(
+            f"{parameter} has {parameter.ptx.size} bytes, but these fields take {value.size}"
+        )
+    parts = [(name, _plain_array(each) if is_array(each) else each) for name, each in value.parts]
+    return replace(value, parts=(*parts, ("", bytes(size - value.size))))
 
 
 def _plain_table(parameter: Parameter, table: PointerTable) -> PointerTable:
@@ -187,7 +213,7 @@ def _scalar_dtype(parameter: Parameter, value: Any, is_integer: bool) -> np.dtyp
     return np.dtype(f"i{size}" if is_integer and value < 0 else f"u{size}")
 
 
-def _wrong_dtype(value: bytes | Memory, parameter: Parameter) -> str:
+def _wrong_dtype(value: Converted, parameter: Parameter) -> str:
     """The name of a dtype in this argument that the signature does not expect, or ""."""
     if isinstance(value, PointerTable):
         dtypes, stars = [ArrayInfo.of(each).dtype for each in value.arrays if is_array(each)], "**"

@@ -49,6 +49,7 @@ class Entry:
     binary: Binary
     symbol: str
     variables: Variables
+    is_always_cooperative: bool = False
 
     @cached_property
     def resources(self) -> Resources:
@@ -60,8 +61,16 @@ class Entry:
         return 0 if ignored else registers_of_warp(self.resources.registers) // WARP
 
     def check_fit(self, options: Options, device: Device | None) -> None:
-        target = Target.parse(device.arch if device else self.binary.arch)
+        target, options = Target.parse((device or self.binary).arch), self.settled(options)
         options.check_fit(self.binary.syntax.kernels[self.symbol], self.resources, target)
+        if options.cooperative:
+            card = (device.name, gpu.multiprocessors()) if device else target.typical_card
+            options.check_residency(self.resources, target, *card)
+
+    def settled(self, options: Options) -> Options:
+        """With what the kernel itself says of its launches."""
+        options = options.with_directives(self.binary.syntax.kernels[self.symbol])
+        return replace(options, cooperative=options.cooperative or self.is_always_cooperative)
 
     def cubin_for(self, device: Device) -> bytes:
         native = Target.parse(self.binary.arch).capability == Target.parse(device.arch).capability
@@ -83,6 +92,8 @@ class Kernel:
         args: Sequence[Any] = (),
         shared_mem: int = 0,
         *,
+        cluster: Dimensions | None = None,
+        cooperative: bool = False,
         backend: str | None = None,
         check: bool = False,
         trace: bool | int | Iterable[Dimensions] | None = False,
@@ -93,7 +104,17 @@ class Kernel:
         """Run the kernel and update its arrays in place. docs/api.md describes the options."""
         stream = timed_stream.get() if stream is None else stream
         options = Options.checked(
-            grid, block, shared_mem, backend, check, trace, seed, timeout, stream
+            grid,
+            block,
+            shared_mem,
+            backend,
+            check,
+            trace,
+            seed,
+            timeout,
+            stream,
+            cluster,
+            cooperative,
         )
         (run,) = concluded([_run(*self._job(args, options), options)])
         return run
@@ -118,6 +139,9 @@ class Kernel:
         geometry = options.grid, options.block, options.shared_mem
         job = Job(self.name, entry.symbol, *geometry, options.timeout, buffers, parameters)
         job.adjustable_registers = entry.adjustable_registers
+        options = entry.settled(options)
+        job.cluster, job.cooperative = options.cluster, options.cooperative
+        job.grid_counts_clusters = options.grid_counts_clusters
         return entry, job
 
 
@@ -150,7 +174,7 @@ class CompiledKernel(Kernel):
 
 
 def _run(entry: Entry, job: Job, options: Options) -> Run:
-    binary, backend = entry.binary, options.backend
+    binary, backend, options = entry.binary, options.backend, entry.settled(options)
     if options.stream is not None:
         if backend == "emulator" or gpu.needs_copies(job):
             raise ValueError(

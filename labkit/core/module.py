@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from labkit import emulator
 from labkit.compiler import headers, nvrtc
 from labkit.compiler.assembler import assemble, checked_target, disassemble
 from labkit.compiler.messages import abridged
@@ -67,6 +68,11 @@ class Module:
     def templates(self) -> list[str]:
         """The kernels that are named with their `<arguments>`."""
         return list(self._binary.templates)
+
+    @property
+    def unsupported(self) -> list[str]:
+        """What the emulator lacks, each with its line. A launch fails only if it reaches one."""
+        return emulator.gaps(self._binary)
 
     def read(self, name: str, dtype: Any = None) -> Any:
         """A copy of a `__device__` or `__constant__` variable. A struct is bytes, or `dtype`."""

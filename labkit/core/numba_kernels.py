@@ -24,6 +24,9 @@ from labkit.hardware.targets import Target
 from labkit.job import Buffer, Value
 from labkit.ptx.parser import parse
 from labkit.results import CompileError
+from labkit.support.paths import KERNELS
+
+GRID_SYNC = KERNELS / "common" / "numba_grid.cu"
 
 
 def from_numba(function: Any, arch: str | None = None) -> "NumbaKernel":
@@ -77,6 +80,9 @@ class NumbaKernel(Kernel):
 
     def _compile(self, types: tuple[Any, ...]) -> Entry:
         kernel_ptx, *libraries = _numba_ptx(self._function, types, self._target)
+        syncs_grid = "cudaCGGetIntrinsicHandle" in kernel_ptx  # numba then launches cooperatively
+        if syncs_grid:
+            libraries.append(_library(GRID_SYNC.name, GRID_SYNC.read_text(), self._target))
         ptx = _name_shared_arrays(_join(kernel_ptx, libraries), self._function.py_func)
         files = [self._function.py_func.__code__.co_filename]
         files += [name for name in re.findall(r'\.file\s+\d+\s+"([^"]*)"', ptx) if name != files[0]]
@@ -87,7 +93,7 @@ class NumbaKernel(Kernel):
         symbol, kernel = next(iter(binary.syntax.kernels.items()))
         if does_nothing(kernel) and not can_return(kernel):
             binary.removed[symbol] = UNEXPLAINED
-        return Entry(binary, symbol, Variables(binary))
+        return Entry(binary, symbol, Variables(binary), is_always_cooperative=syncs_grid)
 
 
 def _numba_type(value: Any) -> Any:
@@ -128,6 +134,10 @@ def _flatten(name: str, value: Any) -> Iterator[tuple[str, bytes | ArrayInfo]]:
         raise TypeError(f"{name} is a {type(value).__name__}, which a numba kernel cannot take")
 
 
+def _library(name: str, text: str, target: Target) -> str:
+    return nvrtc.to_ptx(nvrtc.Source({name: text}, str(target), ("-rdc=true",)))
+
+
 def _numba_ptx(function: Any, types: tuple[Any, ...], target: Target) -> list[str]:
     """The kernel's PTX, then that of each CUDA C++ library it calls (float16 needs one)."""
     if not hasattr(np, "row_stack"):
@@ -137,8 +147,7 @@ def _numba_ptx(function: Any, types: tuple[Any, ...], target: Target) -> list[st
     from numba.cuda.core.errors import NumbaError as NumbaCudaError
 
     def compile_library(text: str | bytes, name: str, *_: Any, **__: Any) -> tuple[str, str]:
-        text = text.decode() if isinstance(text, bytes) else text
-        return nvrtc.to_ptx(nvrtc.Source({name: text}, str(target), ("-rdc=true",))), ""
+        return _library(name, text.decode() if isinstance(text, bytes) else text, target), ""
 
     capability = divmod(target.capability, 10)
     options = function.targetoptions

@@ -4,12 +4,13 @@ import math
 import numbers
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from labkit.compiler.assembler import Resources
-from labkit.hardware.occupancy import REGISTERS, registers_of_warp
+from labkit.hardware.occupancy import REGISTERS, occupancy, registers_of_warp
 from labkit.hardware.targets import MAX_BLOCK, MAX_GRID, MAX_THREADS, WARP, Target
+from labkit.job import in_blocks
 from labkit.ptx.syntax import Function
 from labkit.results.findings import Dim3
 
@@ -49,10 +50,13 @@ class Options:
     block: Dim3
     shared_mem: int
     backend: str
-    traced_blocks: frozenset[int] | range | None
+    trace: bool | tuple[Dimensions, ...]
     seed: int
     timeout: float
     stream: Any
+    cluster: Dim3 | None = None
+    cooperative: bool = False
+    grid_counts_clusters: bool = False
 
     @classmethod
     def checked(
@@ -66,10 +70,17 @@ class Options:
         seed: int | None,
         timeout: float | None,
         stream: Any,
+        cluster: Dimensions | None = None,
+        cooperative: bool = False,
     ) -> "Options":
         blocks = _dim3("grid", grid, MAX_GRID)
-        traced_blocks = _traced_blocks(trace, blocks)
-        if check or traced_blocks is not None:
+        if trace is None or isinstance(trace, bool):
+            traced: bool | tuple[Dimensions, ...] = bool(trace)
+        else:
+            traced = tuple(trace) if isinstance(trace, Iterable) else (trace,)
+        if not isinstance(cooperative, bool):
+            raise TypeError(f"cooperative must be True or False, not {cooperative!r}")
+        if check or traced is not False:
             if backend is not None and _backend(backend, "backend") == "gpu":
                 raise ValueError("check and trace need the emulator, but backend is 'gpu'")
             backend = "emulator"
@@ -81,11 +92,33 @@ class Options:
             _dim3("block", block, MAX_BLOCK),
             whole_number("shared_mem", shared_mem),
             checked_backend(backend),
-            traced_blocks,
+            traced,
             whole_number("seed", seed or 0),
             timeout,
             stream,
+            None if cluster is None else _dim3("cluster", cluster, MAX_GRID),
+            cooperative,
         )
+
+    @property
+    def blocks(self) -> Dim3:
+        return in_blocks(self.grid, self.cluster if self.grid_counts_clusters else None)
+
+    @property
+    def traced_blocks(self) -> frozenset[int] | range | None:
+        if isinstance(self.trace, bool):
+            return range(math.prod(self.blocks)) if self.trace else None
+        return frozenset(_linear_block(block, self.blocks) for block in self.trace)
+
+    def with_directives(self, function: Function) -> "Options":
+        """A kernel can fix its own cluster, or insist on having one."""
+        x, y, z = required = function.dimensions("reqnctapercluster") or (0, 0, 0)
+        if x and self.cluster not in (None, required):
+            raise ValueError(f"this kernel requires a cluster of {required}, not {self.cluster}")
+        if not (x or self.cluster) and ".explicitcluster" in function.attributes:
+            raise ValueError("this kernel must be launched with cluster=")
+        cluster, counts = (x, y, z) if x else self.cluster, ".blocksareclusters"
+        return replace(self, cluster=cluster, grid_counts_clusters=counts in function.attributes)
 
     def check_fit(self, function: Function, resources: Resources, target: Target) -> None:
         """Refuse what the driver would, on both back ends and with the numbers."""
@@ -107,6 +140,31 @@ class Options:
                 f"{resources.shared_bytes} static and {self.shared_mem} dynamic bytes of shared "
                 f"memory are past the {target.max_shared_bytes} that {target} gives a block"
             )
+        if self.cluster:
+            self._check_cluster(self.cluster, function, target)
+
+    def _check_cluster(self, cluster: Dim3, function: Function, target: Target) -> None:
+        if target.max_cluster == 1:
+            raise ValueError(f"{target} has no clusters: they need sm_90 or later")
+        if any(size % side for size, side in zip(self.blocks, cluster, strict=True)):
+            raise ValueError(
+                f"a cluster of {cluster} does not divide the grid {self.grid}, which counts blocks"
+            )
+        (own_limit, *_), size = function.dimensions("maxclusterrank") or (0,), math.prod(cluster)
+        for most, whose in ((target.max_cluster, f"{target}'s"), (own_limit, "this kernel's")):
+            if 0 < most < size:
+                raise ValueError(f"a cluster of {size} blocks is past {whose} limit of {most}")
+
+    def check_residency(self, resources: Resources, target: Target, card: str, sms: int) -> None:
+        """All the blocks of a cooperative launch must run at once."""
+        shared = resources.shared_bytes + self.shared_mem
+        fit = occupancy(target, math.prod(self.block), resources.registers, shared)
+        if (blocks := math.prod(self.blocks)) > fit.blocks * sms:
+            raise ValueError(
+                f"a cooperative launch of {blocks} blocks cannot be resident: the {sms} SMs of "
+                f"the {card} hold {fit.blocks * sms}, or {fit.blocks} each, as {fit.limited_by} "
+                "allow"
+            )
 
 
 def _dim3(name: str, value: Any, limits: Dim3) -> Dim3:
@@ -117,13 +175,6 @@ def _dim3(name: str, value: Any, limits: Dim3) -> Dim3:
     if x > limits[0] or y > limits[1] or z > limits[2]:
         raise ValueError(f"{name} {(x, y, z)} is past the limit of {limits}")
     return x, y, z
-
-
-def _traced_blocks(trace: Any, grid: Dim3) -> frozenset[int] | range | None:
-    if trace is None or isinstance(trace, bool):
-        return range(math.prod(grid)) if trace else None
-    blocks = trace if isinstance(trace, Iterable) else [trace]
-    return frozenset(_linear_block(block, grid) for block in blocks)
 
 
 def _linear_block(block: Any, grid: Dim3) -> int:

@@ -6,35 +6,78 @@ import numpy as np
 
 from labkit.core.buffers import ArrayInfo, TensorMap, is_array
 from labkit.hardware.descriptors import CHUNK
-from labkit.hardware.tensor_maps import ELEMENT_TYPES, TensorLayout
+from labkit.hardware.tensor_maps import ELEMENT_TYPES, Corners, TensorLayout
+
+_CODES = {each.ptx: code for code, each in enumerate(ELEMENT_TYPES)}
+_CODES["b6p2x16"] = _CODES["b6x16_p32"]  # one type, which PTX names apart for stores
+_NAMES = {"int32": "s32", "int64": "s64", "bfloat16": "bf16"}
+_NAMES |= {f"float{bits}": f"f{bits}" for bits in (16, 32, 64)}
 
 
-def tensor_map(array: Any, box: Any, *, swizzle: int = 0, fill: str = "zero") -> TensorMap:
+def tensor_map(
+    array: Any,
+    box: Any,
+    *,
+    swizzle: int = 0,
+    fill: str = "zero",
+    atom: int = CHUNK,
+    flip: bool = False,
+    element: str | None = None,
+    element_strides: Any = None,
+    im2col: tuple[Any, Any] | None = None,
+) -> TensorMap:
     """For TMA copies of `box`, a shape in NumPy's order, out of or into `array`.
 
     A load's elements outside the array are filled with "zero" or "nan", and a store's are dropped.
+    docs/api.md describes the other options.
     """
     if not is_array(array):
         raise TypeError(f"a tensor map describes an array, not a {type(array).__name__}")
     if fill not in ("zero", "nan"):
         raise ValueError(f"fill must be 'zero' or 'nan', not {fill!r}")
-    info, box = ArrayInfo.of(array), np.ravel(box)
-    if box.dtype.kind not in "iu":
-        raise TypeError(f"the box must be whole numbers, not {box.tolist()}")
+    info, sides = ArrayInfo.of(array), _innermost_first("the box", box)
     if not info.shape or (info.strides[-1] != info.dtype.itemsize and info.shape[-1] > 1):
         raise ValueError("the array's last dimension must be contiguous")
     if skew := (info.address - info.allocation_start) % CHUNK:
         raise ValueError(f"the array must start on a multiple of 16 bytes, not {skew} past one")
     # A dimension of one element is never stepped along, so any legal stride will do.
-    outer = [s if n > 1 else CHUNK for n, s in zip(info.shape[:-1], info.strides, strict=False)]
-    sizes, strides, sides = (tuple(each[::-1]) for each in (info.shape, outer, box.tolist()))
-    layout = TensorLayout(_element_type(info.dtype), sizes, strides, sides, swizzle, fill == "nan")
-    return TensorMap(array, layout)
+    outer = [s if n > 1 else 2 * CHUNK for n, s in zip(info.shape[:-1], info.strides, strict=False)]
+    code = _element_type(info.dtype, element)
+    row, spare_bits = divmod(8 * info.dtype.itemsize * info.shape[-1], ELEMENT_TYPES[code].bits)
+    if spare_bits:
+        raise ValueError(f"a row of {info.shape[-1]} bytes is not a whole number of {element}")
+    steps = () if element_strides is None else _innermost_first("element_strides", element_strides)
+    sizes, strides = (row, *info.shape[-2::-1]), tuple(outer[::-1])
+    manner = swizzle, fill == "nan", steps, atom, flip, _corners(im2col)
+    return TensorMap(array, TensorLayout(code, sizes, strides, sides, *manner))
 
 
-def _element_type(dtype: np.dtype) -> int:
+def _innermost_first(name: str, numbers: Any) -> tuple[int, ...]:
+    flat = np.ravel(numbers)
+    if flat.dtype.kind not in "iu":
+        raise TypeError(f"{name} must be whole numbers, not {flat.tolist()}")
+    return tuple(flat[::-1].tolist())
+
+
+def _corners(im2col: Any) -> Corners | None:
+    if im2col is None:
+        return None
+    if not isinstance(im2col, tuple | list) or len(im2col) != 2:
+        raise TypeError(f"im2col is a pair of corners, (lower, upper), not {im2col!r}")
+    return Corners(*(_innermost_first("a corner", each) for each in im2col))
+
+
+def _element_type(dtype: np.dtype, element: str | None) -> int:
     """A copy moves only bits, so a type that the TMA lacks goes as an integer of its size."""
-    codes = {each: code for code, each in ELEMENT_TYPES.items()}
     if dtype.hasobject or not dtype.isnative or dtype.itemsize not in (1, 2, 4, 8):
         raise TypeError(f"the TMA cannot move elements of {dtype}")
-    return codes.get(dtype, codes[np.dtype(f"u{dtype.itemsize}")])
+    if element is None:
+        return _CODES[_NAMES.get(dtype.name, f"u{8 * dtype.itemsize}")]
+    if element not in _CODES:
+        raise ValueError(f"element must be one of {', '.join(_CODES)}, not {element!r}")
+    bits = ELEMENT_TYPES[_CODES[element]].bits
+    if bits < 8 and dtype != np.uint8:
+        raise TypeError(f"{element} needs its elements packed into an array of uint8, not {dtype}")
+    if bits >= 8 and bits != 8 * dtype.itemsize:
+        raise TypeError(f"{element} has {bits} bits, but the array is of {dtype}")
+    return _CODES[element]

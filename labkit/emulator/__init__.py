@@ -31,11 +31,17 @@ def variable_bytes(binary: Binary, symbol: str) -> np.ndarray:
 
 def plan(binary: Binary, job: Job, seed: int = 0) -> Plan:
     """For a `Launch` that is to be stepped, where `run` would run it to its end."""
-    kernels = _decoded.setdefault(binary, {})
-    if job.entry not in kernels:
-        module = binary.syntax
-        kernels[job.entry] = Code(Program(module, module.kernels[job.entry], _statics(binary)))
-    return Plan(_memory, binary, kernels[job.entry], job, seed)
+    return Plan(_memory, binary, _code(binary, job.entry), job, seed)
+
+
+def gaps(binary: Binary) -> list[str]:
+    """The instructions that it lacks, in all the kernels."""
+    found = []
+    for code in (_code(binary, entry) for entry in binary.syntax.kernels):
+        for pc, instruction in enumerate(code.program.instructions):
+            if gap := code[pc].gap:
+                found.append("{}:{}: {}".format(*binary.locate(instruction)[0], gap))
+    return list(dict.fromkeys(found))
 
 
 def run(
@@ -51,6 +57,13 @@ def run(
             # Ahead of any error, which is then its consequence.
             findings.insert(sum(each.severity == "warning" for each in findings), finding)
         return [launch.result(device(launch.plan.binary.arch)) for launch in launches]
+
+
+def _code(binary: Binary, entry: str) -> Code:
+    kernels, module = _decoded.setdefault(binary, {}), binary.syntax
+    if entry not in kernels:
+        kernels[entry] = Code(Program(module, module.kernels[entry], _statics(binary)))
+    return kernels[entry]
 
 
 def _statics(binary: Binary) -> Statics:

@@ -7,11 +7,26 @@ from typing import Any
 import numpy as np
 
 from labkit.gpu import driver, worker
-from labkit.gpu.driver import device, driver_version, needs_copies, on_host, why_absent
+from labkit.gpu.driver import (
+    device,
+    driver_version,
+    multiprocessors,
+    needs_copies,
+    on_host,
+    why_absent,
+)
 from labkit.job import Job
 from labkit.results import Device, Run
 
-__all__ = ["Program", "device", "driver_version", "needs_copies", "on_host", "why_absent"]
+__all__ = [
+    "Program",
+    "device",
+    "driver_version",
+    "multiprocessors",
+    "needs_copies",
+    "on_host",
+    "why_absent",
+]
 
 
 @dataclass(frozen=True)

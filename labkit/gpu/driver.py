@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from labkit.hardware.tensor_maps import MAP_BYTES, TensorLayout
+from labkit.gpu.calls import encode, launch
 from labkit.job import Buffer, Job
 from labkit.results import Device, Finding
 from labkit.results.findings import Kind
@@ -59,6 +59,12 @@ def why_absent() -> str:
     return str(_probe())
 
 
+def multiprocessors() -> int:
+    import cupy
+
+    return int(cupy.cuda.Device().attributes["MultiProcessorCount"])
+
+
 def driver_version() -> str:
     query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
     return subprocess.check_output(query, text=True).split()[0]
@@ -97,29 +103,6 @@ def on_host(buffers: Sequence[Buffer]) -> Iterator[None]:
                 device_bytes(buffer.device_address, buffer.size).set(buffer.host)
 
 
-def _encode(layout: TensorLayout, address: int) -> bytes:
-    from cuda.bindings import driver
-
-    element = layout.dtype.name.upper()
-    swizzle = f"{layout.swizzle}B" if layout.swizzle else "NONE"
-    status, encoded = driver.cuTensorMapEncodeTiled(
-        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
-        len(layout.sizes),
-        address,
-        list(map(driver.cuuint64_t, layout.sizes)),
-        list(map(driver.cuuint64_t, layout.strides or (0,))),
-        list(map(driver.cuuint32_t, layout.box)),
-        [driver.cuuint32_t(1)] * len(layout.sizes),
-        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
-        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        driver.CUtensorMapFloatOOBfill(int(layout.nan_fill)),
-    )
-    if status:
-        raise ValueError(f"the driver refuses the tensor map {layout}: {status.name}")
-    return ctypes.string_at(encoded.getPtr(), MAP_BYTES)
-
-
 def _loaded(identity: str, cubin: bytes) -> Any:
     import cupy
 
@@ -148,29 +131,21 @@ def write_variable(identity: str, cubin: bytes, symbol: str, data: np.ndarray) -
 
 
 def _launch(identity: str, cubin: bytes, job: Job, parameters: list[bytes], stream: Any) -> None:
-    import cupy
-
-    function = _loaded(identity, cubin).get_function(job.entry)
-    if job.shared_mem:
-        limit = cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        if cupy.cuda.driver.funcGetAttribute(limit, function.ptr) < job.shared_mem:
-            cupy.cuda.driver.funcSetAttribute(function.ptr, limit, job.shared_mem)
-    by_value = tuple(np.frombuffer(data, f"V{len(data)}").copy() for data in parameters)
-    function(job.grid, job.block, by_value, job.shared_mem, stream)
+    launch(_loaded(identity, cubin).get_function(job.entry).ptr, job, parameters, stream.ptr)
 
 
 def enqueue(identity: str, cubin: bytes, job: Job, stream: Any) -> None:
     import cupy
 
     addresses = [buffer.device_address for buffer in job.buffers]
-    job.link(addresses, _encode)
+    job.link(addresses, encode)
     for position, buffer in enumerate(job.buffers):
         if buffer.host is not None:  # pointers or a tensor map, which must outlive this call
             contents = buffer.host.tobytes()
             if contents not in buffer.uploads:
                 buffer.uploads[contents] = cupy.asarray(buffer.host, blocking=True)
             addresses[position] = buffer.uploads[contents].data.ptr
-    _launch(identity, cubin, job, job.link(addresses, _encode), _as_stream(stream))
+    _launch(identity, cubin, job, job.link(addresses, encode), _as_stream(stream))
 
 
 def _as_stream(stream: Any) -> Any:
@@ -204,7 +179,7 @@ def run(identity: str, cubin: bytes, job: Job) -> Outcome:
                     else buffer.device_address
                     for position, buffer in enumerate(job.buffers)
                 ],
-                _encode,
+                encode,
             )
             staged = [
                 (job.buffers[i], copy[job.buffers[i].skew : -1]) for i, copy in copies.items()

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from labkit.hardware.mma_kinds import kind_named
+
 CHUNK = 16  # bytes: the unit of every descriptor field, and the piece that a swizzle moves
 SWIZZLES = (0, 32, 64, 128)  # the width of the pattern in bytes; 0 is none
 MAJORS = ("K", "MN")
@@ -139,9 +141,7 @@ class MatrixDescriptor:
         group = 8 * CHUNK // self.atom
         line, byte = (row, k * element_bytes) if major == "K" else (k, row * element_bytes)
         width = self.swizzle or CHUNK
-        if major == "K" and self.swizzle:
-            offset = line // group * self.sbo + byte
-        elif major == "MN" and not self.swizzle:
+        if major == "MN" and not self.swizzle:
             offset = line // group * self.lbo + byte // width * self.sbo + byte % width
         else:
             offset = line // group * self.sbo + byte // width * self.lbo + byte % width
@@ -165,18 +165,20 @@ INSTRUCTION_FIELDS = (
     Field("max_shift", 30, 2),
 )
 RESULT_TYPES = {0: "f16", 1: "f32", 2: "s32"}
-OPERAND_TYPES = {
-    "f16": {0: "f16", 1: "bf16"},
-    "tf32": {2: "tf32"},
-    "f8f6f4": {0: "e4m3", 1: "e5m2", 3: "e2m3", 4: "e3m2", 5: "e2m1"},
-    "i8": {0: "u8", 1: "s8"},
-}
+# A block-scaled kind always gives f32, and has these fields in place of D's type and the shift.
+SCALED_FIELDS = (
+    *(each for each in INSTRUCTION_FIELDS if each.name not in ("d", "max_shift")),
+    Field("b_scale_id", 4, 2),
+    Field("scale", 23, 1),
+    Field("a_scale_id", 29, 2),
+    Field("k96", 31, 1),
+)
+SCALE_TYPES = {0: "ue4m3", 1: "ue8m0"}
+MAX_SHIFTS = {0: 0, 1: 8, 2: 16, 3: 32}
 
 
-def _operand_types(kind: str) -> dict[int, str]:
-    if kind not in OPERAND_TYPES:
-        raise ValueError(f"kind must be one of {', '.join(OPERAND_TYPES)}, not {kind!r}")
-    return OPERAND_TYPES[kind]
+def instruction_fields(kind: str) -> tuple[Field, ...]:
+    return SCALED_FIELDS if kind_named(kind).scalings else INSTRUCTION_FIELDS
 
 
 def _code(codes: dict[int, str], name: str) -> int:
@@ -202,17 +204,22 @@ class InstructionDescriptor:
     saturate: bool = False
     sparse: bool = False
     kind: str = "f16"
+    sparse_id: int = 0  # which column of the metadata
+    scale: str = "ue8m0"  # these three are for the block-scaled kinds
+    a_scale_id: int = 0  # the byte of its cell at which a row's scales begin
+    b_scale_id: int = 0
+    max_shift: int = 0  # a key of MAX_SHIFTS, for tcgen05.mma.ws
 
     def encode(self) -> int:
         if self.m % 16 or self.n % 8:
             raise ValueError(f"M counts in 16s and N in 8s, so {self.m} x {self.n} has no code")
         majors = dict(enumerate(MAJORS))
         return _pack(
-            INSTRUCTION_FIELDS,
+            instruction_fields(self.kind),
             m=self.m // 16,
             n=self.n // 8,
-            a=_code(_operand_types(self.kind), self.a),
-            b=_code(_operand_types(self.kind), self.b),
+            a=_code(kind_named(self.kind).operands, self.a),
+            b=_code(kind_named(self.kind).operands, self.b),
             d=_code(RESULT_TYPES, self.d),
             a_major=_code(majors, self.a_major),
             b_major=_code(majors, self.b_major),
@@ -220,12 +227,20 @@ class InstructionDescriptor:
             negate_b=self.negate_b,
             saturate=self.saturate,
             sparse=self.sparse,
+            sparse_id=self.sparse_id,
+            scale=_code(SCALE_TYPES, self.scale),
+            a_scale_id=self.a_scale_id,
+            b_scale_id=self.b_scale_id,
+            max_shift=self.max_shift,
         )
 
     @classmethod
     def decode(cls, word: int, kind: str = "f16") -> "InstructionDescriptor":
-        raw = _unpack(INSTRUCTION_FIELDS, word)
-        types = {"a": _operand_types(kind), "b": _operand_types(kind), "d": RESULT_TYPES}
+        raw = {"d": 1, "scale": 1} | _unpack(instruction_fields(kind), word)
+        if raw.get("k96"):
+            raise NotImplementedError("K = 96, which bit 31 of the instruction descriptor asks for")
+        operands = kind_named(kind).operands
+        types = {"a": operands, "b": operands, "d": RESULT_TYPES}
         for name, codes in types.items():
             if raw[name] not in codes:
                 raise ValueError(f"kind::{kind} has no type code {raw[name]} for {name.upper()}")
@@ -242,4 +257,9 @@ class InstructionDescriptor:
             saturate=bool(raw["saturate"]),
             sparse=bool(raw["sparse"]),
             kind=kind,
+            sparse_id=raw["sparse_id"],
+            scale=SCALE_TYPES[raw["scale"]],
+            a_scale_id=raw.get("a_scale_id", 0),
+            b_scale_id=raw.get("b_scale_id", 0),
+            max_shift=raw.get("max_shift", 0),
         )

@@ -79,6 +79,11 @@ F16 = _format(np.float16, 0x7FFF)
 BF16 = _format(ml_dtypes.bfloat16, 0x7FFF)
 E4M3 = _format(ml_dtypes.float8_e4m3fn, 0x7F)
 E5M2 = _format(ml_dtypes.float8_e5m2, 0x7F)
+# These three have neither infinity nor NaN, and a conversion turns NaN into their largest number.
+E2M1 = _format(ml_dtypes.float4_e2m1fn, 0x7)
+E2M3 = _format(ml_dtypes.float6_e2m3fn, 0x1F)
+E3M2 = _format(ml_dtypes.float6_e3m2fn, 0x1F)
+UE8M0 = _format(ml_dtypes.float8_e8m0fnu, 0xFF)  # only powers of two: no sign, and no zero
 TF32 = FloatFormat(F32.dtype, 10, F32.min_exponent, (2 - 2**-10) * 2.0**127, 0x7FFF_E000)
 
 FORMATS = {
@@ -89,4 +94,9 @@ FORMATS = {
     "bf16": BF16,
     "e4m3": E4M3,
     "e5m2": E5M2,
+    "e2m1": E2M1,
+    "e2m3": E2M3,
+    "e3m2": E3M2,
+    "ue8m0": UE8M0,
+    "ue4m3": E4M3,  # whose sign is not used
 }

@@ -12,6 +12,17 @@ MAX_GRID = (2**31 - 1, 65535, 65535)
 # The most shared memory that one block can opt in to, in KiB, by compute capability.
 _SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}
 _SHARED_KIB_ELSEWHERE = 99
+PORTABLE_CLUSTER = 8  # blocks. Hopper and the large Blackwells can be asked for twice as many
+# The card that the emulator stands for where a limit depends on that, and its SMs.
+_CARDS = {
+    75: ("T4", 40),
+    80: ("A100", 108),
+    86: ("RTX 3090", 82),
+    89: ("RTX 4090", 128),
+    90: ("H100", 132),
+    100: ("B200", 148),
+    120: ("RTX 5090", 170),
+}
 
 
 def align_up(value: int, alignment: int) -> int:
@@ -36,6 +47,16 @@ class Target:
     @property
     def max_shared_bytes(self) -> int:
         return 1024 * _SHARED_KIB.get(self.capability, _SHARED_KIB_ELSEWHERE)
+
+    @property
+    def max_cluster(self) -> int:
+        if self.capability < 90:
+            return 1
+        return PORTABLE_CLUSTER * (2 if self.capability < 110 else 1)
+
+    @property
+    def typical_card(self) -> tuple[str, int]:
+        return _CARDS[max(each for each in _CARDS if each <= max(self.capability, 75))]
 
     def runs_on(self, chip: "Target") -> bool:
         """Whether PTX written for this target can be assembled for `chip`."""

@@ -5,22 +5,39 @@ Hopper and Blackwell.
 """
 
 import math
+from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
-from labkit.hardware.numbers import F16, F64, FORMATS, FloatFormat
+from labkit.hardware.numbers import F16, F32, F64, FORMATS, FloatFormat
 from labkit.support.loops import inner_loop
 
 KEPT_BITS = 25  # below the largest term's exponent; lower bits are cut off before the sum
 WGMMA_FP8_BITS = 13  # Hopper keeps only these, in the sum and in its result
+FOUR_BIT_KEPT_BITS = 35  # for the kinds mxf4 and mxf4nvf4, which sum in runs
+_RUNS = 4
 FP8 = ("e4m3", "e5m2")
 ELEMENTS: dict[str, np.dtype] = {name: each.dtype for name, each in FORMATS.items()}
 ELEMENTS |= {"s8": np.dtype(np.int8), "u8": np.dtype(np.uint8), "s32": np.dtype(np.int32)}
+ELEMENTS |= {"s4": np.dtype(ml_dtypes.int4), "u4": np.dtype(ml_dtypes.uint4)}
 _EXPONENT = 0x7FF << 52  # with only these bits, a float64 is the power of two at or below it
 _TINY, _HUGE = 2.0**-500, 2.0**500  # stand for the powers of zero and of infinity
 _LEAST_F32 = 2.0**-149
 
+_DENSE = np.zeros((0, 0, 0), np.int64)
+
 Types = tuple[str, ...]  # of D, A and B
+
+
+@dataclass(frozen=True)
+class Scales:
+    """As float64 [..., row, scale]. A row's scales share out its numbers evenly."""
+
+    a: np.ndarray
+    b: np.ndarray
+    element: str
+    sums_in_runs: bool
 
 
 def depth_of(element: str) -> int:
@@ -32,7 +49,9 @@ def values_of(elements: np.ndarray, element: str) -> np.ndarray:
     """As float64. A tf32 comes in a float32, whose low 13 bits are ignored."""
     if element == "tf32":
         elements = (elements.view(np.uint32) & 0xFFFF_E000).view(np.float32)
-    return elements.astype(np.float64)
+    elif element == "ue4m3":
+        elements = elements.view(np.uint8) & 0x7F
+    return elements.view(ELEMENTS[element]).astype(np.float64)
 
 
 def multiply_accumulate(
@@ -42,22 +61,69 @@ def multiply_accumulate(
     types: Types,
     kept_bits: int = KEPT_BITS,
     saturate: bool = False,
+    positions: np.ndarray | None = None,
+    scales: Scales | None = None,
 ) -> np.ndarray:
-    """`a @ b.T + c` for float64 a [..., M, K] and b [..., N, K], and c [..., M, N]."""
+    """`a @ b.T + c` for float64 a [..., M, K] and b [..., N, K], and c [..., M, N].
+
+    A sparse A has K / 2 numbers in a row, and `positions` gives the k of each.
+    """
+    if scales and scales.sums_in_runs:
+        return _sum_in_runs(_dense(a, positions), b, c, scales)
     if types[0] == "s32":
-        exact = (a @ b.swapaxes(-1, -2) + c).astype(np.int64)
+        exact = (_dense(a, positions) @ b.swapaxes(-1, -2) + c).astype(np.int64)
         return (exact.clip(-(2**31), 2**31 - 1) if saturate else exact).astype(np.int32)
     result, a_format, b_format = (FORMATS[name] for name in types)
     totals = np.array(c, np.float64, order="C").reshape(math.prod(c.shape[:-2]), *c.shape[-2:])
-    a, b = (
-        np.ascontiguousarray(x).reshape(len(totals), *x.shape[-2:]) for x in (a, b.swapaxes(-1, -2))
+    a_terms, b_terms = [a, _powers(a, a_format)], [b, _powers(b, b_format)]
+    if scales:  # each is a power of two, which adds to its numbers' exponents
+        a_terms, b_terms = _scaled(a_terms, scales.a), _scaled(b_terms, scales.b)
+    a, a_powers, b, b_powers, positions = (
+        np.ascontiguousarray(x).reshape(-1 if x.size else 0, *x.shape[-2:])
+        for x in (
+            *a_terms,
+            *(each.swapaxes(-1, -2) for each in b_terms),
+            _DENSE if positions is None else positions,
+        )
     )
     # An f16 result is rounded to the nearest, and an f32 one is cut off.
     result_bits = F64.fraction_bits if result is F16 else min(kept_bits, result.fraction_bits)
-    powers = _powers(a, a_format), _powers(b, b_format)
-    _accumulate(totals, a, b, *powers, 2.0**result.min_exponent, 2.0**kept_bits, 2.0**-result_bits)
+    limits = 2.0**result.min_exponent, 2.0**kept_bits, 2.0**-result_bits
+    _accumulate(totals, a, b, a_powers, b_powers, positions, *limits)
     rounded = result.canonical(totals.astype(result.dtype) + result.dtype.type(0))  # never -0
     return rounded.reshape(c.shape)
+
+
+def _scaled(terms: list[np.ndarray], scales: np.ndarray) -> list[np.ndarray]:
+    factors = scales.repeat(terms[0].shape[-1] // scales.shape[-1], axis=-1)
+    return [each * factors for each in terms]
+
+
+def _dense(a: np.ndarray, positions: np.ndarray | None) -> np.ndarray:
+    if positions is None:
+        return a
+    dense = np.zeros((*a.shape[:-1], 2 * a.shape[-1]))
+    np.put_along_axis(dense, positions, a, axis=-1)
+    return dense
+
+
+def _sum_in_runs(a: np.ndarray, b: np.ndarray, c: np.ndarray, scales: Scales) -> np.ndarray:
+    """Each run of 16 products is summed exactly. Only its scales decide how it is aligned."""
+
+    def by_run(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """As [..., run, M, N]."""
+        x, y = (np.stack(np.split(each, _RUNS, axis=-1), axis=-3) for each in (x, y))
+        return x @ y.swapaxes(-1, -2)
+
+    factors = [each.repeat(_RUNS // each.shape[-1], axis=-1) for each in (scales.a, scales.b)]
+    runs = by_run(a, b) * by_run(*factors)
+    powers = by_run(*(_powers(each, FORMATS[scales.element]) for each in factors))
+    has_products = by_run(np.abs(a), np.abs(b)) > 0
+    power = np.maximum((powers * has_products).max(axis=-3), _powers(c.astype(np.float64), F32))
+    unit = np.maximum(power, _TINY) * 2.0**-FOUR_BIT_KEPT_BITS
+    total = (np.trunc(runs / unit[..., None, :, :]).sum(axis=-3) + np.trunc(c / unit)) * unit
+    cut_off = np.where(np.abs(total) < 2.0**128, F32.round(total, "rz"), total.astype(np.float32))
+    return F32.canonical(cut_off + np.float32(0))
 
 
 def _powers(values: np.ndarray, number_format: FloatFormat) -> np.ndarray:
@@ -73,6 +139,7 @@ def _accumulate(
     b: np.ndarray,
     a_powers: np.ndarray,
     b_powers: np.ndarray,
+    positions: np.ndarray,
     least_power: float,
     kept: float,
     last_place: float,
@@ -89,14 +156,16 @@ def _accumulate(
             for n in range(columns):
                 power[n] = max(power[n], least_power if power[n] else _TINY)
             for k in range(a.shape[2]):
-                factor, others = a_powers[batch, m, k], b_powers[batch, k]
+                place = positions[batch, m, k] if len(positions) else k
+                factor, others = a_powers[batch, m, k], b_powers[batch, place]
                 for n in range(columns):
                     power[n] = max(power[n], factor * others[n])
             for n in range(columns):
                 scale[n] = kept / min(power[n], _HUGE)
                 total[n] = np.trunc(total[n] * scale[n])
             for k in range(a.shape[2]):
-                factor, others = a[batch, m, k], b[batch, k]
+                place = positions[batch, m, k] if len(positions) else k
+                factor, others = a[batch, m, k], b[batch, place]
                 for n in range(columns):
                     total[n] += np.trunc(factor * others[n] * scale[n])
             for n in range(columns):
@@ -108,13 +177,14 @@ def _accumulate(
                 total[n] = np.trunc(total[n] / unit) * unit
 
 
-def warp_multiply_accumulate(
-    a: np.ndarray, b: np.ndarray, c: np.ndarray, types: Types, saturate: bool = False
+def fp8_by_halves(
+    a: np.ndarray, b: np.ndarray, c: np.ndarray, result: str, positions: np.ndarray | None
 ) -> np.ndarray:
-    """For mma.sync, whose fp8 form ptxas builds from two f16 ones and an ordinary addition."""
-    if types[1] not in FP8:
-        return multiply_accumulate(a, b, c, types, saturate=saturate)
+    """ptxas builds mma.sync's plain fp8 form from two f16 ones and an ordinary addition."""
     total, in_high_half = np.zeros(c.shape), np.arange(a.shape[-1]) % 4 >= 2
+    every = np.broadcast_to(np.arange(a.shape[-1]), a.shape) if positions is None else positions
     for k in (~in_high_half, in_high_half):
-        total = multiply_accumulate(a[..., k], b[..., k], total, (types[0], "f16", "f16"))
-    return FORMATS[types[0]].round(total.astype(np.float64) + c)
+        total = multiply_accumulate(
+            a[..., k], b, total, (result, "f16", "f16"), positions=every[..., k]
+        )
+    return FORMATS[result].round(total.astype(np.float64) + c)

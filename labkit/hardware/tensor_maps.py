@@ -1,27 +1,68 @@
 """What a tensor map tells the TMA: a tensor in global memory, and the box that one copy moves.
 
-See `cuTensorMapEncodeTiled` in the CUDA driver API. Dimensions here run from the innermost out.
+See `cuTensorMapEncodeTiled` and `cuTensorMapEncodeIm2col` in the CUDA driver API. Dimensions here
+run from the innermost out.
 """
 
 import math
-import operator
 from dataclasses import dataclass
-from functools import lru_cache
 
-import numpy as np
+from labkit.hardware.descriptors import CHUNK, SWIZZLES
 
-from labkit.hardware.descriptors import CHUNK, SWIZZLES, swizzled
-from labkit.hardware.numbers import BF16, F64
-
-MAP_BYTES, MAX_RANK, MAX_BOX = 128, 5, 256
+MAP_BYTES, MAX_RANK, MAX_BOX, MAX_PIXELS, MAX_STEP = 128, 5, 256, 1024, 8
 SHARED_ALIGNMENT = 128
-_LONGEST_PATTERN = 1024  # bytes, after which every swizzle repeats
 NAN_FILL = 0x7FF7  # in every 16 bits, which is a NaN in each float format
-# By PTX's code for each.
-ELEMENT_TYPES: dict[int, np.dtype] = dict(
-    enumerate(map(np.dtype, "u1 u2 u4 i4 u8 i8 f2 f4".split()))
+ATOMS = (16, 32, 64)  # the bytes that a 128-byte swizzle can move as one
+CORNER_BITS = {3: 16, 4: 8, 5: 5}  # of an im2col corner, by the tensor's rank
+
+
+@dataclass(frozen=True)
+class ElementType:
+    name: str  # as the driver has it
+    ptx: str
+    bits: int
+    is_padded: bool = False  # in shared memory, each 16 elements take 16 bytes
+
+    @property
+    def is_float(self) -> bool:
+        return "FLOAT" in self.name
+
+
+# In the order of PTX's codes for them.
+ELEMENT_TYPES = (
+    ElementType("UINT8", "u8", 8),
+    ElementType("UINT16", "u16", 16),
+    ElementType("UINT32", "u32", 32),
+    ElementType("INT32", "s32", 32),
+    ElementType("UINT64", "u64", 64),
+    ElementType("INT64", "s64", 64),
+    ElementType("FLOAT16", "f16", 16),
+    ElementType("FLOAT32", "f32", 32),
+    ElementType("FLOAT32_FTZ", "f32.ftz", 32),
+    ElementType("FLOAT64", "f64", 64),
+    ElementType("BFLOAT16", "bf16", 16),
+    ElementType("TFLOAT32", "tf32", 32),
+    ElementType("TFLOAT32_FTZ", "tf32.ftz", 32),
+    ElementType("16U4_ALIGN8B", "b4x16", 4),
+    ElementType("16U4_ALIGN16B", "b4x16_p64", 4, is_padded=True),
+    ElementType("16U6_ALIGN16B", "b6x16_p32", 6, is_padded=True),
 )
-ELEMENT_TYPES |= {9: F64.dtype, 10: BF16.dtype}
+TYPE_CODES = {each.name: code for code, each in enumerate(ELEMENT_TYPES)}
+# The types of tensor that each reduction takes.
+REDUCIBLE = {
+    "add": ("u32", "s32", "u64", "f16", "bf16", "f32"),
+    **dict.fromkeys(("min", "max"), ("u32", "s32", "u64", "s64", "f16", "bf16")),
+    **dict.fromkeys(("inc", "dec"), ("u32",)),
+    **dict.fromkeys(("and", "or", "xor"), ("u32", "s32", "u64", "s64")),
+}
+
+
+@dataclass(frozen=True)
+class Corners:
+    """For im2col. On a spatial axis, a filter's first tap runs from lower to size - 1 + upper."""
+
+    lower: tuple[int, ...]
+    upper: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -29,88 +70,130 @@ class TensorLayout:
     element_type: int
     sizes: tuple[int, ...]
     strides: tuple[int, ...]  # in bytes, for all but the innermost dimension
-    box: tuple[int, ...]
+    box: tuple[int, ...]  # for im2col, the channels and the pixels
     swizzle: int = 0
     nan_fill: bool = False
+    steps: tuple[int, ...] = ()  # a copy takes every nth element. None at all stands for ones
+    atom: int = CHUNK
+    flips: bool = False  # on every other line, each 16 bytes swap their halves
+    corners: Corners | None = None
 
     def __post_init__(self) -> None:
-        if not 1 <= len(self.sizes) <= MAX_RANK or len(self.box) != len(self.sizes):
-            raise ValueError(
-                f"a tensor has 1 to {MAX_RANK} dimensions and its box as many, not "
-                f"{len(self.sizes)} and {len(self.box)}"
-            )
+        object.__setattr__(self, "steps", self.steps or (1,) * len(self.sizes))
+        self._check_tensor()
+        if self.corners:
+            self._check_im2col(self.corners)
+        else:
+            self._check_box()
+        self._check_row()
+        if self.element.bits < 8:
+            self._check_sub_byte()
+
+    def _check_tensor(self) -> None:
+        if not 1 <= len(self.sizes) <= MAX_RANK:
+            raise ValueError(f"a tensor has 1 to {MAX_RANK} dimensions, not {len(self.sizes)}")
         if not all(1 <= size <= 2**32 for size in self.sizes):
             raise ValueError(f"each size must be from 1 to 2^32, not {self.sizes[::-1]}")
-        if not all(1 <= size <= MAX_BOX for size in self.box):
-            raise ValueError(f"each side of the box must be 1 to {MAX_BOX}, not {self.box[::-1]}")
         if any(stride % CHUNK or not 0 <= stride < 2**40 for stride in self.strides):
             raise ValueError(
                 f"the outer strides must be multiples of 16 bytes, not {self.strides[::-1]}"
             )
+        if len(self.steps) != len(self.sizes) or not all(1 <= n <= MAX_STEP for n in self.steps):
+            raise ValueError(
+                f"each dimension has an element stride of 1 to {MAX_STEP}, not {self.steps[::-1]}"
+            )
+        if self.nan_fill and not self.element.is_float:
+            raise ValueError(f"{self.element.name.lower()} has no NaN to fill with")
+
+    def _check_box(self) -> None:
+        if len(self.box) != len(self.sizes):
+            raise ValueError(
+                f"the tensor has {len(self.sizes)} dimensions, and its box as many, not "
+                f"{len(self.box)}"
+            )
+        if not all(1 <= size <= MAX_BOX for size in self.box):
+            raise ValueError(f"each side of the box must be 1 to {MAX_BOX}, not {self.box[::-1]}")
+
+    def _check_im2col(self, corners: Corners) -> None:
+        if (rank := len(self.sizes)) not in CORNER_BITS:
+            raise ValueError(f"im2col takes a tensor of 3 to 5 dimensions, not {rank}")
+        if len(self.box) != 2 or not (0 < self.box[0] <= MAX_BOX and 0 < self.box[1] <= MAX_PIXELS):
+            raise ValueError(
+                f"an im2col box is 1 to {MAX_PIXELS} pixels by 1 to {MAX_BOX} channels, not "
+                f"{self.box[::-1]}"
+            )
+        limit = 2 ** (CORNER_BITS[rank] - 1)
+        for corner in (corners.lower, corners.upper):
+            if len(corner) != rank - 2 or not all(-limit <= each < limit for each in corner):
+                raise ValueError(
+                    f"a corner has {rank - 2} numbers from {-limit} to {limit - 1}, not "
+                    f"{corner[::-1]}"
+                )
+        axes = zip(self.sizes[1:-1], corners.lower, corners.upper, strict=True)
+        if any(size + upper <= lower for size, lower, upper in axes):
+            raise ValueError("the corners leave no pixel between them")
+
+    def _check_row(self) -> None:
         if self.swizzle not in SWIZZLES:
             raise ValueError(f"swizzle must be one of {SWIZZLES}, not {self.swizzle!r}")
+        if self.atom not in ATOMS or (self.atom != CHUNK and self.swizzle != 128):
+            raise ValueError(f"atom is 16, or with a swizzle of 128 also 32 or 64, not {self.atom}")
+        if self.flips and self.atom != 32:
+            raise ValueError("only atoms of 32 bytes can be flipped")
         if self.row_bytes % CHUNK or self.row_bytes > (self.swizzle or math.inf):
             raise ValueError(
                 f"a row of the box has {self.row_bytes} bytes, but must have a multiple of 16"
                 + f", and no more than the swizzle's {self.swizzle}" * bool(self.swizzle)
             )
-        if self.nan_fill and self.dtype.kind in "iu":
-            raise ValueError(f"{self.dtype} has no NaN to fill with")
+
+    def _check_sub_byte(self) -> None:
+        multiple = 128 if self.element.is_padded else 2
+        if self.sizes[0] % multiple or self.box[0] % multiple:
+            raise ValueError(
+                f"rows of these elements have a multiple of {multiple}, in the array and in the "
+                f"box, not {self.sizes[0]} and {self.box[0]}"
+            )
+        if self.element.is_padded and (self.box[0] != 128 or any(n % 32 for n in self.strides)):
+            raise ValueError("a padded type needs a box 128 wide, and strides in whole 32 bytes")
 
     @property
-    def dtype(self) -> np.dtype:
+    def element(self) -> ElementType:
         return ELEMENT_TYPES[self.element_type]
+
+    def bytes_of(self, elements: int) -> int:
+        """In global memory, which is always packed."""
+        return elements * self.element.bits // 8
 
     @property
     def row_bytes(self) -> int:
-        return self.box[0] * self.dtype.itemsize
+        """Of the box, in shared memory."""
+        return self.box[0] if self.element.is_padded else self.bytes_of(self.box[0])
+
+    @property
+    def rows(self) -> int:
+        if self.corners:
+            return self.box[1]
+        return math.prod(
+            -(-n // step) for n, step in zip(self.box[1:], self.steps[1:], strict=True)
+        )
 
     @property
     def box_bytes(self) -> int:
         """What a copy's mbarrier must expect, even where the box hangs over an edge."""
-        return math.prod(self.box) * self.dtype.itemsize
+        return self.rows * self.bytes_of(self.box[0])
 
     @property
     def span(self) -> int:
         """The bytes from the tensor's start to the end of its last element."""
         outer = sum((n - 1) * step for n, step in zip(self.sizes[1:], self.strides, strict=True))
-        return outer + self.sizes[0] * self.dtype.itemsize
+        return outer + self.bytes_of(self.sizes[0])
 
     @property
     def overhang(self) -> int:
         """The elements past a row's end that a store writes, because it writes whole 16 bytes."""
-        return -self.sizes[0] % (CHUNK // self.dtype.itemsize)
+        return 0 if self.element.is_padded else -self.sizes[0] % (8 * CHUNK // self.element.bits)
 
-    def global_offsets(
-        self, corner: list[int], stores: bool, piece_bytes: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """For each piece of the box in order: its byte offset, and whether it exists."""
-        places, offsets = _pieces(self, piece_bytes)
-        strides = (self.dtype.itemsize, *self.strides)
-        sizes = (self.sizes[0] + stores * self.overhang, *self.sizes[1:])
-        inside = np.ones(len(offsets), bool)
-        for place, start, side, size in zip(places, corner, self.box, sizes, strict=True):
-            if start < 0 or start + side > size:
-                inside &= (place >= -start) & (place < size - start)
-        return offsets + sum(map(operator.mul, corner, strides)), inside
-
-    def shared_chunks(self, start: int) -> np.ndarray:
-        """The address of each 16 bytes of the box. A swizzled row is padded to the whole width."""
-        return start // _LONGEST_PATTERN * _LONGEST_PATTERN + _chunks(
-            self, start % _LONGEST_PATTERN
-        )
-
-
-@lru_cache(maxsize=64)
-def _pieces(layout: TensorLayout, piece_bytes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Where each piece lies from the box's corner: by dimension in elements, and in bytes."""
-    item = layout.dtype.itemsize
-    places = np.indices(layout.box[::-1])[::-1, ..., :: piece_bytes // item]
-    places = places.reshape(len(layout.box), -1)
-    return places, (item, *layout.strides) @ places
-
-
-@lru_cache(maxsize=64)
-def _chunks(layout: TensorLayout, start: int) -> np.ndarray:
-    rows = np.arange(math.prod(layout.box[1:]))[:, None] * (layout.swizzle or layout.row_bytes)
-    return swizzled(start + rows + np.arange(0, layout.row_bytes, CHUNK), layout.swizzle).ravel()
+    @property
+    def pattern_bytes(self) -> int:
+        """After which the swizzle repeats."""
+        return 128 * self.swizzle // self.atom

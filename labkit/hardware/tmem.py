@@ -81,6 +81,14 @@ def matrix_lanes(m: int) -> np.ndarray:
     return row if m == LANES else QUARTER * (row // 16) + row % 16
 
 
+def folds(rows: int, fills_all_lanes: bool) -> int:
+    """Into how many parts an MMA cuts its N. Part p of a block's D begins at lane p * rows.
+
+    A pair and tcgen05.mma.ws fill all the lanes in this way, even with fewer than 128 rows.
+    """
+    return LANES // rows if fills_all_lanes else 1
+
+
 def copy_lanes(rows: int, multicast: str) -> tuple[np.ndarray, np.ndarray]:
     """The lanes that tcgen05.cp writes, and the row of the source that each one gets."""
     lane = np.arange(LANES)

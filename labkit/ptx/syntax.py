@@ -79,7 +79,7 @@ class Function:
     instructions: list[Instruction] = field(default_factory=list)  # none if only declared
 
     def dimensions(self, directive: str) -> tuple[int, ...] | None:
-        """The x, y and z of `.maxntid` or `.reqntid`."""
+        """The x, y and z of a directive such as `.maxntid`."""
         match = re.search(rf"\.{directive}\s+(\w+(?:\s*,\s*\w+)*)", self.attributes)
         return (*map(integer, match[1].split(",")), 1, 1)[:3] if match else None
 

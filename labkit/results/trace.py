@@ -26,6 +26,7 @@ COLUMNS: dict[str, type] = {
     "lane": np.int32,
     "column": np.int32,
     "value": np.uint64,
+    "owner": np.int64,
 }
 
 
@@ -43,7 +44,7 @@ class RegisterWrite:
 class BarrierEvent:
     """Something that threads of one block did to an mbarrier, and its state afterwards."""
 
-    block: int
+    block: int  # that has the mbarrier. The threads' own is in `site`
     address: int
     action: str  # docs/api.md lists them
     amount: int  # arrivals, bytes or a parity

@@ -96,9 +96,3 @@ def test_asking_for_more_registers_than_were_given_back_is_a_deadlock():
     }"""
     finding = failure(labkit.compile(source, "sm_90a")["greedy"], 1, 256)
     assert finding.kind == "deadlock" and "wait in setmaxnreg for 160" in str(finding)
-
-
-def test_a_kernel_in_clusters_is_refused_by_name():
-    kernel = labkit.compile("__global__ void __cluster_dims__(2) k() {}", "sm_90a")["k"]
-    finding = failure(kernel, 2, 32)
-    assert finding.kind == "unsupported" and "clusters" in finding.message

@@ -52,10 +52,9 @@ def test_each_kind_of_bad_access(body, index, kind, message):
     ("statement", "named"),
     [
         ('asm volatile("pmevent 1;");', "pmevent"),
-        ('asm volatile("mov.u32 %0, %%cluster_ctarank;" : "=r"(*out));', "%cluster_ctarank"),
+        ('asm volatile("mov.u32 %0, %%pm0;" : "=r"(*out));', "%pm0"),
         ('asm volatile("ld.mmio.relaxed.sys.u32 %0, [%1];" : "=r"(*out) : "l"(out));', ".mmio"),
-        ('asm volatile("barrier.cluster.arrive;");', ".cluster"),
-        ('asm volatile("tcgen05.relinquish_alloc_permit.cta_group::2.sync.aligned;");', "group::2"),
+        ('asm volatile("tcgen05.shift.cta_group::1.down [%0];" :: "r"(go));', "tcgen05.shift"),
         ("*(void**)out = malloc(4);", "malloc"),
     ],
 )
@@ -64,6 +63,21 @@ def test_what_is_not_emulated_is_named_when_it_is_reached(statement, named):
     assert not guarded(1, 32, (out, 0), check=True).findings
     finding = failure(guarded, 1, 32, (out, 1))
     assert finding.kind == "unsupported" and named in finding.message.partition("support")[2]
+
+
+def test_a_module_lists_what_is_not_emulated_before_any_launch():
+    module = labkit.compile(
+        """__global__ void one() { asm volatile("pmevent 1;"); }
+        __global__ void two(void** out) {
+          *out = malloc(4);
+        }""",
+        "sm_90a",
+    )
+    assert module.unsupported == [
+        "kernel.cu:1: the emulator does not support pmevent",
+        "kernel.cu:3: the emulator does not support the external function malloc, in call.uni",
+    ]
+    assert labkit.compile("__global__ void k(int* out) { *out = 1; }").unsupported == []
 
 
 def test_a_failed_run_keeps_what_it_had():

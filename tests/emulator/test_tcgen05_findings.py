@@ -161,7 +161,7 @@ def test_what_hardware_tolerates_is_a_warning_with_the_right_values():
         ("MMA(instruction_descriptor(96, 32, 0, 0), tile)", "descriptor", "not 96 and 32"),
         ("MMA(GOOD | 4 << 7, tile)", "descriptor", "no type code 5 for A"),
         ("MMA(GOOD & ~(1 << 4), tile)", "descriptor", "bf16 x bf16 to f16"),
-        ("MMA(GOOD | 4, tile)", "unsupported", "sparse"),
+        ("MMA(GOOD | 4, tile)", "descriptor", "bit 2 must be set for tcgen05.mma.sp"),
         ("MMA(GOOD, tile | 3ull << 61)", "descriptor", "swizzle code 3"),
         ("MMA(GOOD, tile | 1ull << 61)", "descriptor", "32-byte atoms"),
         ("MMA(GOOD, tile | 1ull << 52)", "descriptor", "bit 52"),

@@ -92,9 +92,14 @@ def test_a_copy_puts_each_row_in_its_lanes(module, number):
 @pytest.mark.parametrize(
     ("name", "mma", "kind", "message"),
     [
-        ("sparse", {}, "unsupported", ".sp"),
-        ("scaled", {}, "unsupported", ".block_scale"),
-        ("f8f6f4", {"a": "e2m1", "b": "e4m3", "kind": "f8f6f4"}, "unsupported", "e2m1"),
+        ("sparse", {}, "descriptor", "bit 2"),
+        ("scaled", {}, "descriptor", "scales are ue8m0, not ue4m3"),
+        (
+            "f8f6f4",
+            {"a": "e2m1", "b": "e4m3", "kind": "f8f6f4", "a_major": "MN"},
+            "descriptor",
+            "e2m1 must be K-major",
+        ),
         ("i8", {"a": "s8", "b": "s8", "kind": "i8"}, "descriptor", "s8 x s8 to f32"),
         (
             "tf32",

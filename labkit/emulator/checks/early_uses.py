@@ -29,12 +29,14 @@ class EarlyUses(Listener):
 
     def mbarrier_used(self, threads: Threads, barrier: MBarrier) -> None:
         ordering = self._ordering
-        if barrier.made & TIME <= ordering.known.block[threads.first]:
+        is_own = barrier.slot == threads.slot
+        if is_own and barrier.made & TIME <= ordering.known.block[threads.first]:
             return
         early = ordering.unknown(threads.ids, np.full(threads.count, barrier.made))
         if early.any():
             message = (
                 f"the mbarrier at shared address {barrier.address:#x} may not be initialised yet"
             )
-            init, fix = ordering.site(barrier.made, "its init"), "put a barrier after the init"
+            init = ordering.site(barrier.made, "its init")
+            fix = f"put a {'' if is_own else 'cluster '}barrier after the init"
             self._report.fail("race", message, threads, int(early.argmax()), init, fix=fix)

@@ -18,7 +18,9 @@ _FIX = "add fence.proxy.async after the stores, in each writer or in the issuer 
 class ProxyFences(Listener):
     def __init__(self, machine: Machine, shadow: SharedShadow) -> None:
         self._ordering, self._report, self._shadow = machine.ordering, machine.report, shadow
-        self._fenced: list[Clock] = [NOTHING] * machine.grid.slots  # the stores that units may see
+        self._first_slot = machine.grid.first_slot
+        # By the first slot of each cluster, the stores that units may see.
+        self._fenced: list[Clock] = [NOTHING] * machine.grid.slots
 
     def blocks_started(self, slots: np.ndarray) -> None:
         for slot in slots.tolist():
@@ -26,7 +28,7 @@ class ProxyFences(Listener):
 
     def proxy_fenced(self, threads: Threads) -> None:
         for _, block in threads.split(threads.slots):
-            self._fenced[block.slot] |= self._ordering.release(block.ids)
+            self._fenced[self._first_slot(block.slot)] |= self._ordering.release(block.ids)
 
     def before_access(self, access: Access) -> None:
         tile, operation = access.footprint, access.operation
@@ -39,7 +41,7 @@ class ProxyFences(Listener):
         ordinary = ((written & KIND == 0) & (written != 0)).nonzero()[0]
         if not len(ordinary):
             return
-        fenced = self._fenced[access.threads.slot].covers(written[ordinary])
+        fenced = self._fenced[self._first_slot(access.threads.slot)].covers(written[ordinary])
         if np.count_nonzero(fenced) < len(fenced):
             cell = ordinary[fenced.argmin()]
             message = (

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from labkit.emulator.state.access import Form
+from labkit.emulator.state.device import Region
 from labkit.emulator.state.machine import Machine
-from labkit.emulator.state.operations import UNITS
-from labkit.emulator.state.tickets import TIME, UNFENCED, Agent, agent_of, block_of, thread_of
+from labkit.emulator.state.operations import UNITS, Operation
+from labkit.emulator.state.ordering import CLUSTER_WIDE, GPU_WIDE
+from labkit.emulator.state.tickets import TIME, UNFENCED, Agent, agent_of, thread_of
 from labkit.hardware.targets import WARP
 from labkit.results import Finding
 
@@ -25,23 +27,43 @@ _TOLERATED = {
         "put a barrier between them, or if it is only a hint, make the load volatile",
     ),
 }
+_FIXES = {
+    "its own warp": "put __syncwarp() between the two, or use atomics",
+    "another warp": "put __syncthreads() between the two, or use atomics",
+    "another block of the cluster": "put a cluster barrier between the two, or use atomics",
+    "another block": (
+        "use atomics, or separate launches. To pass data by a flag, the writers need "
+        "__threadfence() and a barrier before it is raised, and the readers a fence after"
+    ),
+    "multicast": (
+        "a multicast overwrites the buffer of every block in its mask. So first wait until each "
+        "of them has said that it is done with it, as by arriving on this block's mbarrier"
+    ),
+    "scope": (
+        "give the arrival .release.cluster and the wait .acquire.cluster. An mbarrier's default "
+        "is .cta even in another block, and a .relaxed cluster barrier publishes nothing"
+    ),
+}
 
 
 @dataclass(frozen=True)
 class Race:
-    """Pairs of accesses: thread `ids[n]` meets the ticket `earlier[n]` at `addresses[n]`."""
+    """Pairs of accesses: thread `ids[n]` meets the ticket `earlier[n]` at `offsets[n]`."""
 
     ids: np.ndarray
     earlier: np.ndarray
-    addresses: np.ndarray
+    offsets: np.ndarray  # into the region's data
+    region: Region
     verb: str  # what the threads do
     past: str  # and what the others did
+    operation: Operation | None  # if the threads do it through a unit
 
 
 class RaceReports:
     def __init__(self, machine: Machine) -> None:
         self._ordering, self._report = machine.ordering, machine.report
         self._cursor, self._memory = machine.cursor, machine.memory
+        self._grid = machine.grid
         self.forms: dict[int, Form] = {}  # by instruction
 
     def announce(self, race: Race) -> None:
@@ -73,35 +95,41 @@ class RaceReports:
 
     def _finding(self, race: Race, row: int, excuse: str = "") -> Finding:
         ticket, thread = int(race.earlier[row]), int(race.ids[row])
-        mine = self._ordering.known.identity.item(thread)
-        place = self._memory.describe(int(race.addresses[row]))
-        message, fix, note = _describe(ticket, mine, place, race.verb, race.past)
+        message, fix, note = self._describe(race, row, ticket, thread)
         if excuse:
             message, fix = f"{message}. {_TOLERATED[excuse][0]}", _TOLERATED[excuse][1]
         sites = self._report.site(thread, note=f"{race.verb} it"), self._ordering.site(ticket, note)
         return Finding("race", "warning" if excuse else "error", message, sites, fix)
 
+    def _place(self, region: Region, offset: int) -> str:
+        slot, address = divmod(offset, region.pitch) if region.pitch else (0, offset)
+        place, size = self._memory.describe(region.base + address), self._grid.cluster_size
+        return f"{place} in the block of rank {slot % size}" if region.pitch and size > 1 else place
 
-def _describe(ticket: int, mine: int, place: str, verb: str, past: str) -> tuple[str, str, str]:
-    """The message, the fix, and a note for the other access."""
-    agent = agent_of(ticket)
-    if agent is not Agent.THREAD:
-        operation, wait = UNITS[agent].name, UNITS[agent].wait
-        done = "read" if verb == "reads" else "overwritten"
-        doing = "reading" if past == "read" else "writing"
-        message = f"{place} is {done} while a {operation} may still be {doing} it"
-        return message, f"it needs {wait}", f"the {operation}"
-    if block_of(ticket) != block_of(mine):
-        who, fix = (
-            "another block",
-            (
-                "use atomics, or separate launches. To pass data by a flag, the writers need "
-                "__threadfence() and a barrier before it is raised, and the readers a fence after"
-            ),
-        )
-    elif thread_of(ticket ^ mine) >= WARP:
-        who, fix = "another warp", "put __syncthreads() between the two, or use atomics"
-    else:
-        who, fix = "its own warp", "put __syncwarp() between the two, or use atomics"
-    message = f"one thread {verb} {place}, which a thread of {who} {past}, and nothing orders them"
-    return message, fix, f"{past} it"
+    def _describe(self, race: Race, row: int, ticket: int, thread: int) -> tuple[str, str, str]:
+        """The message, the fix, and a note for the other access."""
+        place, verb, past = self._place(race.region, int(race.offsets[row])), race.verb, race.past
+        mine, agent = self._ordering.known.identity.item(thread), agent_of(ticket)
+        scope = self._ordering.scope_between(ticket, mine)
+        is_copy = race.operation and race.operation.unit is Agent.BULK_LOAD
+        overwrites_a_peer = is_copy and scope == CLUSTER_WIDE and past == "read"
+        if agent is not Agent.THREAD:
+            operation, wait = UNITS[agent].name, UNITS[agent].wait
+            done = "read" if verb == "reads" else "overwritten"
+            doing = "reading" if past == "read" else "writing"
+            message = f"{place} is {done} while a {operation} may still be {doing} it"
+            fix = _FIXES["multicast"] if overwrites_a_peer else f"it needs {wait}"
+            return message, fix, f"the {operation}"
+        if scope == GPU_WIDE:
+            who = "another block"
+        elif scope == CLUSTER_WIDE:
+            who = "another block of the cluster"
+        else:
+            who = "another warp" if thread_of(ticket ^ mine) >= WARP else "its own warp"
+        subject = "a bulk copy" if overwrites_a_peer else "one thread"
+        message = f"{subject} {verb} {place}, which a thread of {who} {past}"
+        if self._ordering.knows(thread, ticket):
+            message += ". What orders them reaches only one block, so the value may be stale"
+            return message, _FIXES["scope"], f"{past} it"
+        fix = _FIXES["multicast" if overwrites_a_peer else who]
+        return f"{message}, and nothing orders them", fix, f"{past} it"

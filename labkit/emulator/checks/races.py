@@ -9,7 +9,7 @@ from labkit.emulator.state.device import Region, piece_dtype
 from labkit.emulator.state.events import Listener
 from labkit.emulator.state.footprints import Pieces
 from labkit.emulator.state.machine import Machine
-from labkit.emulator.state.ordering import GPU_WIDE, WEAK
+from labkit.emulator.state.ordering import GPU_WIDE
 from labkit.emulator.state.tickets import KIND, block_of, find_unknown, thread_of
 from labkit.hardware.descriptors import CHUNK
 from labkit.hardware.targets import WARP
@@ -25,7 +25,11 @@ class Races(Listener):
         self._ordering, self._reports = machine.ordering, RaceReports(machine)
         self._cursor = machine.cursor
         self._times, self._identity = machine.ordering.known.times, machine.ordering.known.identity
-        self.shared = SharedShadow(grid.slots, memory.shared.shape[1], grid.stride // WARP)
+        self.shared = SharedShadow(grid, memory.shared.shape[1])
+        # Only a block that has its shared memory to itself knows all of it after its own barrier.
+        self._is_clustered = grid.cluster_size > 1
+        ordering = machine.ordering
+        self._shared_floors = ordering.started_at if self._is_clustered else ordering.known.block
         self._shadows: dict[int, Shadow | None] = {}  # by the region's base
         self._found = np.empty((0, 4), np.int64)  # room for `find_unknown`
 
@@ -51,6 +55,10 @@ class Races(Listener):
             ticket = access.operation.ticket
             reader = ticket & KIND | thread_of(ticket) // WARP
             self.shared.note_fetch(pieces.offsets // CHUNK, ticket, reader)
+            return
+        if verb == "atomic" and (operation := access.operation):
+            self._check_reads(access, shadow, cells)
+            shadow.note_writes(cells, self._identity, operation.own_bits, operation.stamp)
             return
         time = self._ordering.tick(access.form.semantics.strength)
         if verb == "atomic":
@@ -124,7 +132,8 @@ class Races(Listener):
         self._check_writes(access, shadow, cells[lost], "writes")
 
     def _check_writes(self, access: Access, shadow: Shadow, cells: Cells, past: str) -> None:
-        if shadow.latest_write <= (self._ordering.all_met_at if shadow.is_shared else 0):
+        is_private = shadow.is_shared and not self._is_clustered
+        if shadow.latest_write <= (self._ordering.all_met_at if is_private else 0):
             return
         if (found := self._unknown(cells, shadow.written, every=shadow.any_agreed)) is not None:
             if shadow.any_agreed and access.form.verb != "store" and past == "wrote":
@@ -159,9 +168,8 @@ class Races(Listener):
         if (most := len(firsts) * span * len(table)) > len(self._found):
             self._found = np.empty((most, 4), np.int64)
         room, times = self._found, self._times
-        count = find_unknown(
-            firsts, span, cells.ids, table, newest, skip_old, not every, times, room
-        )
+        floors = self._shared_floors if skip_old else self._ordering.no_floors
+        count = find_unknown(firsts, span, cells.ids, table, newest, floors, not every, times, room)
         return room[:count] if count else None
 
     def _judge(
@@ -170,24 +178,23 @@ class Races(Listener):
         """A wait or a flag may still have ordered them."""
         ordering, strength = self._ordering, access.form.semantics.strength
         if strength:  # two strong accesses that reach each other do not race
-            theirs = np.minimum(ordering.strengths(found[:, 2]), strength)
-            nearby = block_of(found[:, 2] ^ self._identity[cells.ids[found[:, 0]]]) == 0
-            rivals = (theirs == WEAK) | ((theirs != GPU_WIDE) & ~nearby)
+            needed = ordering.scope_between(found[:, 2], self._identity[cells.ids[found[:, 0]]])
+            rivals = np.minimum(ordering.strengths(found[:, 2]), strength) < needed
             found, offsets = found[rivals], offsets[rivals]
         if not len(found):
             return
         ids, earlier = cells.ids[found[:, 0]], found[:, 2].copy()
-        rows = (~ordering.in_clocks(ids, earlier)).nonzero()[0]
-        if len(rows):
+        ordered = ordering.in_clocks(ids, earlier)
+        takes_data = past == "wrote" and access.form.verb != "store" and not access.operation
+        if takes_data and self._is_clustered:
+            is_own = block_of(earlier ^ self._identity[ids]) == 0
+            ordered &= is_own | ordering.in_clocks(ids, earlier, visibly=True)
+        if len(rows := (~ordered).nonzero()[0]):
             rows = rows[np.lexsort(found[rows][:, [1, 0, 3]].T)]  # by reader, thread and cell
             assert isinstance(access.footprint, Pieces)
-            region, offsets = access.footprint.region, offsets[rows]
-            if region.space == "shared":
-                offsets %= self.shared.size // self.shared.slots
-            verb = _VERBS[access.form.verb]
-            self._reports.announce(
-                Race(ids[rows], earlier[rows], region.base + offsets, verb, past)
-            )
+            region, verb = access.footprint.region, _VERBS[access.form.verb]
+            pairs = ids[rows], earlier[rows], offsets[rows]
+            self._reports.announce(Race(*pairs, region, verb, past, access.operation))
 
     def latest_store(self, base: int, offset: int) -> Site | None:
         shadow = self._shadows.get(base)

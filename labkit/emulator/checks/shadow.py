@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from labkit.emulator.state.footprints import Pieces
+from labkit.emulator.state.grid import Grid
 from labkit.emulator.state.tickets import THREAD_SHIFT, TIME
 from labkit.hardware.descriptors import CHUNK
 from labkit.hardware.targets import WARP, align_up
@@ -105,13 +106,16 @@ class GlobalShadow(Shadow):
 
 
 class SharedShadow(Shadow):
-    """For all slots. It keeps each warp's latest read, and the first thread of the last."""
+    """For all slots. It keeps the latest read of each of the block's warps and of each other
+    block of the cluster, and the first thread of the last read of all.
+    """
 
     is_shared = True
 
-    def __init__(self, slots: int, slot_bytes: int, warps: int) -> None:
-        super().__init__(slots * slot_bytes, 0, warps + 1, slots)
-        self.newest = warps
+    def __init__(self, grid: Grid, slot_bytes: int) -> None:
+        self._grid, self._warps = grid, grid.stride // WARP
+        self.newest = self._warps + grid.cluster_size * (grid.cluster_size > 1)
+        super().__init__(grid.slots * slot_bytes, 0, self.newest + 1, grid.slots)
         self.fetches: dict[int, np.ndarray] = {}  # by unit and warp: a ticket for each chunk
 
     def forget(self, slots: np.ndarray) -> None:
@@ -121,7 +125,20 @@ class SharedShadow(Shadow):
 
     def note_reads(self, cells: Cells, identity: np.ndarray, time: int) -> None:
         self.any_reads = True
+        if self._grid.cluster_size > 1:
+            cells = self._note_remote_reads(cells, identity, time)
         _note_shared_reads(cells.firsts, cells.span, cells.ids, identity, time, self.reads)
+
+    def _note_remote_reads(self, cells: Cells, identity: np.ndarray, time: int) -> Cells:
+        """Returns the other cells."""
+        grid = self._grid
+        is_remote = cells.firsts * self.cell * self.slots // self.size != cells.ids // grid.stride
+        if not np.count_nonzero(is_remote):
+            return cells
+        remote = cells[is_remote].singly()
+        for rows in (self._warps + remote.ids // grid.stride % grid.cluster_size, self.newest):
+            self.reads[rows, remote.firsts] = identity[remote.ids] | time
+        return cells[~is_remote]
 
     def note_fetch(self, chunks: np.ndarray, ticket: int, agent: int) -> None:
         if agent not in self.fetches:

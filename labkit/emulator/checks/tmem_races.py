@@ -13,6 +13,7 @@ from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.operations import UNITS
 from labkit.emulator.state.threads import Threads
 from labkit.emulator.state.tickets import Agent, agent_of, recast
+from labkit.hardware.targets import WARP
 
 
 @dataclass
@@ -33,13 +34,13 @@ class TmemRaces(Listener):
         tile, operation, threads = access.footprint, access.operation, access.threads
         if not (operation and isinstance(tile, TmemTile)):
             return
-        history, unit = self._histories[threads.slot], operation.unit
+        history, unit = self._histories[tile.slot], operation.unit
         area = tile.lane_bits, tile.column_bits
         if access.form.verb == "load":
             queue = unit if unit is Agent.MMA else None
             early = self._unfinished(threads, history.written.under(*area), queue)
             self._announce(threads, tile, early, "read")
-            history.read[threads.warp_in_block].paint(*area, operation.ticket)
+            history.read[threads.first // WARP].paint(*area, operation.ticket)
             return
         if early := self._unfinished(threads, history.written.under(*area), unit):
             # Two stores of one value do not race.
@@ -51,7 +52,7 @@ class TmemRaces(Listener):
         history.written.paint(*area, operation.ticket)
 
     def tmem_freed(self, warp: Threads, tile: TmemTile) -> None:
-        history, area = self._histories[warp.slot], (tile.lane_bits, tile.column_bits)
+        history, area = self._histories[tile.slot], (tile.lane_bits, tile.column_bits)
         self._announce(warp, tile, self._unfinished(warp, history.written.under(*area)), "freed")
         self._check_readers(warp, tile, "freed")
         for patchwork in (history.written, *history.read.values()):
@@ -61,11 +62,11 @@ class TmemRaces(Listener):
         self, threads: Threads, tile: TmemTile, verb: str, queue: Agent | None = None
     ) -> None:
         area = tile.lane_bits, tile.column_bits
-        for reader, read in self._histories[threads.slot].read.items():
+        for reader, read in self._histories[tile.slot].read.items():
             if not (early := self._unfinished(threads, read.under(*area), queue)):
                 continue
             # Hardware is known to tolerate these two, once the load has at least begun.
-            if reader == threads.warp_in_block or verb == "freed":
+            if reader == threads.first // WARP or verb == "freed":
                 begun = [p for p in early if self._has_begun(threads, p[2], Agent.TMEM_LOAD)]
                 self._announce(threads, tile, begun, verb, only_warn=True)
                 early = [patch for patch in early if patch not in begun]

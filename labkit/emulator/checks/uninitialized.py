@@ -34,6 +34,15 @@ class Trial:
 class UnwrittenRead:
     site: Site
     place: str
+    fix: str
+
+
+def fix_for(place: str, role: str) -> str:
+    if role:
+        return f"bring {role} into TMEM first, in every quarter of its lanes, and check the address"
+    if place.startswith("TMEM"):
+        return "TMEM is never cleared: turn accumulation off in the first MMA, or store zeros first"
+    return "write it first: shared memory starts with whatever an earlier block left there"
 
 
 class Uninitialized(Listener):
@@ -69,28 +78,36 @@ class Uninitialized(Listener):
             pieces.region.data[pieces.offsets[rows] + within] = fill
 
     def _in_tmem(self, access: Access, tile: TmemTile) -> None:
-        unwritten, area = self._tmem_of(access.threads), (tile.lane_bits, tile.column_bits)
+        unwritten, area = self._tmem_of(tile.slot), (tile.lane_bits, tile.column_bits)
         if access.form.verb == "store":
             unwritten.erase(*area)
         elif patches := unwritten.under(*area):
             among = np.any([cells_under(tile, patch) for patch in patches], axis=0)
-            place = "TMEM lane {}, column {}".format(*first_cell(tile, among))
-            if (fill := self._met(access.threads.first, place)) is not None:
-                tile.write(
-                    np.where(among, np.uint32(fill * 0x01010101), tile.read(tile.memory.dtype))
-                )
+            if among.any():
+                self._read_tmem(access, tile, among)
+
+    def _read_tmem(self, access: Access, tile: TmemTile, among: np.ndarray) -> None:
+        place, role = "TMEM lane {}, column {}".format(*first_cell(tile, among)), access.form.role
+        if tile.slot != access.threads.slot:
+            place += " of the pair's other block"
+        if access.form.must_be_written:
+            message = f"{place} should hold {role}, but nothing was written there"
+            self._report.fail("uninitialized", message, access.threads, fix=fix_for(place, role))
+        if (fill := self._met(access.threads.first, place, role)) is not None:
+            tile.write(np.where(among, np.uint32(fill * 0x01010101), tile.read(tile.memory.dtype)))
 
     def tmem_freed(self, warp: Threads, tile: TmemTile) -> None:
-        self._tmem_of(warp).paint(tile.lane_bits, tile.column_bits, 0)
+        self._tmem_of(tile.slot).paint(tile.lane_bits, tile.column_bits, 0)
 
-    def _tmem_of(self, threads: Threads) -> Patchwork:
-        if threads.slot not in self._unwritten_tmem:
-            self._unwritten_tmem[threads.slot] = Patchwork((ALL_LANES, column_bits(0, COLUMNS), 0))
-        return self._unwritten_tmem[threads.slot]
+    def _tmem_of(self, slot: int) -> Patchwork:
+        if slot not in self._unwritten_tmem:
+            self._unwritten_tmem[slot] = Patchwork((ALL_LANES, column_bits(0, COLUMNS), 0))
+        return self._unwritten_tmem[slot]
 
-    def _met(self, thread: int, place: str) -> int | None:
+    def _met(self, thread: int, place: str, role: str = "") -> int | None:
         """Returns the byte to put there first, if any."""
         line, trial = self._report.location(), self._trial
         if line not in self.reads:
-            self.reads[line] = UnwrittenRead(self._report.site(thread, note="reads it"), place)
+            site = self._report.site(thread, note=f"reads it as {role}" if role else "reads it")
+            self.reads[line] = UnwrittenRead(site, place, fix_for(place, role))
         return trial.fill if trial and trial.line in (None, line) else None

@@ -81,11 +81,11 @@ def wait(d: Decoder) -> Execute:
 @instruction("cp.async.mbarrier.arrive")
 def arrive(d: Decoder) -> Execute:
     """Each thread arrives once its copies are done. Without .noinc, it first owes one more."""
-    adds_to_pending, groups = not d.flag("noinc"), addressed(d, 0)
+    adds_to_pending, groups = not d.flag("noinc"), addressed(d, 0, own_only=True)
 
     def execute(machine: Machine, threads: Threads) -> None:
-        for _, group, address in groups(machine, threads):
-            barrier = barrier_at(machine, group, address)
+        for _, group, place in groups(machine, threads):
+            barrier = barrier_at(machine, group, place)
             barrier.pending += adds_to_pending * group.count
             signal = Signal(barrier, "arrive", arrivals=group.count)
             machine.signal_when_done(machine.issue(Agent.COPY, group), signal, NOTHING)

@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from labkit.emulator.isa.bits import LOGIC
-from labkit.emulator.isa.decode import Decoder, Execute, instruction
-from labkit.emulator.isa.floating import FLOATS, format_of
+from labkit.emulator.isa.decode import Decoder, instruction
+from labkit.emulator.isa.floating import FLOATS, extreme_of, format_of
 from labkit.emulator.isa.load_store import semantics_of
 from labkit.emulator.isa.move import space_of
 from labkit.emulator.isa.operands import read_all, write_all
@@ -18,6 +18,7 @@ from labkit.emulator.state.access import Access, Form
 from labkit.emulator.state.footprints import Scattered
 from labkit.emulator.state.literals import DTYPES, bits_dtype
 from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.operations import Operation
 from labkit.emulator.state.ordering import GPU_WIDE
 from labkit.emulator.state.threads import Threads
 from labkit.hardware.numbers import F32
@@ -29,7 +30,7 @@ def _compare_and_swap(old: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarr
     return np.where(old == b, c, old)
 
 
-_UPDATES: dict[str, Update] = {
+UPDATES: dict[str, Update] = {
     "add": np.add,
     "min": np.minimum,
     "max": np.maximum,
@@ -42,40 +43,63 @@ _UPDATES: dict[str, Update] = {
 _CONDITIONAL = ("cas", "exch", "min", "max", "and", "or")
 
 
-@instruction("atom", "red")
-def atomic(d: Decoder) -> Execute:
-    d.refuse("async")
-    d.ignore("noftz", "L2::cache_hint", "v2", "v4", "v8")
-    semantics, space, t = semantics_of(d, GPU_WIDE), space_of(d), d.type()
-    name = d.one_of("add") if t in FLOATS else d.one_of(*_UPDATES)
-    first = 1 if d.name == "atom" else 0
-    # A vector is one atomic for each of its elements.
-    operands = [d.items(first + 1 + n) for n in range(2 if name == "cas" else 1)]
-    readers = [[d.source(item, t) for item in items] for items in operands]
-    count = len(readers[0])
-    names = d.items(0) if d.name == "atom" else ["_"]
-    names *= count // len(names)
-    read_address, writers = d.address(first, space), [d.target(each, t) for each in names]
-    traits = {"is_conditional": name in _CONDITIONAL, "returns_value": d.name == "atom"}
-    form = Form("atomic", DTYPES[t], names, semantics, **traits)
+class Atomic:
+    """What an atom or red does to memory."""
 
-    def update(
-        machine: Machine, threads: Threads, pieces: Scattered, given: list[np.ndarray]
+    def __init__(self, d: Decoder) -> None:
+        d.ignore("noftz", "L2::cache_hint", "v2", "v4", "v8")
+        semantics, self.space, self._type = semantics_of(d, GPU_WIDE), space_of(d), d.type()
+        name = d.one_of("add") if self._type in FLOATS else d.one_of(*UPDATES)
+        first = 1 if d.name == "atom" else 0
+        # A vector is one atomic for each of its elements.
+        operands = [d.items(first + 1 + n) for n in range(2 if name == "cas" else 1)]
+        self._readers = [[d.source(item, self._type) for item in items] for items in operands]
+        names = d.items(0) if d.name == "atom" else ["_"]
+        names *= len(operands[0]) // len(names)
+        self.read_address, self._update = d.address(first, self.space), UPDATES[name]
+        self._writers = [d.target(each, self._type) for each in names]
+        self.form = Form(
+            "atomic",
+            DTYPES[self._type],
+            names,
+            semantics,
+            is_conditional=name in _CONDITIONAL,
+            returns_value=d.name == "atom",
+        )
+        self.size = len(names) * self.form.dtype.itemsize
+
+    def __call__(
+        self, machine: Machine, threads: Threads, operation: Operation | None = None
+    ) -> None:
+        given = [read_all(machine, threads, each) for each in self._readers]
+        addresses = self.read_address(machine, threads)
+        for some, part in machine.memory.locate(
+            threads, self.space, addresses, self.size, "atomic"
+        ):
+            effect = partial(self._effect, machine, some, part, given)
+            old = machine.perform(Access(self.form, some, part, None, operation), effect)
+            write_all(machine, some, self._writers, old)
+
+    def _effect(
+        self, machine: Machine, threads: Threads, pieces: Scattered, given: list[np.ndarray]
     ) -> np.ndarray:
-        old = np.empty((threads.count, count), form.dtype)
-        for n in range(count):
+        old = np.empty((threads.count, len(self._writers)), self.form.dtype)
+        for n in range(len(self._writers)):
             column = [each[pieces.rows, n] for each in given]
-            old[:, n] = _apply(machine, threads, pieces, n, t, _UPDATES[name], column)
+            old[:, n] = _apply(machine, threads, pieces, n, self._type, self._update, column)
         return old
 
-    def execute(machine: Machine, threads: Threads) -> None:
-        given = [read_all(machine, threads, each) for each in readers]
-        addresses, size = read_address(machine, threads), count * form.dtype.itemsize
-        for some, pieces in machine.memory.locate(threads, space, addresses, size, "atomic"):
-            effect = partial(update, machine, some, pieces, given)
-            write_all(machine, some, writers, machine.perform(Access(form, some, pieces), effect))
 
-    return execute
+instruction("atom", "red")(Atomic)
+
+
+def reduced(name: str, t: str, old: np.ndarray, given: np.ndarray) -> np.ndarray:
+    """One update of each element, as the TMA makes them. It keeps subnormal numbers."""
+    if t not in FLOATS:
+        return UPDATES[name](old, given).astype(old.dtype, copy=False)
+    if name == "add":
+        return format_of(t).canonical(old + given)
+    return format_of(t).canonical(extreme_of(old, given, largest=name == "max"))
 
 
 def _apply(

@@ -20,7 +20,6 @@ class Barrier(Wait):
     joins_warps = True
 
     def __init__(self, d: Decoder) -> None:
-        d.refuse("cluster")
         d.ignore("cta")
         self.pc, self.aligned = d.pc, d.flag("aligned") or d.name == "bar"
         self.action = d.one_of("sync", "arrive", "red")

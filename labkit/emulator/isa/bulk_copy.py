@@ -1,193 +1,191 @@
-"""The TMA: one thread has a run of bytes, or a box of a tensor, copied to or from shared memory.
+"""The TMA: one thread has bytes copied to or from shared memory, or combined with what is there.
 
-ISA: "Data Movement and Conversion Instructions: Bulk copy", "... Tensor copy" and "Tensors".
+ISA: "Data Movement and Conversion Instructions: Bulk copy" and "... Tensor copy".
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
 from labkit.emulator.isa.aligned import each_thread
+from labkit.emulator.isa.atomic import UPDATES, reduced
+from labkit.emulator.isa.bulk_plans import MODES, Box, Plan, Planner, run_of_bytes
 from labkit.emulator.isa.decode import Decoder, Execute, instruction
-from labkit.emulator.isa.mbarrier import addressed, barrier_at
+from labkit.emulator.isa.mbarrier import Place, addressed, barrier_at
 from labkit.emulator.isa.move import space_of
-from labkit.emulator.isa.tensor_map_edits import tensor_map_at
-from labkit.emulator.state.access import Access, Form
-from labkit.emulator.state.address_space import SHARED_BASE
+from labkit.emulator.isa.pairs import slots_of
+from labkit.emulator.isa.remote_store import COUNTS_BYTES
+from labkit.emulator.state.access import Access, Form, Semantics
+from labkit.emulator.state.device import SHARED_BASE
 from labkit.emulator.state.footprints import Tile
+from labkit.emulator.state.literals import DTYPES
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.operations import Operation, Signal
+from labkit.emulator.state.ordering import GPU_WIDE, WEAK
 from labkit.emulator.state.threads import Threads
 from labkit.emulator.state.tickets import Agent
+from labkit.hardware import boxes
 from labkit.hardware.descriptors import CHUNK
-from labkit.hardware.tensor_maps import NAN_FILL, SHARED_ALIGNMENT, TensorLayout
-from labkit.ptx.parser import split_operands
-
-_WORD = np.dtype(np.uint64)
-
-
-@dataclass(frozen=True)
-class _Plan:
-    """One copy. Its pieces of global memory fill the chunks of shared memory in order."""
-
-    chunks: np.ndarray  # shared addresses
-    pieces: np.ndarray  # generic addresses
-    inside: np.ndarray  # which of them exist
-    size: int  # of a piece: a whole chunk where it can be, or else an element
-    dtype: np.dtype
-    fill: int = 0
-
-
-_Planner = Callable[[Machine, Threads], _Plan]
-
-
-@instruction("cp.async.bulk", "cp.async.bulk.tensor")
-def copy(d: Decoder) -> Execute:
-    """`[to], [from], size (not for a tensor), [mbarrier] (for a load)`"""
-    d.refuse("multicast::cluster", "cta_group::2", "cp_mask", "im2col", "im2col_no_offs")
-    d.refuse("im2col::w", "im2col::w::128", "tile::gather4", "tile::scatter4")
-    d.ignore("tile", "L2::cache_hint", "cta_group::1")
-    is_tensor, spaces = d.name.endswith("tensor"), (space_of(d), space_of(d))
-    if set(spaces) != {"shared", "global"}:
-        raise NotImplementedError("a copy between the blocks of a cluster")
-    loads = spaces[0] == "shared"
-    d.one_of("mbarrier::complete_tx::bytes" if loads else "bulk_group")
-    plan = (_box if is_tensor else _run)(d, 0 if loads else 1, 1 if loads else 0)
-    if not loads:
-        return each_thread(lambda machine, thread: _store(machine, thread, plan(machine, thread)))
-    barriers = addressed(d, 2 if is_tensor else 3, "shared")
-
-    def execute(machine: Machine, thread: Threads) -> None:
-        ((_, _, address),) = barriers(machine, thread)
-        barrier, todo = barrier_at(machine, thread, address), plan(machine, thread)
-        # Copies to different mbarriers finish in any order, so each mbarrier has a queue.
-        queues = machine.block_of(thread).copy_queues
-        operation = machine.issue(Agent.BULK_LOAD, thread, queues.setdefault(address, len(queues)))
-        _load(machine, operation, todo)
-        signal = Signal(barrier, "deliver", size=CHUNK * len(todo.chunks))
-        machine.signal_when_done(operation, signal, machine.ordering.release(thread.ids))
-
-    return each_thread(execute)
-
-
-def _run(d: Decoder, shared: int, other: int) -> _Planner:
-    readers = d.address(shared, "shared"), d.address(other, "global"), d.source(2, "u32")
-
-    def plan(machine: Machine, thread: Threads) -> _Plan:
-        start, source, size = (read(machine, thread).item(0) for read in readers)
-        start &= 0xFFFF_FFFF
-        if start % CHUNK or source % CHUNK or size % CHUNK:
-            message = (
-                f"a bulk copy of {size} bytes between shared address {start:#x} and "
-                f"{machine.memory.describe(source)}: all three must be multiples of 16"
-            )
-            machine.report.fail("misaligned", message, thread)
-        _check_size(machine, thread, size)
-        offsets = np.arange(0, size, CHUNK)
-        return _Plan(start + offsets, source + offsets, np.ones(len(offsets), bool), CHUNK, _WORD)
-
-    return plan
-
-
-def _check_size(machine: Machine, thread: Threads, size: int) -> None:
-    if size > machine.memory.shared_end:
-        message = f"a bulk copy of {size} bytes is outside {machine.memory.describe_shared()}"
-        machine.report.fail("out-of-bounds", message, thread)
-
-
-def _box(d: Decoder, shared: int, other: int) -> _Planner:
-    rank, stores = int(d.one_of("1d", "2d", "3d", "4d", "5d")[0]), shared == 1
-    pointer, corner = split_operands(d.text(other)[1:-1])
-    read_shared, read_map = d.address(shared, "shared"), d.address(pointer)
-    read_corner = [d.source(name, "s32") for name in d.items(corner)]
-
-    def plan(machine: Machine, thread: Threads) -> _Plan:
-        start = read_shared(machine, thread).item(0) & 0xFFFF_FFFF
-        layout, address = tensor_map_at(machine, thread, read_map(machine, thread).item(0))
-        at = [read(machine, thread).item(0) for read in read_corner]
-        if rank != len(layout.sizes):
-            message = f"a {rank}-D copy with a tensor map of {len(layout.sizes)} dimensions"
-            fix = "match the instruction to the array"
-            machine.report.fail("descriptor", message, thread, fix=fix)
-        _check_box(machine, thread, layout, start, at, stores)
-        is_ragged = layout.overhang and at[0] < layout.sizes[0] < at[0] + layout.box[0]
-        size = layout.dtype.itemsize if is_ragged or address % CHUNK else CHUNK
-        offsets, inside = layout.global_offsets(at, stores, size)
-        if stores and is_ragged:
-            message = (
-                f"a TMA store writes whole units of 16 bytes, so it also overwrites the "
-                f"{layout.overhang} elements after the end of each row"
-            )
-            fix = "make the rows a multiple of 16 bytes long, unless that is only padding"
-            machine.report.warn("out-of-bounds", message, thread, fix=fix)
-            inside &= offsets < layout.span
-        bits, fill = np.dtype(f"u{layout.dtype.itemsize}"), NAN_FILL * layout.nan_fill
-        return _Plan(layout.shared_chunks(start), address + offsets, inside, size, bits, fill)
-
-    return plan
-
-
-def _check_box(
-    machine: Machine, thread: Threads, layout: TensorLayout, start: int, at: list[int], stores: bool
-) -> None:
-    report = machine.report
-    if start % SHARED_ALIGNMENT:
-        message = f"the TMA's tile at shared address {start:#x} is not aligned to 128 bytes"
-        report.fail("misaligned", message, thread, fix="pad each tile to a multiple of 128")
-    if at[0] * layout.dtype.itemsize % CHUNK:
-        message = f"the box starts at element {at[0]} of a row, not on a multiple of 16 bytes"
-        report.fail("misaligned", message, thread, fix="the first coordinate is the column")
-    if stores and min(at) < 0:
-        report.fail("out-of-bounds", f"a TMA store cannot start at {tuple(at)}", thread)
-    if layout.swizzle and start % (8 * layout.swizzle):
-        message = (
-            f"the tile at shared address {start:#x} is not aligned to {8 * layout.swizzle} "
-            "bytes. The swizzle follows the address, so it is not the one that a kernel "
-            "computes from an offset in the tile"
-        )
-        report.warn("misaligned", message, thread, fix=f"align it to {8 * layout.swizzle} bytes")
-    _check_size(machine, thread, layout.box_bytes)
+from labkit.hardware.tensor_maps import NAN_FILL, REDUCIBLE
 
 
 @cache
-def _forms(dtype: np.dtype) -> tuple[Form, Form]:
-    return Form("load", dtype), Form("store", dtype)
+def _form(verb: str, dtype: np.dtype) -> Form:
+    if verb == "atomic":
+        return Form("atomic", dtype, semantics=Semantics(GPU_WIDE), returns_value=False)
+    return Form("load" if verb == "load" else "store", dtype)
 
 
-def _in_global(machine: Machine, thread: Threads, plan: _Plan, verb: str) -> Tile:
+class _Effect:
+    """A copy replaces what is at its destination, and a reduction updates it atomically."""
+
+    def __init__(self, d: Decoder) -> None:
+        d.ignore("noftz")
+        self._update = d.one_of(*UPDATES) if "reduce" in d.name else ""
+        self._type = d.choice(*DTYPES)  # a tensor's is in its map
+        self.verb, self.strength = ("atomic", GPU_WIDE) if self._update else ("store", WEAK)
+
+    def __call__(
+        self, machine: Machine, operation: Operation, plan: Plan, tile: Tile, values: np.ndarray
+    ) -> None:
+        thread = operation.threads
+        if not self._update:
+            machine.perform(Access(_form("store", plan.dtype), thread, tile, values, operation))
+            return
+        t = plan.layout.element.ptx if plan.layout else self._type
+        if plan.layout and t not in REDUCIBLE[self._update]:
+            message = f"the TMA has no .{self._update} for a tensor of {t}"
+            machine.report.fail("descriptor", message, thread)
+
+        def update() -> np.ndarray:
+            old = tile.read(DTYPES[t])
+            tile.write(reduced(self._update, t, old, values.view(old.dtype)))
+            machine.activity.changed()
+            return old
+
+        machine.perform(Access(_form("atomic", DTYPES[t]), thread, tile, None, operation), update)
+
+
+@instruction("cp.async.bulk", "cp.async.bulk.tensor")
+@instruction("cp.reduce.async.bulk", "cp.reduce.async.bulk.tensor")
+def copy(d: Decoder) -> Execute:
+    """`[to], [from], size (not for a tensor), [mbarrier] (to shared memory)`"""
+    d.ignore("L2::cache_hint", "cta_group::1")
+    to, source = space_of(d), space_of(d)
+    return each_thread(_outward(d) if to == "global" else _inward(d, to, source))
+
+
+def _planner(d: Decoder, operand: int, space: str, is_multicast: bool = False) -> Planner:
+    """The operand is the far side: global memory, or the source of a copy between blocks."""
+    if d.name.endswith("tensor"):
+        return Box(d, operand == 0, is_multicast)
+    read = d.address(operand, space)
+
+    def start(machine: Machine, thread: Threads) -> int:
+        address = read(machine, thread).item(0)
+        if space == "global":
+            return address
+        return SHARED_BASE + machine.memory.ranks.split_one(thread, space, address)[1]
+
+    return run_of_bytes(d, start)
+
+
+def _receivers(d: Decoder) -> Callable[[Machine, Threads, int], list[tuple[int, Place]]]:
+    """Given the slot that the destination names: each block that gets the data, and its barrier."""
+    position, in_pair = 2 if d.name.endswith("tensor") else 3, d.flag("cta_group::2")
+    barriers, read_mask = addressed(d, position, "cluster"), None
+    if d.flag("multicast::cluster"):
+        read_mask = d.source(position + 1 + (".im2col." in d.instruction.name), "u16")
+
+    def receivers(machine: Machine, thread: Threads, named: int) -> list[tuple[int, Place]]:
+        ((_, _, place),) = barriers(machine, thread)
+        slots = [named]
+        if read_mask:
+            slots = machine.memory.ranks.slots_in_mask(thread, read_mask(machine, thread).item(0))
+        owners = [slots_of(machine, thread, 2, n)[place.slot % 2] if in_pair else n for n in slots]
+        if not read_mask and owners != [place.slot]:
+            size, where = machine.grid.cluster_size, "pair" if in_pair else "block"
+            message = (
+                f"a bulk copy goes to rank {named % size}, but its mbarrier is in rank "
+                f"{place.slot % size}. Both must be in one {where}"
+            )
+            machine.report.fail("out-of-bounds", message, thread)
+        return [(n, Place(owner, place.address)) for n, owner in zip(slots, owners, strict=True)]
+
+    return receivers
+
+
+def _inward(d: Decoder, to: str, source: str) -> Execute:
+    d.one_of(COUNTS_BYTES)
+    planner = _planner(d, 1, source, "multicast::cluster" in d.modifiers)
+    read_to, receivers, effect = d.address(0, to), _receivers(d), _Effect(d)
+
+    def issue(machine: Machine, thread: Threads) -> None:
+        memory, data = machine.memory, None
+        named, start = memory.ranks.split_one(thread, to, read_to(machine, thread).item(0))
+        for slot, place in receivers(machine, thread, named):
+            barrier, plan = barrier_at(machine, thread, place), planner(machine, thread, start)
+            operation = machine.issue(Agent.BULK_LOAD, thread, barrier, effect.strength)
+            if len(plan.chunks):
+                data = _gather(machine, operation, plan, source) if data is None else data
+                addresses = SHARED_BASE + plan.chunks
+                tile = memory.locate_tile(thread, addresses, CHUNK, effect.verb, slot)
+                effect(machine, operation, plan, tile, data)
+            signal = Signal(barrier, "deliver", size=plan.size * len(plan.pieces))
+            machine.signal_when_done(operation, signal, machine.ordering.release(thread.ids))
+
+    return issue
+
+
+def _far_side(machine: Machine, thread: Threads, plan: Plan, space: str, verb: str) -> Tile:
     tile = machine.memory.locate_tile(thread, plan.pieces[plan.inside], plan.size, verb)
-    if tile.space != "global":
-        message = f"a bulk copy needs global memory, not {tile.region.name}"
+    if tile.space != space:
+        message = f"a bulk copy needs {space} memory, not {tile.region.name}"
         machine.report.fail("out-of-bounds", message, thread)
     return tile
 
 
-def _load(machine: Machine, operation: Operation, plan: _Plan) -> None:
-    if not len(plan.chunks):
-        return
-    thread, (load, store) = operation.threads, _forms(plan.dtype)
-    data = np.full(len(plan.chunks) * CHUNK // 2, plan.fill, np.uint16).view(plan.dtype)
+def _gather(machine: Machine, operation: Operation, plan: Plan, space: str) -> np.ndarray:
+    """What shared memory is to hold, with a row for each chunk."""
+    thread, layout = operation.threads, plan.layout
+    fill = NAN_FILL if layout and layout.nan_fill else 0
+    data = np.full(len(plan.pieces) * plan.size // 2, fill, np.uint16).view(plan.dtype)
     if np.count_nonzero(plan.inside):
-        source = _in_global(machine, thread, plan, "load")
-        values = machine.perform(Access(load, thread, source, None, operation))
-        data.reshape(len(plan.pieces), -1)[plan.inside] = values
-    tile = machine.memory.locate_tile(thread, SHARED_BASE + plan.chunks, CHUNK, "store")
-    machine.perform(Access(store, thread, tile, data.reshape(len(plan.chunks), -1), operation))
+        source = _far_side(machine, thread, plan, space, "load")
+        values = machine.perform(Access(_form("load", plan.dtype), thread, source, None, operation))
+        data.reshape(len(plan.pieces), -1)[plan.inside] = boxes.as_loaded(layout, values)
+    if layout:
+        data = boxes.spread(layout, data, plan.chunks)
+    return data.reshape(len(plan.chunks), -1)
 
 
-def _store(machine: Machine, thread: Threads, plan: _Plan) -> None:
-    if not np.count_nonzero(plan.inside):
-        return
-    load, store = _forms(plan.dtype)
-    inside = plan.inside.reshape(len(plan.chunks), -1)
-    needed = plan.inside if plan.size == CHUNK else inside.any(axis=1)
-    tile = machine.memory.locate_tile(thread, SHARED_BASE + plan.chunks[needed], CHUNK, "load")
-    data = machine.perform(Access(load, thread, tile, None, machine.issue(Agent.BULK_READ, thread)))
-    values = data if plan.size == CHUNK else data[inside[needed], None]
-    target = _in_global(machine, thread, plan, "store")
-    machine.perform(Access(store, thread, target, values, machine.issue(Agent.BULK_WRITE, thread)))
+def _outward(d: Decoder) -> Execute:
+    d.one_of("bulk_group")
+    read_from, planner, effect = d.address(1, "shared"), _planner(d, 0, "global"), _Effect(d)
+
+    def issue(machine: Machine, thread: Threads) -> None:
+        memory = machine.memory
+        _, start = memory.ranks.split_one(thread, "shared", read_from(machine, thread).item(0))
+        plan = planner(machine, thread, start)
+        if not np.count_nonzero(plan.inside):
+            return
+        # A row of a padded type is all inside or all outside, and has more chunks than pieces.
+        parts = len(plan.chunks) // (8 if plan.layout and plan.layout.element.is_padded else 1)
+        inside = plan.inside.reshape(parts, -1)
+        needed = inside.any(axis=1)
+        chunks = plan.chunks.reshape(parts, -1)[needed].ravel()
+        tile = memory.locate_tile(thread, SHARED_BASE + chunks, CHUNK, "load")
+        reading = machine.issue(Agent.BULK_READ, thread)
+        data = machine.perform(Access(_form("load", plan.dtype), thread, tile, None, reading))
+        if plan.layout:
+            data = boxes.gathered(plan.layout, data, chunks)
+        values = data.reshape(inside[needed].size, -1)[inside[needed].ravel()]
+        target = _far_side(machine, thread, plan, "global", effect.verb)
+        writing = machine.issue(Agent.BULK_WRITE, thread, strength=effect.strength)
+        effect(machine, writing, plan, target, values)
+
+    return issue
 
 
 @instruction("cp.async.bulk.commit_group")
@@ -214,5 +212,6 @@ def wait(d: Decoder) -> Execute:
 
 @instruction("cp.async.bulk.prefetch")
 def prefetch(d: Decoder) -> Execute:
-    d.ignore("tensor", "1d", "2d", "3d", "4d", "5d", "L2", "global", "tile", "L2::cache_hint")
+    d.ignore("tensor", "1d", "2d", "3d", "4d", "5d", "L2", "global", "L2::cache_hint")
+    d.ignore(*MODES, "im2col::w", "im2col::w::128")
     return lambda machine, threads: None

@@ -154,9 +154,10 @@ def leave(d: Decoder) -> Step:
 def trap(d: Decoder) -> Execute:
     def execute(machine: Machine, threads: Threads) -> None:
         report, stall = machine.report, machine.activity.lull.stall
-        trapped = Finding(
-            "trap", "error", f"the kernel ran `{d.name}`", (report.site(threads.first),)
-        )
+        lacks_barrier = machine.program.uses_grid_barrier and not machine.job.cooperative
+        fix = "launch with cooperative=True: a grid-wide sync traps without it" * lacks_barrier
+        sites = (report.site(threads.first),)
+        trapped = Finding("trap", "error", f"the kernel ran `{d.name}`", sites, fix)
         # A wait that is bounded by the clock ends in a trap, but the cause is the wait.
         report.stop(*([stall] if stall else []), trapped)
 

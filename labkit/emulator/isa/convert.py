@@ -21,7 +21,7 @@ def _is_integer(ptx_type: str) -> bool:
 
 @instruction("cvt")
 def convert(d: Decoder) -> Execute:
-    d.refuse("pack", "rs")
+    d.refuse("pack")
     result, source = d.type(), d.type()
     if _is_integer(source) and _is_integer(result):
         if d.flag("sat"):

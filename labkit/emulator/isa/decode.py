@@ -58,6 +58,7 @@ class Step:
     jump: Callable[[Machine, Threads], Moves] | None = None
     wait: Wait | None = None
     guard: Reader | None = None
+    gap: str = ""  # what the emulator lacks, if to execute it only says so
 
 
 Built = Execute | Step | Wait
@@ -66,11 +67,12 @@ BUILDERS: dict[str, list[tuple[Collection[str], Callable[["Decoder"], Built]]]] 
 
 
 def instruction(*names: str, types: Collection[str] = ()) -> Callable[[Builder], Builder]:
-    """Register a builder. `types` tells apart those that share a name, such as `add`."""
+    """Register a builder. Of those that share a name, one whose `types` occur goes first."""
 
     def register(builder: Builder) -> Builder:
         for name in names:
             BUILDERS.setdefault(name, []).append((types, builder))
+            BUILDERS[name].sort(key=lambda each: not each[0])
         return builder
 
     return register
@@ -181,7 +183,7 @@ def _decode(program: Program, pc: int) -> Step:
     except NotImplementedError as gap:
         where = "" if str(gap) == full_name else f", in {full_name}"
         message = f"the emulator does not support {gap}{where}"
-        built = Step(lambda machine, threads: machine.report.fail("unsupported", message, threads))
+        built = Step(lambda m, threads: m.report.fail("unsupported", message, threads), gap=message)
     if isinstance(built, Wait):
         built = Step(wait=built)
     step = built if isinstance(built, Step) else Step(built)

@@ -78,7 +78,7 @@ def multiply(d: Decoder) -> Execute:
     product = _PRODUCTS[part]
     result = f"{t[0]}{2 * int(t[1:])}" if part == "wide" else t
     if part == "wide" and d.text(2).lstrip("-").isdigit():  # as in every array's indexing
-        product = _times(literal(d.text(2), t).astype(DTYPES[result])[()])
+        product = _times(DTYPES[result].type(literal(d.text(2), t)))
     for_each = d.elementwise if part == "hi" else d.arithmetic
     if d.name == "mul":
         return for_each(product, result, t, t)

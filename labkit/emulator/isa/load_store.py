@@ -12,10 +12,12 @@ from labkit.emulator.isa.operands import read_all, write_all
 from labkit.emulator.state.access import Access, Form, Semantics
 from labkit.emulator.state.literals import DTYPES
 from labkit.emulator.state.machine import Machine
-from labkit.emulator.state.ordering import BLOCK_WIDE, GPU_WIDE, WEAK
+from labkit.emulator.state.operations import Operation
+from labkit.emulator.state.ordering import BLOCK_WIDE, CLUSTER_WIDE, GPU_WIDE, WEAK
 from labkit.emulator.state.threads import Threads
 
 SCOPES = ("cta", "cluster", "gpu", "sys")
+REACHES = {"cta": BLOCK_WIDE, "cluster": CLUSTER_WIDE}
 ORDERINGS = ("relaxed", "acquire", "release", "acq_rel")
 CACHE_HINTS = (
     *"ca cg cs lu cv wb wt nc".split(),
@@ -28,13 +30,13 @@ def semantics_of(d: Decoder, otherwise: int = WEAK) -> Semantics:
     """`otherwise` is the strength of an instruction that names no ordering."""
     scope = d.choice(*SCOPES, "gl")
     order = d.choice("volatile", "sc", *ORDERINGS)
-    strength = WEAK if not (order or otherwise) else BLOCK_WIDE if scope == "cta" else GPU_WIDE
+    strength = REACHES.get(scope, GPU_WIDE) if order or otherwise else WEAK
     both = order in ("acq_rel", "sc")
     return Semantics(strength, both or order == "acquire", both or order == "release")
 
 
 def _take_common_modifiers(d: Decoder, data: int) -> Semantics:
-    d.refuse("async", "bulk")
+    d.refuse("bulk")
     if len(d.items(data)) != int(d.choice("v2", "v4", "v8", default="v1")[1:]):
         raise NotImplementedError("vector registers")
     # These go past L1, and code from before the memory model uses them as relaxed accesses.
@@ -50,13 +52,13 @@ def store_rows(
     space: str,
     addresses: np.ndarray,
     values: np.ndarray,
+    operation: Operation | None = None,
 ) -> None:
     """Each thread stores its row of `values` at its address."""
     size = values.shape[1] * values.itemsize
     for some, pieces in machine.memory.locate(threads, space, addresses, size, "store"):
-        machine.perform(
-            Access(form, some, pieces, values if some is threads else values[pieces.rows])
-        )
+        rows = values if some is threads else values[pieces.rows]
+        machine.perform(Access(form, some, pieces, rows, operation))
 
 
 @instruction("ld", "ldu")

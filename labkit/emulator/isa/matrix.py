@@ -1,9 +1,7 @@
-"""A warp's matrix instructions: ldmatrix, stmatrix and mma.sync.
+"""Matrices in a warp's registers: moving them, and the operands that all MMAs share.
 
-ISA: "Warp Level Matrix Multiply-Accumulate Instructions" (mma, ldmatrix, stmatrix, movmatrix).
+ISA: "Warp Level Matrix Multiply-Accumulate Instructions" (ldmatrix, stmatrix, movmatrix).
 """
-
-import re
 
 import numpy as np
 
@@ -12,10 +10,14 @@ from labkit.emulator.isa.decode import Decoder, Wait, instruction
 from labkit.emulator.isa.move import space_of
 from labkit.emulator.isa.operands import Operand, Reader, Writer, read_all, write_all
 from labkit.emulator.state.access import Access, Elements, Form
+from labkit.emulator.state.literals import DTYPES
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.threads import Threads
+from labkit.hardware import narrow
 from labkit.hardware.fragments import Coordinates, fragment
-from labkit.hardware.tensor_core import ELEMENTS, values_of, warp_multiply_accumulate
+from labkit.hardware.mma_kinds import KINDS
+from labkit.hardware.targets import WARP
+from labkit.hardware.tensor_core import ELEMENTS
 
 _HALF = np.dtype(np.uint16)
 
@@ -26,7 +28,8 @@ class Fragment:
     def __init__(self, d: Decoder, operand: Operand, element: str, layout: Coordinates) -> None:
         self._d, self.names = d, d.items(operand)
         self._dtype = ELEMENTS.get(element, _HALF)
-        self._register_type = "f32" if element == "f32" else "b32"
+        self._register_type = element if element in ("f32", "f64") else "b32"
+        self._narrow_bits = narrow.BITS.get(element)
         row, column = layout
         self._shape = (row.max() + 1, column.max() + 1)
         self._places = (row * self._shape[1] + column).ravel()  # of each held element in the matrix
@@ -35,16 +38,21 @@ class Fragment:
 
     def reader(self, peek: bool = False) -> Reader:
         readers = [self._d.source(name, self._register_type, peek) for name in self.names]
+        is_packed = len(self._places) > WARP * 4 * len(self.names)  # more than one to a byte
 
         def read(machine: Machine, threads: Threads) -> np.ndarray:
-            elements = read_all(machine, threads, readers).view(self._dtype)
+            held = read_all(machine, threads, readers)
+            if self._narrow_bits:
+                unpack = narrow.unpacked if is_packed else narrow.from_containers
+                held = unpack(held.view(np.uint8), self._narrow_bits)
+            elements = held.view(self._dtype)
             return elements.reshape(-1, len(self._places)).take(self._holders, axis=1)
 
         return read
 
     def writer(self) -> Writer:
         writers = [self._d.target(name, self._register_type) for name in self.names]
-        stored = np.float32 if self._register_type == "f32" else np.uint32
+        stored = DTYPES[self._register_type]
 
         def write(machine: Machine, threads: Threads, matrices: np.ndarray) -> None:
             elements = matrices.reshape(len(matrices), -1).take(self._places, axis=1)
@@ -56,8 +64,9 @@ class Fragment:
 @instruction("ldmatrix", "stmatrix")
 def move_matrices(d: Decoder) -> Wait:
     """Threads 8i to 8i+7 give the addresses of the rows of matrix i, which register i holds."""
-    d.one_of("m8n8")
-    d.one_of("b16")
+    d.refuse("m16n16", "m16n8")
+    d.ignore("m8n8", "b16", "m8n16")
+    narrow_bits = padded_bits(d)
     count, space, loads = int(d.one_of("x1", "x2", "x4")[1]), space_of(d), d.name == "ldmatrix"
     # The 8x8 matrices, stacked: row 8i + r is the one whose address thread 8i + r gives.
     row, column = fragment(8 * count, 8)
@@ -87,6 +96,8 @@ def move_matrices(d: Decoder) -> Wait:
 
         stored = read(machine, threads).reshape(-1, 8) if read else None
         values = machine.perform(Access(form, givers, rows, stored, None, arrange))
+        if narrow_bits:  # each goes to the low end of its byte
+            values = narrow.from_padded(values.view(np.uint8), narrow_bits).view(_HALF)
         if write:
             write(machine, threads, values.reshape(-1, 8 * count, 8))
 
@@ -106,38 +117,28 @@ def transpose(d: Decoder) -> Wait:
 
 def mma_types(d: Decoder, count: int) -> list[str]:
     """An MMA's types in order: D, A, B and perhaps C."""
-    d.refuse("sp", "sp::ordered_metadata", "block_scale", *"f64 s4 u4 b1 e2m1 e2m3 e3m2".split())
+    d.refuse("b1")
     return [d.one_of(*ELEMENTS) for _ in range(count)]
 
 
 def run_of(element: str) -> int:
-    """An operand's elements in one register."""
-    return 4 // ELEMENTS[element].itemsize
+    """An operand's elements in one register, if each takes its own size."""
+    return max(4 // ELEMENTS[element].itemsize, 1)
 
 
-@instruction("mma")
-def multiply(d: Decoder) -> Wait:
-    d_type, a_type, b_type, c_type = mma_types(d, 4)
-    d.refuse("m8n8k4")
-    shape = d.one_of("m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32", "m8n8k16")
-    rows, columns, depth = map(int, re.findall(r"\d+", shape))
-    saturate = d.flag("satfinite")
-    d.ignore("row", "col")  # the only layouts that these shapes have
-    write_d = Fragment(d, 0, d_type, fragment(rows, columns)).writer()
-    read_a = Fragment(d, 1, a_type, fragment(rows, depth, run_of(a_type))).reader()
-    read_b = Fragment(d, 2, b_type, fragment(columns, depth, run_of(b_type))).reader()
-    read_c = Fragment(d, 3, c_type, fragment(rows, columns)).reader()
+def kind_of(d: Decoder) -> str:
+    return d.choice(*(f"kind::{name}" for name in KINDS)).removeprefix("kind::")
 
-    def execute(machine: Machine, threads: Threads) -> None:
-        a, b = (
-            values_of(read_a(machine, threads), a_type),
-            values_of(read_b(machine, threads), b_type),
-        )
-        types = d_type, a_type, b_type
-        write_d(
-            machine,
-            threads,
-            warp_multiply_accumulate(a, b, read_c(machine, threads), types, saturate),
-        )
 
-    return Together(d, execute)
+def scales_in_row(d: Decoder, kind: str) -> int:
+    """How many scales one instruction takes for each row, if it takes any."""
+    if not d.flag("block_scale"):
+        return 0
+    counts = {f"scale_vec::{count}X": count for count in KINDS[kind].scalings}
+    counts |= {f"block{KINDS[kind].depth // count}": count for count in counts.values()}
+    return counts.get(d.choice(*counts), min(counts.values()))
+
+
+def padded_bits(d: Decoder) -> int:
+    """For an instruction that widens numbers of 4 or 6 bits to bytes, or else 0."""
+    return int(d.one_of("b4x16_p64", "b6x16_p32")[1]) if d.flag("b8x16") else 0

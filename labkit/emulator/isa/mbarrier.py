@@ -4,27 +4,36 @@ ISA: "Parallel Synchronization and Communication Instructions: mbarrier".
 """
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from labkit.emulator.isa.decode import Decoder, Execute, instruction
-from labkit.emulator.isa.load_store import ORDERINGS, SCOPES
+from labkit.emulator.isa.load_store import ORDERINGS, REACHES, SCOPES
 from labkit.emulator.isa.move import space_of
 from labkit.emulator.isa.operands import Operand
-from labkit.emulator.state.address_space import SHARED_BASE
+from labkit.emulator.state.access import Semantics
 from labkit.emulator.state.barriers import MBarrier
+from labkit.emulator.state.device import SHARED_BASE
 from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.ordering import BLOCK_WIDE, CLUSTER_WIDE
 from labkit.emulator.state.threads import Threads, rows_by_value
 
 MAX_COUNT = 2**20 - 1
 
-Group = tuple[np.ndarray | slice, Threads, int]
+
+class Place(NamedTuple):
+    slot: int
+    address: int  # with no rank
+
+
+Group = tuple[np.ndarray | slice, Threads, Place]
 
 
 def addressed(
-    d: Decoder, operand: Operand, space: str = ""
+    d: Decoder, operand: Operand, space: str = "", own_only: bool = False
 ) -> Callable[[Machine, Threads], Iterator[Group]]:
-    """For each mbarrier that some threads name: their rows, those threads, and its address."""
+    """For each mbarrier that some threads of a block name: their rows, they, and its place."""
     d.ignore("b64", *SCOPES, *ORDERINGS)
     space = space or space_of(d)
     read_address = d.address(operand, space)
@@ -35,19 +44,40 @@ def addressed(
             if pieces.space != "shared":
                 message = f"an mbarrier must be in shared memory, not in {pieces.region.name}"
                 machine.report.fail("out-of-bounds", message, some)
-        for rows in rows_by_value(pieces.offsets):
-            yield rows, threads[rows], pieces.addresses[rows].item(0)
+        keys = pieces.offsets
+        if machine.grid.cluster_size > 1:
+            keys = keys * machine.grid.slots + threads.slots
+        for rows in rows_by_value(keys):
+            group = threads[rows]
+            place = Place(*divmod(pieces.offsets[rows].item(0), pieces.region.pitch))
+            if own_only and place.slot != group.slot:
+                message = f"{d.name} cannot use another block's mbarrier"
+                fix = "wait on the block's own, and have the other block arrive there"
+                machine.report.fail("out-of-bounds", message, group, fix=fix)
+            yield rows, group, place
 
     return groups
 
 
-def barrier_at(machine: Machine, threads: Threads, address: int) -> MBarrier:
-    barrier = machine.block_of(threads).mbarriers.get(address)
+def barrier_at(machine: Machine, threads: Threads, place: Place) -> MBarrier:
+    barrier = machine.block_in(place.slot, threads).mbarriers.get(place.address)
     if barrier is None:
-        message = f"the mbarrier at shared address {address:#x} has not been initialised"
-        machine.report.fail("uninitialized", message, threads)
+        whose, fix = "", ""
+        if place.slot != threads.slot:
+            whose = f" of rank {place.slot % machine.grid.cluster_size}"
+            fix = "put a cluster barrier after the init"
+        message = (
+            f"the mbarrier at shared address {place.address:#x}{whose} has not been initialised"
+        )
+        machine.report.fail("uninitialized", message, threads, fix=fix)
     machine.listeners.mbarrier_used(threads, barrier)
     return barrier
+
+
+def _semantics(d: Decoder) -> Semantics:
+    """The scope is the block unless it is named, even for another block's mbarrier."""
+    is_ordered = not d.flag("relaxed")
+    return Semantics(REACHES.get(d.choice("cluster"), BLOCK_WIDE), is_ordered, is_ordered)
 
 
 def _changed(
@@ -59,16 +89,16 @@ def _changed(
 
 @instruction("mbarrier.init")
 def initialize(d: Decoder) -> Execute:
-    groups, read_count = addressed(d, 0), d.source(1, "u32")
+    groups, read_count = addressed(d, 0, own_only=True), d.source(1, "u32")
 
     def execute(machine: Machine, threads: Threads) -> None:
-        for _, group, address in groups(machine, threads):
+        for _, group, place in groups(machine, threads):
             count = read_count(machine, group).item(0)
             if not 1 <= count <= MAX_COUNT:
                 message = f"an mbarrier expects 1 to {MAX_COUNT} arrivals, not {count}"
                 machine.report.fail("limit", message, group)
-            barrier = MBarrier(address, count, count, machine.ordering.stamp(group.first))
-            machine.block_of(group).mbarriers[address] = barrier
+            barrier = MBarrier(*place, count, count, machine.ordering.stamp(group.first))
+            machine.block_of(group).mbarriers[place.address] = barrier
             _changed(machine, group, barrier, "init", count)
 
     return execute
@@ -76,11 +106,11 @@ def initialize(d: Decoder) -> Execute:
 
 @instruction("mbarrier.inval")
 def invalidate(d: Decoder) -> Execute:
-    groups = addressed(d, 0)
+    groups = addressed(d, 0, own_only=True)
 
     def execute(machine: Machine, threads: Threads) -> None:
-        for _, group, address in groups(machine, threads):
-            machine.block_of(group).mbarriers.pop(address, None)
+        for _, group, place in groups(machine, threads):
+            machine.block_of(group).mbarriers.pop(place.address, None)
 
     return execute
 
@@ -91,8 +121,8 @@ def count_bytes(d: Decoder) -> Execute:
     sign, action = (1, "expect") if d.name.endswith("expect_tx") else (-1, "deliver")
 
     def execute(machine: Machine, threads: Threads) -> None:
-        for _, group, address in groups(machine, threads):
-            barrier = barrier_at(machine, group, address)
+        for _, group, place in groups(machine, threads):
+            barrier = barrier_at(machine, group, place)
             size = int(read_bytes(machine, group).sum())
             barrier.bytes_owed += sign * size
             barrier.arrive(0)
@@ -106,7 +136,7 @@ def arrive(d: Decoder) -> Execute:
     """The state that it returns is opaque. Here it holds the pending count and the phase."""
     d.ignore("noComplete")
     expects_bytes, drops = d.flag("expect_tx"), d.name.endswith("drop")
-    groups, write = addressed(d, 1), d.target(0, "b64")
+    semantics, groups, write = _semantics(d), addressed(d, 1), d.target(0, "b64")
     extra = d.text(2) if len(d.operands) > 2 else "1"
     read_count = d.source("1" if expects_bytes else extra, "u32")
     read_bytes = d.source(extra if expects_bytes else "0", "u32")
@@ -125,14 +155,19 @@ def arrive(d: Decoder) -> Execute:
             barrier.bytes_owed += size
             _changed(machine, arriving, barrier, "expect", size)
         barrier.expected -= drops * count
-        barrier.arrive(count, machine.ordering.release(arriving.ids))
+        if barrier.slot == threads.slot:
+            barrier.arrive(count, machine.ordering.release(arriving.ids))
+        else:
+            knowledge = machine.flags.for_peers(arriving, semantics)
+            barrier.peers_arriving |= knowledge
+            barrier.arrive(count, knowledge.unpublished())
         _changed(machine, arriving, barrier, "arrive", count)
         return states
 
     def execute(machine: Machine, threads: Threads) -> None:
         states = np.zeros(threads.count, np.int64)
-        for rows, group, address in groups(machine, threads):
-            barrier = barrier_at(machine, group, address)
+        for rows, group, place in groups(machine, threads):
+            barrier = barrier_at(machine, group, place)
             got = arrive_in_one_phase(machine, group, barrier)
             while len(got) < group.count:
                 got = np.append(got, arrive_in_one_phase(machine, group[len(got) :], barrier))
@@ -151,22 +186,25 @@ def pending_count(d: Decoder) -> Execute:
 def wait(d: Decoder) -> Execute:
     """Neither blocks: each says whether the phase is over, and the kernel's own loop spins."""
     read_phase = d.source(2, "u32" if d.flag("parity") else "u64")
-    groups, write = addressed(d, 1), d.target(0, "pred")
+    hears_peers = _semantics(d).strength == CLUSTER_WIDE
+    groups, write = addressed(d, 1, own_only=True), d.target(0, "pred")
 
     def execute(machine: Machine, threads: Threads) -> None:
         parities = read_phase(machine, threads) & 1
         over, addresses = np.zeros(threads.count, bool), np.zeros(threads.count, np.int64)
-        for rows, group, address in groups(machine, threads):
-            barrier = barrier_at(machine, group, address)
+        for rows, group, place in groups(machine, threads):
+            barrier = barrier_at(machine, group, place)
             passes = parities[rows] != barrier.phase % 2
             # If some of these threads can pass, the phase must not move on under them.
             if not np.count_nonzero(passes):
                 machine.listeners.mbarrier_awaited(group, barrier)
                 passes = parities[rows] != barrier.phase % 2
-            over[rows], addresses[rows] = passes, address
+            over[rows], addresses[rows] = passes, place.address
             machine.listeners.mbarrier_polled(group, barrier, passes)
             if len(passing := group.ids[passes]):
                 machine.ordering.acquire(passing, barrier.published)
+                if hears_peers:
+                    machine.ordering.acquire(passing, barrier.peers_published)
         machine.activity.poll(threads, addresses + SHARED_BASE, ~over)
         write(machine, threads, over)
 

@@ -1,16 +1,18 @@
 """Moving between registers, and between kinds of address.
 
-ISA: "Data Movement and Conversion Instructions" (mov, cvta, isspacep) and "Generic Addressing".
+ISA: "Data Movement and Conversion Instructions" (mov, cvta, isspacep, mapa, getctarank) and
+"Generic Addressing".
 """
 
 import numpy as np
 
 from labkit.emulator.isa.decode import Decoder, Execute, instruction
 from labkit.emulator.isa.operands import read_all, write_all
-from labkit.emulator.state.address_space import SHARED_BASE, in_parameters
-from labkit.emulator.state.device import LOCAL, SHARED, WINDOW_BITS
+from labkit.emulator.state.address_space import in_parameters
+from labkit.emulator.state.device import LOCAL, SHARED, SHARED_BASE, WINDOW_BITS
 from labkit.emulator.state.literals import DTYPES
 from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.ranks import RANK_BITS, RANK_SHIFT
 from labkit.emulator.state.threads import Threads
 from labkit.ptx.syntax import Register
 
@@ -18,7 +20,8 @@ SPACES = {
     "global": "global",
     "local": "local",
     "const": "const",
-    **dict.fromkeys(("shared", "shared::cta", "shared::cluster"), "shared"),
+    **dict.fromkeys(("shared", "shared::cta"), "shared"),
+    "shared::cluster": "cluster",
     **dict.fromkeys(("param", "param::entry", "param::func"), "param"),
 }
 
@@ -83,7 +86,7 @@ def convert_address(d: Decoder) -> Execute:
     space, t = space_of(d), d.type()
     if space == "param" and direction == 1:
         return d.elementwise(lambda a: in_parameters(a.astype(np.int64)), t, t)
-    shift = direction * SHARED_BASE if space == "shared" else 0
+    shift = direction * SHARED_BASE if space in ("shared", "cluster") else 0
     return d.arithmetic(
         lambda a: (a.astype(np.int64) + shift).astype(a.dtype) if shift else a, t, t
     )
@@ -94,12 +97,30 @@ def is_in_space(d: Decoder) -> Execute:
     space, read, write = space_of(d), d.source(1, "s64"), d.target(0, "pred")
 
     def execute(machine: Machine, threads: Threads) -> None:
-        windows = read(machine, threads) >> WINDOW_BITS
-        # Constant memory and the parameters lie within the global window.
-        if space == "global":
-            write(machine, threads, ~np.isin(windows, (SHARED, LOCAL)))
+        addresses = read(machine, threads)
+        windows = addresses >> WINDOW_BITS
+        if space == "global":  # constant memory and the parameters lie within its window
+            inside = ~np.isin(windows, (SHARED, LOCAL))
+        elif space in ("shared", "cluster"):
+            is_own = addresses & RANK_BITS == machine.memory.ranks.own_bits(threads)
+            inside = (windows == SHARED) & (is_own | (space == "cluster"))
         else:
             wanted = [n for n, region in machine.memory.regions.items() if region.space == space]
-            write(machine, threads, np.isin(windows, wanted))
+            inside = np.isin(windows, wanted)
+        write(machine, threads, inside)
 
     return execute
+
+
+@instruction("mapa")
+def map_address(d: Decoder) -> Execute:
+    """The same place in the block of another rank. Nothing is checked until it is used."""
+    d.ignore("shared::cluster")
+    t = d.type()
+    return d.elementwise(lambda a, rank: a ^ (a ^ rank << RANK_SHIFT) & RANK_BITS, t, t, "u32")
+
+
+@instruction("getctarank")
+def rank_of_address(d: Decoder) -> Execute:
+    d.ignore("shared::cluster")
+    return d.elementwise(lambda a: (a & RANK_BITS) >> RANK_SHIFT, "u32", d.type())

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from labkit.emulator.state.access import Access, Elements, Form
-from labkit.emulator.state.address_space import SHARED_BASE
+from labkit.emulator.state.device import SHARED_BASE
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.operations import Operation
 from labkit.emulator.state.program import SHARED_START
@@ -57,7 +57,13 @@ def _layout(word: int, family: str, operand: MatrixOperand, warps: int) -> _Layo
     return _Layout(descriptor, addresses, lowest, highest, SHARED_BASE + chunks, places)
 
 
-def fetch(machine: Machine, operation: Operation, operand: MatrixOperand, word: int) -> np.ndarray:
+def fetch(
+    machine: Machine,
+    operation: Operation,
+    operand: MatrixOperand,
+    word: int,
+    slot: int | None = None,
+) -> np.ndarray:
     """The operand as [row, k]. Its bytes count as being read until the operation completes."""
     issuer, leaders = operation.threads, operation.threads.ids[::WARP]
     family = "wgmma" if operation.unit is Agent.WGMMA else "tcgen05"
@@ -67,7 +73,7 @@ def fetch(machine: Machine, operation: Operation, operand: MatrixOperand, word: 
         message = f"{operand.name}'s descriptor {word:#018x}: {error}"
         machine.report.fail("descriptor", message, issuer)
     _check(machine, issuer, operand, layout)
-    tile = machine.memory.locate_tile(issuer, layout.chunks, CHUNK, "load")
+    tile = machine.memory.locate_tile(issuer, layout.chunks, CHUNK, "load", slot)
     tile.ids = leaders.repeat(len(layout.chunks) // len(leaders))
 
     def matrix(chunks: np.ndarray) -> np.ndarray:

@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 
 from labkit.emulator.isa import special
-from labkit.emulator.state.address_space import SHARED_BASE
-from labkit.emulator.state.device import LOCAL, PARAMETERS, base
-from labkit.emulator.state.grid import RESIDENT_THREADS
+from labkit.emulator.state.device import LOCAL, PARAMETERS, SHARED_BASE, base
 from labkit.emulator.state.literals import DTYPES, bits_dtype, integer, literal
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.program import Program
@@ -28,10 +26,11 @@ Operand = int | str  # a position among the instruction's operands, or an operan
 
 _NAME_AND_OFFSET = re.compile(r"([A-Za-z_$%][\w$]*)([-+].+)?")
 _INT64 = np.dtype(np.int64)
+_MOST_THREADS = 2**24  # more than any GPU keeps resident
 
 
 def constant(value: np.ndarray) -> Reader:
-    repeated = np.ndarray(RESIDENT_THREADS, value.dtype, value.tobytes(), strides=(0,))
+    repeated = np.ndarray(_MOST_THREADS, value.dtype, value.tobytes(), strides=(0,))
     return lambda machine, threads: repeated[: threads.count]
 
 
@@ -173,8 +172,9 @@ class Operands:
             start = base(LOCAL) + program.frame_offsets[symbol]
             return lambda machine, threads: machine.calls.frame[threads.index] + start
         if isinstance(symbol, Variable) and symbol in program.shared_offsets:
-            address = program.shared_offsets[symbol]
-        elif isinstance(symbol, Variable) and symbol in program.parameter_offsets:
+            offset = program.shared_offsets[symbol]
+            return lambda machine, threads: machine.memory.ranks.own_bits(threads) + offset
+        if isinstance(symbol, Variable) and symbol in program.parameter_offsets:
             address = base(PARAMETERS) + program.parameter_offsets[symbol]
         elif symbol in program.statics.addresses:
             address = program.statics.addresses[symbol]

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from labkit.emulator.state.device import GRID_BARRIER, base
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.program import SHARED_START
 from labkit.emulator.state.threads import Threads
@@ -31,6 +32,12 @@ _SPECIAL: dict[str, Callable[[Machine, Threads], np.ndarray | int]] = {
     "%reserved_smem_offset_1": lambda m, t: 0x120,
     "%reserved_smem_offset_end": lambda m, t: SHARED_START,
     "%reserved_smem_offset_cap": lambda m, t: SHARED_START,
+    "%cluster_ctarank": lambda m, t: t.slots % m.grid.cluster_size,
+    "%cluster_nctarank": lambda m, t: m.grid.cluster_size,
+    "%is_explicit_cluster": lambda m, t: m.job.cluster is not None,
+    # A cooperative launch leaves the address of the grid's barrier in these two.
+    "%envreg1": lambda m, t: base(GRID_BARRIER) * m.job.cooperative >> 32,
+    "%envreg2": lambda m, t: base(GRID_BARRIER) * m.job.cooperative & 0xFFFF_FFFF,
     "%clock": lambda m, t: m.activity.read_clock(t),
     "%clock64": lambda m, t: m.activity.read_clock(t),
     "%globaltimer": lambda m, t: m.activity.read_clock(t),
@@ -43,14 +50,23 @@ def _add_geometry(axis: int, letter: str) -> None:
     def coordinate(linear: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
         return linear // math.prod(sizes[:axis]) % sizes[axis]
 
-    _SPECIAL[f"%ntid.{letter}"] = lambda m, t: m.job.block[axis]
-    _SPECIAL[f"%nctaid.{letter}"] = lambda m, t: m.job.grid[axis]
-    _SPECIAL[f"%tid.{letter}"] = lambda m, t: coordinate(np.arange(m.grid.stride), m.job.block)[
-        t.in_block
-    ]
-    _SPECIAL[f"%ctaid.{letter}"] = lambda m, t: coordinate(m.grid.block_numbers, m.job.grid)[
-        t.slots
-    ]
+    def thread(machine: Machine, threads: Threads) -> np.ndarray:
+        return coordinate(np.arange(machine.grid.stride), machine.job.block)[threads.in_block]
+
+    def block(machine: Machine, threads: Threads) -> np.ndarray:
+        return coordinate(machine.grid.block_numbers, machine.grid.shape)[threads.slots]
+
+    readers: dict[str, Callable[[Machine, Threads], np.ndarray | int]] = {
+        "tid": thread,
+        "ntid": lambda m, t: m.job.block[axis],
+        "ctaid": block,
+        "nctaid": lambda m, t: m.grid.shape[axis],
+        "cluster_ctaid": lambda m, t: block(m, t) % m.grid.cluster_shape[axis],
+        "cluster_nctaid": lambda m, t: m.grid.cluster_shape[axis],
+        "clusterid": lambda m, t: block(m, t) // m.grid.cluster_shape[axis],
+        "nclusterid": lambda m, t: m.grid.shape[axis] // m.grid.cluster_shape[axis],
+    }
+    _SPECIAL.update({f"%{name}.{letter}": read for name, read in readers.items()})
 
 
 for _axis, _letter in enumerate("xyz"):

@@ -4,7 +4,7 @@ ISA: "TensorCore 5th Generation Family Instructions" (Tensor Memory, and its all
 and wait instructions).
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -13,9 +13,11 @@ from labkit.emulator.isa.decode import Decoder, Execute, Wait, instruction
 from labkit.emulator.isa.load_store import store_rows
 from labkit.emulator.isa.move import space_of
 from labkit.emulator.isa.operands import read_all, write_all
+from labkit.emulator.isa.pairs import group_size, meet, slots_of
 from labkit.emulator.state.access import Access, Form
 from labkit.emulator.state.footprints import TmemShape, TmemTile
 from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.ranks import RANK_SHIFT
 from labkit.emulator.state.tensor_memory import TensorMemory
 from labkit.emulator.state.threads import Threads
 from labkit.emulator.state.tickets import Agent
@@ -25,56 +27,77 @@ from labkit.hardware.targets import WARP
 _STORE_ADDRESS = Form("store", np.dtype(np.uint32))
 
 
-def tmem_of(machine: Machine, threads: Threads) -> TensorMemory:
-    memory = machine.block_of(threads).tmem
+def tmem_of(machine: Machine, threads: Threads, slot: int | None = None) -> TensorMemory:
+    memory = machine.block_in(threads.slot if slot is None else slot, threads).tmem
     assert memory
     return memory
 
 
-def single_block(d: Decoder) -> None:
-    d.refuse("cta_group::2")
-    d.one_of("cta_group::1")
+def _by_warp(d: Decoder, attempt: Callable[[Machine, Threads], bool], otherwise: str) -> Wait:
+    def attempt_all(machine: Machine, threads: Threads) -> np.ndarray:
+        return np.repeat([attempt(machine, warp) for _, warp in threads.in_groups(WARP)], WARP)
+
+    return Together(d, attempt_all, otherwise=otherwise)
+
+
+def _allocate_in_pair(machine: Machine, warp: Threads, columns: int, address: int) -> int | None:
+    """Whichever block sees first that both have asked takes the columns for both."""
+    words = f"tcgen05.alloc of {columns} columns, with the result at shared address {address:#x}"
+    if not (requests := meet(machine, warp, words)):
+        return None
+    own, other = requests
+    if own.start is None:
+        for slot in slots_of(machine, warp, 2):
+            own.start = other.start = tmem_of(machine, warp, slot).allocate(warp, columns)
+    own.is_open = own.start is None
+    return own.start
 
 
 @instruction("tcgen05.alloc")
 def allocate(d: Decoder) -> Wait:
-    single_block(d)
-    space, t = space_of(d), d.type()
+    in_pair, space, t = group_size(d) == 2, space_of(d), d.type()
     read_address, read_columns = d.address(0, space), d.source(1, t)
 
-    def attempt(machine: Machine, threads: Threads) -> np.ndarray:
-        done = np.zeros(threads.count, bool)
-        for rows, warp in threads.in_groups(WARP):
-            address = agreed(machine, warp, read_address(machine, warp), "shared address")
-            (columns,) = agreed(machine, warp, read_columns(machine, warp), "column count")
-            if (start := tmem_of(machine, warp).allocate(warp, columns)) is not None:
-                value = np.array([[start]], np.uint32)
-                store_rows(machine, warp[:1], _STORE_ADDRESS, space, np.array(address), value)
-                machine.ordering.synchronize_warps(warp)  # the whole warp may read the address
-                done[rows] = True
-        return done
+    def attempt(machine: Machine, warp: Threads) -> bool:
+        address = agreed(machine, warp, read_address(machine, warp), "shared address")
+        (columns,) = agreed(machine, warp, read_columns(machine, warp), "column count")
+        if in_pair:
+            start = _allocate_in_pair(machine, warp, columns, address[0] % 2**RANK_SHIFT)
+        else:
+            start = tmem_of(machine, warp).allocate(warp, columns)
+        if start is not None:
+            value = np.array([[start]], np.uint32)
+            store_rows(machine, warp[:1], _STORE_ADDRESS, space, np.array(address), value)
+            machine.ordering.synchronize_warps(warp)  # the whole warp may read the address
+        return start is not None
 
-    return Together(d, attempt, otherwise="wait in tcgen05.alloc for columns to be freed")
+    reason = "the other block of the pair, or for " * in_pair + "columns to be freed"
+    return _by_warp(d, attempt, f"wait in tcgen05.alloc for {reason}")
 
 
 @instruction("tcgen05.dealloc")
 def free(d: Decoder) -> Wait:
-    single_block(d)
-    t = d.type()
+    in_pair, t = group_size(d) == 2, d.type()
     read_start, read_columns = d.source(0, t), d.source(1, t)
 
-    def execute(machine: Machine, warp: Threads) -> None:
+    def attempt(machine: Machine, warp: Threads) -> bool:
         (start,) = agreed(machine, warp, read_start(machine, warp), "TMEM address")
         (columns,) = agreed(machine, warp, read_columns(machine, warp), "column count")
+        if in_pair:
+            words = f"tcgen05.dealloc of {columns} columns at {start:#x}"
+            if not (requests := meet(machine, warp, words)):
+                return False
+            requests[0].is_open = False
         machine.listeners.tmem_freed(warp, tmem_of(machine, warp).free(warp, start, columns))
         machine.activity.changed()
+        return True
 
-    return each_warp(d, execute)
+    return _by_warp(d, attempt, "wait in tcgen05.dealloc for the other block of the pair")
 
 
 @instruction("tcgen05.relinquish_alloc_permit")
 def relinquish(d: Decoder) -> Wait:
-    single_block(d)
+    group_size(d)
     return each_warp(d, lambda machine, warp: tmem_of(machine, warp).relinquish(warp))
 
 

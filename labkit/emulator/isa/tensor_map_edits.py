@@ -3,22 +3,24 @@
 ISA: "Tensor-map", tensormap.replace and tensormap.cp_fenceproxy.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
-from labkit.emulator.isa.aligned import each_warp
+from labkit.emulator.isa.aligned import each_thread, each_warp
 from labkit.emulator.isa.decode import Decoder, Execute, Wait, instruction
-from labkit.emulator.isa.load_store import SCOPES, store_rows
+from labkit.emulator.isa.load_store import SCOPES
 from labkit.emulator.isa.move import space_of
-from labkit.emulator.state import map_format
 from labkit.emulator.state.access import Access, Form
-from labkit.emulator.state.address_space import SHARED_BASE
 from labkit.emulator.state.footprints import Tile
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.threads import Threads
-from labkit.hardware.tensor_maps import TensorLayout
+from labkit.hardware import map_bits
+from labkit.hardware.descriptors import SWIZZLES
+from labkit.hardware.tensor_maps import MAP_BYTES, TensorLayout
 
 _WORD = np.dtype(np.uint64)
-_WORDS = np.arange(0, map_format.FORMAT.itemsize, _WORD.itemsize)
+_WORDS = np.arange(0, MAP_BYTES, _WORD.itemsize)
 _LOAD, _STORE = Form("load", _WORD, is_traced=False), Form("store", _WORD, is_traced=False)
 
 
@@ -37,40 +39,51 @@ def tensor_map_at(machine: Machine, thread: Threads, address: int) -> tuple[Tens
         message = f"the TMA cannot read a tensor map in {tile.region.name}"
         report.fail("descriptor", message, thread, fix=fix)
     try:
-        return map_format.decode(tile.read(_WORD).tobytes())
+        return map_bits.decode(tile.read(_WORD).tobytes())
     except ValueError as error:
         report.fail("descriptor", f"the tensor map is illegal: {error}", thread, fix=fix)
     except NotImplementedError as gap:
         report.fail("unsupported", f"the emulator does not support {gap}", thread)
 
 
+def _editable(d: Decoder, operand: int, space: str) -> Callable[[Machine, Threads, str], Tile]:
+    read_address = d.address(operand, space)
+
+    def locate(machine: Machine, thread: Threads, verb: str) -> Tile:
+        address = read_address(machine, thread)
+        ((_, first),) = machine.memory.locate(thread, space, address, _WORD.itemsize, verb)
+        return _locate(machine, thread, first.region.base + first.addresses.item(0), verb)
+
+    return locate
+
+
 @instruction("tensormap.replace")
 def replace_field(d: Decoder) -> Execute:
-    """`[map], dimension (for a field that has one), value`"""
+    """`[map], dimension (for a field that has one), value`. It counts as a store of all the map."""
     d.ignore("tile", "b1024")
-    name, space = d.one_of(*map_format.FIELDS), space_of(d)
-    kind, offset = map_format.FIELDS[name]
-    offset += d.immediate(1) * kind.base.itemsize if kind.shape else 0
-    read_address, read_value = d.address(0, space), d.source(-1, d.type())
+    name, locate = d.one_of(*map_bits.REPLACEABLE), _editable(d, 0, space_of(d))
+    dimension, read_value = d.immediate(1) if len(d.operands) > 2 else 0, d.source(-1, d.type())
+    if name == "swizzle_mode" and d.immediate(-1) >= len(SWIZZLES):
+        raise NotImplementedError("the 96-byte swizzle")
 
-    def execute(machine: Machine, threads: Threads) -> None:
-        values = read_value(machine, threads).astype(kind.base)[:, None]
-        store_rows(machine, threads, _STORE, space, read_address(machine, threads) + offset, values)
+    def execute(machine: Machine, thread: Threads) -> None:
+        tile, value = locate(machine, thread, "store"), read_value(machine, thread).item(0)
+        bits = int.from_bytes(tile.read(_WORD).tobytes(), "little")
+        edited = map_bits.replaced(bits, name, value, dimension).to_bytes(MAP_BYTES, "little")
+        machine.perform(Access(_STORE, thread, tile, np.frombuffer(edited, _WORD)[:, None]))
 
-    return execute
+    return each_thread(execute)
 
 
 @instruction("tensormap.cp_fenceproxy")
 def publish(d: Decoder) -> Wait:
     """A warp copies a map that it has built from shared to global memory."""
     d.ignore("global", "shared::cta", "tensormap::generic", "release", *SCOPES)
-    read_to, read_from = d.address(0, "global"), d.address(1, "shared")
+    target, source = _editable(d, 0, "global"), _editable(d, 1, "shared")
 
     def execute(machine: Machine, warp: Threads) -> None:
         thread = warp[:1]
-        start = SHARED_BASE + (read_from(machine, thread).item(0) & 0xFFFF_FFFF)
-        words = machine.perform(Access(_LOAD, thread, _locate(machine, thread, start, "load")))
-        target = _locate(machine, thread, read_to(machine, thread).item(0), "store")
-        machine.perform(Access(_STORE, thread, target, words))
+        words = machine.perform(Access(_LOAD, thread, source(machine, thread, "load")))
+        machine.perform(Access(_STORE, thread, target(machine, thread, "store"), words))
 
     return each_warp(d, execute)

@@ -7,6 +7,7 @@ import re
 
 import numpy as np
 
+from labkit.emulator.isa import metadata
 from labkit.emulator.isa.aligned import Together, agreed
 from labkit.emulator.isa.decode import Decoder, Wait, instruction
 from labkit.emulator.isa.matrix import Fragment, mma_types, run_of
@@ -28,9 +29,15 @@ ROWS = 64
 
 @instruction("wgmma.mma_async")
 def multiply(d: Decoder) -> Wait:
-    """`d, a, b, scale-d`, then for floats `scale-a, scale-b`, then for 16 bits the transposes."""
+    """`d, a, b`, then if sparse `metadata, selector`, then `scale-d`.
+
+    Floats go on with `scale-a, scale-b`, and those of 16 bits with the transposes.
+    """
     d_type, a_type, b_type = types = tuple(mma_types(d, 3))
-    depth, saturate = tensor_core.depth_of(a_type), d.flag("satfinite")
+    stored, saturate, is_sparse = tensor_core.depth_of(a_type), d.flag("satfinite"), d.flag("sp")
+    depth, flags = (2 * stored, 5) if is_sparse else (stored, 3)
+    bits = 8 * ELEMENTS[a_type].itemsize
+    find = metadata.in_registers(d, 3, stored, bits, ordered=False) if is_sparse else None
     shape = d.one_of(*(f"m64n{n}k{depth}" for n in range(8, 257, 8)))
     columns = int(re.findall(r"\d+", shape)[1])
     accumulator = Fragment(d, 0, d_type, warpgroup_fragment(columns))
@@ -38,13 +45,14 @@ def multiply(d: Decoder) -> Wait:
     registers = [r for r in map(d.symbol, accumulator.names) if isinstance(r, Register)]
     a_in_registers = d.text(1).startswith("{")
     if a_in_registers:
-        read_a = Fragment(d, 1, a_type, warpgroup_fragment(depth, run_of(a_type))).reader()
+        read_a = Fragment(d, 1, a_type, warpgroup_fragment(stored, run_of(a_type))).reader()
     else:
         read_a = d.source(1, "u64")
-    read_b, read_accumulate = d.source(2, "u64"), d.source(3, "pred")
-    sign = 1 if d_type == "s32" else d.immediate(4) * d.immediate(5)
-    a_major, b_major = (["K", "K"] + [MAJORS[d.immediate(each)] for each in d.operands[6:]])[-2:]
-    operand_a = MatrixOperand("A", ROWS, depth, a_major, ELEMENTS[a_type])
+    read_b, read_accumulate = d.source(2, "u64"), d.source(flags, "pred")
+    sign = 1 if d_type == "s32" else d.immediate(flags + 1) * d.immediate(flags + 2)
+    transposes = [MAJORS[d.immediate(each)] for each in d.operands[flags + 3 :]]
+    a_major, b_major = ["K", "K", *transposes][-2:]
+    operand_a = MatrixOperand("A", ROWS, stored, a_major, ELEMENTS[a_type])
     operand_b = MatrixOperand("B", columns, depth, b_major, ELEMENTS[b_type])
     kept_bits = tensor_core.WGMMA_FP8_BITS if a_type in tensor_core.FP8 else tensor_core.KEPT_BITS
 
@@ -60,10 +68,12 @@ def multiply(d: Decoder) -> Wait:
 
         a = read_a(machine, threads) if a_in_registers else fetched(operand_a, read_a)
         a, b = sign * values_of(a, a_type), values_of(fetched(operand_b, read_b), b_type)
-        flags = read_accumulate(machine, threads).astype(int)
+        adds = read_accumulate(machine, threads).astype(int)
         c = read_d(machine, threads)
-        c[np.equal(agreed(machine, threads, flags, "scale-d", WARPGROUP), 0)] = 0
-        write_d(machine, threads, multiply_accumulate(a, b, c, types, kept_bits, saturate))
+        c[np.equal(agreed(machine, threads, adds, "scale-d", WARPGROUP), 0)] = 0
+        positions = find(machine, threads, a) if find else None
+        sums = multiply_accumulate(a, b, c, types, kept_bits, saturate, positions)
+        write_d(machine, threads, sums)
         tickets = np.repeat([each.ticket for each in issued], WARPGROUP)
         for register in registers:
             machine.registers.owed(register)[threads.index] = tickets

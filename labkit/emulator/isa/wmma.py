@@ -24,6 +24,7 @@ Shape = tuple[int, int, int]
 
 
 def _shape(d: Decoder) -> Shape:
+    d.refuse("f64", "s4", "u4", "b1")
     name = d.one_of("m16n16k16", "m32n8k16", "m8n32k16", "m16n16k8")
     m, n, k = map(int, re.findall(r"\d+", name))
     return m, n, k

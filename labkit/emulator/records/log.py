@@ -88,8 +88,13 @@ class EventLog(Listener):
         if is_visible and self._kept_slots[access.threads.slots].any():
             threads, values, columns = access.elements()
             columns |= {"space": footprint.space, "access": form.verb}
-            if isinstance(footprint, Pieces) and footprint.space == "global":
+            if not isinstance(footprint, Pieces):
+                columns["owner"] = int(self._grid.block_numbers[footprint.slot])
+            elif footprint.space == "global":
                 columns["buffer"] = footprint.region.name
+            else:  # a thread that gave no address takes that of the last one that did
+                slots = footprint.slots[footprint.ids.searchsorted(threads.ids, "right") - 1]
+                columns["owner"] = self._grid.block_numbers[slots][:, None]
             self._add("access", threads, values, **columns)
 
     def register_written(self, threads: Threads, name: str, values: np.ndarray) -> None:
@@ -106,7 +111,12 @@ class EventLog(Listener):
     ) -> None:
         state = barrier.phase, barrier.pending, barrier.bytes_owed
         details = {"address": barrier.address, "action": action, "amount": amount, "state": state}
-        self._add("mbarrier", threads, None, pc, **details)
+        if threads and self._kept_slots[barrier.slot] and self.last_step is None:
+            # It belongs to the history of the block that has the mbarrier, whoever did it.
+            numbers = self._grid.block_numbers
+            owner, details["actor"] = numbers[barrier.slot], int(numbers[threads.slot])
+            who = np.full(threads.count, owner), threads.in_block
+            self._keep(Event("mbarrier", self._cursor.step, pc, *who, None, details))
 
     def mbarrier_polled(self, threads: Threads, barrier: MBarrier, passed: np.ndarray) -> None:
         """A spin is one event when it begins, and one when it ends."""
@@ -121,7 +131,6 @@ class EventLog(Listener):
         kind: str,
         threads: Threads,
         values: np.ndarray | None = None,
-        pc: int | None = None,
         /,
         **details: Any,
     ) -> None:
@@ -129,13 +138,16 @@ class EventLog(Listener):
         if self.last_step is not None or not (count := int(np.count_nonzero(kept))):
             return
         who = self._grid.block_numbers[threads.slots], threads.in_block
-        place = self._cursor.step, self._cursor.pc if pc is None else pc
+        place = self._cursor.step, self._cursor.pc
         if count < threads.count:
             event = Event(kind, *place, *who, values, details).of_threads(kept)
         else:  # `values` can be a register's own array
             event = Event(kind, *place, *who, None if values is None else values.copy(), details)
+        self._keep(event)
+
+    def _keep(self, event: Event) -> None:
         self.events.append(event)
-        self._spend(_EVENT_BYTES + count * event.bytes_per_thread)
+        self._spend(_EVENT_BYTES + len(event.threads) * event.bytes_per_thread)
 
     def _spend(self, size: int) -> None:
         self._bytes += size

@@ -7,7 +7,7 @@ from labkit.emulator.state.machine import Machine
 from labkit.results import Finding, Trace
 from labkit.results.trace import COLUMNS, BarrierEvent, RegisterWrite
 
-_ABSENT = {"buffer": "", "address": -1, "lane": -1, "column": -1}
+_ABSENT = {"buffer": "", "owner": -1, "address": -1, "lane": -1, "column": -1}
 
 
 def trace_of(log: EventLog, machine: Machine) -> Trace:
@@ -23,7 +23,7 @@ def trace_of(log: EventLog, machine: Machine) -> Trace:
 
     def barrier_event(event: Event) -> BarrierEvent:
         block, details = int(event.blocks[0]), event.details
-        site = report.site_in(block, int(event.threads[0]), event.pc)
+        site = report.site_in(details["actor"], int(event.threads[0]), event.pc)
         what = details["address"], details["action"], details["amount"]
         return BarrierEvent(block, *what, event.threads, site, *details["state"])
 

@@ -21,10 +21,11 @@ class Completion(Listener):
 
     def operation_under_way(self, operation: Operation) -> None:
         if operation.unit not in self._late:
-            self._machine.complete(operation)
+            self._machine.complete(operation, self._machine.block_of(operation.threads).cluster)
 
     def mbarrier_awaited(self, threads: Threads, barrier: MBarrier) -> None:
-        in_flight, phase = self._machine.block_of(threads).in_flight, barrier.phase
+        cluster, phase = self._machine.block_of(threads).cluster, barrier.phase
+        in_flight = cluster.in_flight
         for needed in [
             each for each in in_flight if each.signal and each.signal.barrier is barrier
         ]:
@@ -33,4 +34,4 @@ class Completion(Listener):
             # A unit finishes one thread's operations in order.
             for each in in_flight[: in_flight.index(needed) + 1]:
                 if (each.unit, each.threads.first) == (needed.unit, needed.threads.first):
-                    self._machine.complete(each)
+                    self._machine.complete(each, cluster)

@@ -9,6 +9,7 @@ import numpy as np
 
 from labkit.emulator.checks.early_uses import EarlyUses
 from labkit.emulator.checks.exits import Exits
+from labkit.emulator.checks.peers import Peers
 from labkit.emulator.checks.proxy_fences import ProxyFences
 from labkit.emulator.checks.races import Races
 from labkit.emulator.checks.tmem_races import TmemRaces
@@ -56,6 +57,7 @@ class Launch:
         has_own_memory = program.uses_tmem or machine.memory.has_shared
         for listener in (
             self.counter,
+            machine.grid.cluster_size > 1 and Peers(machine),
             has_own_memory and self.unwritten,
             has_own_memory and self.originals,
             self.races,

@@ -95,11 +95,8 @@ def _finding(reads: list[UnwrittenRead], difference: _Difference) -> Finding:
     message = (
         f"{place} is read before anything was written there, and {difference.what} depends on it"
     )
-    fix = "write it first: shared memory starts with whatever an earlier block left there"
-    if place.startswith("TMEM"):
-        fix = "TMEM is never cleared: turn accumulation off in the first MMA, or store zeros first"
     sites = (*(read.site for read in reads), *difference.stores)
-    return Finding("uninitialized", "error", message, sites, fix)
+    return Finding("uninitialized", "error", message, sites, reads[0].fix)
 
 
 def _undecided(first: Launch) -> Finding:

@@ -14,7 +14,6 @@ from labkit.emulator.schedule import stalls
 from labkit.emulator.schedule.queue import Queue
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.threads import Threads
-from labkit.results import Finding
 
 TURN = 2000  # steps, after which a loop lets others run
 COHORTS = 3  # with a seed, the warps are dealt into this many sets, which run one after another
@@ -60,9 +59,6 @@ class Scheduler:
         machine = self._machine
         if not (self.waiting or self._start_blocks()):
             return False
-        if machine.program.wants_clusters:
-            message = "the emulator does not support a kernel that is launched in clusters"
-            machine.report.stop(Finding("unsupported", "error", message))
         if not machine.activity.lull.quiet_rounds:
             self._states_seen.clear()
         machine.activity.begin_round()

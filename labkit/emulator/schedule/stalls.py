@@ -7,9 +7,9 @@ import numpy as np
 
 from labkit.emulator.isa.decode import Code, Stall, Wait
 from labkit.emulator.schedule.queue import Queue
-from labkit.emulator.state.address_space import SHARED_BASE
 from labkit.emulator.state.barriers import MBarrier
 from labkit.emulator.state.block import Block
+from labkit.emulator.state.device import SHARED_BASE
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.threads import Threads
 from labkit.results import Finding, Site
@@ -24,8 +24,10 @@ _SINGULAR = {"are": "is", "have": "has", "do": "does"}
 def stuck(machine: Machine, code: Code, waiting: Queue) -> Finding:
     grid = machine.grid
     stalls = [
-        _stall(machine, waiting, pc, code[pc].wait, threads)
+        _stall(machine, waiting, pc, code[pc].wait, block)
         for pc, threads in sorted(waiting.items())
+        for _, block in threads.split(threads.slots)
+        if grid.first_slot(block.slot) == grid.first_slot(threads.slot)
     ]
     kind: Kind = "deadlock"
     message = "every thread is waiting, so none can go on"
@@ -39,7 +41,7 @@ def stuck(machine: Machine, code: Code, waiting: Queue) -> Finding:
         message = (
             f"all {grid.slots} blocks that the emulator keeps resident are waiting, so blocks "
             f"from {grid.started} on have not started. Unless the wait is for those, which a "
-            "smaller grid would show, this is a deadlock"
+            "smaller grid or cooperative=True would show, this is a deadlock"
         )
     return Finding(kind, "error", message, tuple(site for site, _ in stalls)[:_SITES_SHOWN])
 

@@ -31,6 +31,8 @@ class Form:
     is_conditional: bool = False  # an atomic that often changes nothing, so code peeks first
     returns_value: bool = True  # false for an atomic that tells its thread nothing
     is_traced: bool = True
+    role: str = ""  # what the values are to the instruction, where a finding should say so
+    must_be_written: bool = False  # whatever the result, it is undefined otherwise
 
 
 class Elements(NamedTuple):
@@ -56,6 +58,8 @@ class Access:
         if self.arrange:
             return self.arrange(values)
         names = np.array(self.form.names, object)
+        if values.itemsize > 8:  # a 128-bit register, as its halves
+            values = values.view(np.uint64)
         if isinstance(footprint, TmemTile):
             values = values[None] if threads.count == 1 else values
             element = np.arange(values[0].size).reshape(values[0].shape)

@@ -4,9 +4,9 @@ from typing import NoReturn
 
 import numpy as np
 
-from labkit.emulator.state import map_format
 from labkit.emulator.state.calls import CallStack
 from labkit.emulator.state.device import (
+    GRID_BARRIER,
     LOCAL,
     PARAMETERS,
     SHARED,
@@ -18,14 +18,15 @@ from labkit.emulator.state.device import (
 from labkit.emulator.state.footprints import Scattered, Tile
 from labkit.emulator.state.grid import Grid
 from labkit.emulator.state.program import SHARED_START, Program
+from labkit.emulator.state.ranks import Ranks
 from labkit.emulator.state.report import Report
 from labkit.emulator.state.threads import Threads, rows_by_value
+from labkit.hardware import map_bits
 from labkit.hardware.targets import align_up
 from labkit.job import Job
 from labkit.results.findings import Kind
 from labkit.support.loops import inner_loop
 
-SHARED_BASE = base(SHARED)
 # What fresh memory holds: a NaN in every float format, and a wild index as an integer.
 POISON = 0xFFF7FFF7
 _EVERY_ROW = slice(None)
@@ -39,6 +40,10 @@ def in_parameters(addresses: np.ndarray) -> np.ndarray:
 
 def poisoned(rows: int, row_bytes: int) -> np.ndarray:
     return np.full((rows, row_bytes // 4), POISON, np.uint32).view(np.uint8)
+
+
+def _copies(space: str, window: int, rows: np.ndarray) -> Region:
+    return Region(f"{space} memory", space, base(window), rows.ravel(), pitch=rows.shape[1])
 
 
 @inner_loop
@@ -85,19 +90,26 @@ class AddressSpace:
         self.regions = {region.base >> WINDOW_BITS: region for region in own}
 
         parameters = np.zeros(program.parameter_bytes, np.uint8)
-        linked = job.link([region.base for region in arguments], map_format.encode)
+        linked = job.link([region.base for region in arguments], map_bits.encode)
         for offset, data in zip(program.parameter_offsets.values(), linked, strict=True):
             parameters[offset : offset + len(data)] = np.frombuffer(data, np.uint8)
         self.regions[PARAMETERS] = Region(
             "the kernel's parameters", "param", base(PARAMETERS), parameters, writable=False
         )
 
+        if job.cooperative:
+            self.regions[GRID_BARRIER] = Region(
+                "the grid's barrier", "global", base(GRID_BARRIER), np.zeros(8, np.uint8)
+            )
+
+        self.ranks = Ranks(grid, report)
+        self._has_ranks = grid.cluster_size > 1 or program.maps_addresses
         self._dynamic_bytes = job.shared_mem
         self.shared_start = 0 if program.uses_reserved else SHARED_START
         self.shared_end: int = program.dynamic_start + job.shared_mem
         self.has_shared = self.shared_end > self.shared_start
         self.shared = poisoned(grid.slots, align_up(self.shared_end, 128))  # [slot, address]
-        self.regions[SHARED] = Region("shared memory", "shared", SHARED_BASE, self.shared.ravel())
+        self.regions[SHARED] = _copies("shared", SHARED, self.shared)
         self.local = poisoned(grid.size, 0)  # [thread, address]
         self.reserve_local(program.routines[program.kernel].frame_bytes)
 
@@ -107,7 +119,7 @@ class AddressSpace:
             old = self.local
             self.local = poisoned(self._grid.size, max(align_up(size, 64), 2 * old.shape[1]))
             self.local[:, : old.shape[1]] = old
-            self.regions[LOCAL] = Region("local memory", "local", base(LOCAL), self.local.ravel())
+            self.regions[LOCAL] = _copies("local", LOCAL, self.local)
 
     def refresh_shared(self, slots: np.ndarray) -> None:
         self.shared.view(np.uint32)[slots] = POISON
@@ -137,24 +149,34 @@ class AddressSpace:
     ) -> list[tuple[Threads, Scattered]]:
         """Where each thread may `verb` `size` bytes at its address: a part for each region.
 
-        With no `space`, the addresses are generic.
+        With no `space`, the addresses are generic. "cluster" is any of its blocks' shared memory.
         """
+        slots = threads.slots
         if space == "param":
             addresses = in_parameters(addresses)
-        if whole := self._place(threads.ids, threads.slots, space, addresses, size, verb):
+        elif self._has_ranks and space in ("", "shared", "cluster"):
+            slots, addresses = self.ranks.split(threads, space, addresses)
+        space = "shared" if space == "cluster" else space
+        if whole := self._place(threads.ids, slots, space, addresses, size, verb):
             return [(threads, whole)]
         parts = []
         for rows in rows_by_value(addresses >> WINDOW_BITS):
             some = threads[rows]
-            part = self._place(some.ids, some.slots, space, addresses[rows], size, verb)
+            part = self._place(some.ids, slots[rows], space, addresses[rows], size, verb)
             assert part
             part.rows = rows
             parts.append((some, part))
         return parts
 
-    def locate_tile(self, issuer: Threads, addresses: np.ndarray, size: int, verb: str) -> Tile:
-        """One thread's pieces at many generic addresses, which must lie in one region."""
-        ids, slots = issuer.ids[:1].repeat(len(addresses)), issuer.slots[:1].repeat(len(addresses))
+    def locate_tile(
+        self, issuer: Threads, addresses: np.ndarray, size: int, verb: str, slot: int | None = None
+    ) -> Tile:
+        """One thread's pieces at many generic addresses, which must lie in one region.
+
+        Shared addresses come with no rank. They are in the issuer's block, or in that of `slot`.
+        """
+        ids = issuer.ids[:1].repeat(len(addresses))
+        slots = np.full(len(addresses), issuer.slot if slot is None else slot)
         if not (found := self._place(ids, slots, "", addresses, size, verb)):
             for rows in rows_by_value(addresses >> WINDOW_BITS):  # one part may be the cause
                 self._place(ids[rows], slots[rows], "", addresses[rows], size, verb)
@@ -179,11 +201,7 @@ class AddressSpace:
             region, keep, start = found, -1, found.base
         else:
             self._refuse_nowhere(ids, given, size, verb)
-        owners, pitch = slots, 0
-        if region.space == "shared":
-            pitch = self.shared.shape[1]
-        elif region.space == "local":
-            owners, pitch = ids, self.local.shape[1]
+        owners, pitch = ids if region.space == "local" else slots, region.pitch
         places = np.empty((3, len(ids)), np.int64)
         low, high, bits, pattern = _survey(
             given, ids, keep, start, owners, pitch, size.bit_length() - 1, places

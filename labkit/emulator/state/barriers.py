@@ -1,4 +1,4 @@
-"""A block's barriers: the sixteen that it is born with, and the mbarriers that it makes."""
+"""Barriers: a block's sixteen, its cluster's one, and the mbarriers that it makes."""
 
 from dataclasses import dataclass
 
@@ -32,8 +32,18 @@ class NamedBarriers:
         self.tally = np.zeros((threads, 2), np.int64)  # the votes and voters that it saw
 
 
+class ClusterBarrier:
+    """Its arrays have an entry for each thread of the cluster."""
+
+    def __init__(self, threads: int) -> None:
+        self.arrived = np.zeros(threads, bool)  # in the round that is not over yet
+        self.released = np.zeros(threads, bool)  # arrived in the round before, and has not waited
+        self.arriving = self.published = NOTHING
+
+
 @dataclass(eq=False)
 class MBarrier:
+    slot: int  # of the block that has it
     address: int
     expected: int
     pending: int
@@ -43,6 +53,9 @@ class MBarrier:
     # What the threads that have arrived know, and what a wait for a finished phase passes on.
     arriving: Clock = NOTHING
     published: Clock = NOTHING
+    # The part of those from other blocks that only a wait at `.cluster` scope makes visible.
+    peers_arriving: Clock = NOTHING
+    peers_published: Clock = NOTHING
 
     def __str__(self) -> str:
         owed = f"{self.pending} of {self.expected} arrivals"
@@ -57,4 +70,4 @@ class MBarrier:
         self.pending -= count
         if self.pending == 0 and self.bytes_owed == 0:
             self.phase, self.pending = self.phase + 1, self.expected
-            self.published = self.arriving
+            self.published, self.peers_published = self.arriving, self.peers_arriving

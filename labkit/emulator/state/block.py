@@ -1,19 +1,29 @@
-"""What a resident block has besides its threads and its shared memory."""
+"""What a resident block has besides its threads and its shared memory, and so for its cluster."""
 
 from dataclasses import dataclass, field
 
-from labkit.emulator.state.barriers import MBarrier, NamedBarriers
+from labkit.emulator.state.barriers import ClusterBarrier, MBarrier, NamedBarriers
 from labkit.emulator.state.operations import Operation
-from labkit.emulator.state.tensor_memory import TensorMemory
+from labkit.emulator.state.tensor_memory import PairRequest, TensorMemory
+from labkit.results import Site
+
+
+@dataclass(slots=True, eq=False)
+class Cluster:
+    barrier: ClusterBarrier | None = None
+    in_flight: list[Operation] = field(default_factory=list)  # that have yet to signal an mbarrier
+    pair_requests: dict[int, list[PairRequest]] = field(default_factory=dict)  # by slot, in order
 
 
 @dataclass(slots=True, eq=False)
 class Block:
     slot: int
     number: int  # its linear index in the grid
+    cluster: Cluster
     tmem: TensorMemory | None
     barriers: NamedBarriers | None = None
     mbarriers: dict[int, MBarrier] = field(default_factory=dict)  # by shared address
-    in_flight: list[Operation] = field(default_factory=list)  # that have yet to signal an mbarrier
-    copy_queues: dict[int, int] = field(default_factory=dict)  # a number for each one's address
+    # A number for each mbarrier that its copies have completed on, by slot and address.
+    copy_queues: dict[tuple[int, int], int] = field(default_factory=dict)
     register_counts: dict[int, int] = field(default_factory=dict)  # by warp, after setmaxnreg
+    found_no_work: Site | None = None  # where it saw a try_cancel fail

@@ -11,7 +11,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from labkit.emulator.state.tickets import KIND, KIND_SHIFT, TIME, Agent, mark_covered, recast
+from labkit.emulator.state.tickets import (
+    BLOCK_ONLY,
+    KIND,
+    KIND_SHIFT,
+    TIME,
+    Agent,
+    mark_covered,
+    recast,
+)
 
 _LONGEST = 2**16
 _BACKLOG = 4096  # tickets that a recipe may gather, beyond what its ready parts hold
@@ -67,10 +75,21 @@ class Clock:
         """Sorted, with one for each agent."""
         return self._work_out() if self._tickets is None else self._tickets
 
-    def covers(self, tickets: np.ndarray) -> np.ndarray:
+    def covers(self, tickets: np.ndarray, visibly: bool = False) -> np.ndarray:
+        """Which are known to be over. `visibly`, their stores must have been published too."""
         covered = np.empty(len(tickets), bool)
         mark_covered(tickets, self.tickets, covered)
+        if self.marks & BLOCK_ONLY and not visibly:
+            covered |= self.covers(tickets | BLOCK_ONLY, visibly=True)
         return covered
+
+    def unpublished(self) -> Clock:
+        """As another block learns it at `.cta` scope: ordinary stores are over, but not visible."""
+
+        def mark(tickets: np.ndarray) -> np.ndarray:
+            return tickets | BLOCK_ONLY * _are_plain(tickets)
+
+        return Clock(self, change=mark, marks=self.marks | BLOCK_ONLY)
 
     def _work_out(self) -> np.ndarray:
         arrays, pending, seen = [np.zeros(0, np.int64)], list(self._parts), set()
@@ -88,11 +107,15 @@ class Clock:
         merged = np.concatenate(arrays)
         merged = _latest(self._change(merged) if self._change else merged)
         if len(merged) > _LONGEST:  # forget which thread of a block: that can only hide a race
-            is_plain = merged & KIND <= Agent.WARP << KIND_SHIFT
-            merged = _latest(np.where(is_plain, recast(merged, Agent.BLOCK), merged))
+            merged = _latest(np.where(_are_plain(merged), recast(merged, Agent.BLOCK), merged))
         self._tickets, self._parts, self._change = merged, (), None
         self._size, self._backlog, self._depth = len(merged), 0, 0
         return merged
+
+
+def _are_plain(tickets: np.ndarray) -> np.ndarray:
+    """Which are threads' own, and not a unit's."""
+    return tickets & KIND <= Agent.BLOCK << KIND_SHIFT
 
 
 def _latest(tickets: np.ndarray) -> np.ndarray:

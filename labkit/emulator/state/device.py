@@ -20,12 +20,15 @@ from labkit.job import Binary, Buffer
 from labkit.ptx.syntax import Function, PtxModule, Variable, type_bytes
 
 WINDOW_BITS = 36
-SHARED, LOCAL, PARAMETERS, FIRST_ALLOCATION = range(1, 5)  # the first three are each launch's own
+SHARED, LOCAL, PARAMETERS, GRID_BARRIER, FIRST_ALLOCATION = range(1, 6)  # four are a launch's own
 _INITIAL_ADDRESS = re.compile(r"(?:(0x\w+)\()?(?:generic\()?([A-Za-z_$][\w$]*)\)?(?:\+(\d+))?\)?")
 
 
 def base(window: int) -> int:
     return (2 * window + 1) << (WINDOW_BITS - 1)
+
+
+SHARED_BASE = base(SHARED)
 
 
 @dataclass(eq=False)
@@ -35,6 +38,7 @@ class Region:
     base: int
     data: np.ndarray  # bytes
     writable: bool = True
+    pitch: int = 0  # where each block or thread has a copy, the bytes from one to the next
     _views: dict[tuple[int, np.dtype], np.ndarray] = field(default_factory=dict)
 
     def pieces(self, size: int, dtype: np.dtype) -> np.ndarray:

@@ -2,11 +2,11 @@
 
 A strong write publishes what its thread released: by its own `.release`, or by an earlier fence.
 A strong read that sees it learns that, but marked as unfenced until it acquires or fences too.
-Blocks are taken one at a time only where a scope of `.cta` makes them differ.
+Blocks are taken one at a time only where a scope of `.cta` or `.cluster` makes them differ.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -14,16 +14,20 @@ from labkit.emulator.state.access import Access, Semantics
 from labkit.emulator.state.clocks import NOTHING, Clock
 from labkit.emulator.state.footprints import Pieces
 from labkit.emulator.state.grid import Grid
-from labkit.emulator.state.ordering import BLOCK_WIDE, GPU_WIDE, Knowledge, Ordering
+from labkit.emulator.state.ordering import BLOCK_WIDE, CLUSTER_WIDE, GPU_WIDE, Knowledge, Ordering
 from labkit.emulator.state.threads import Threads
-from labkit.emulator.state.tickets import BLOCK_ONLY, UNFENCED, block_of
+from labkit.emulator.state.tickets import BLOCK_ONLY, CLUSTER_ONLY, UNFENCED
+
+_MARKS = {BLOCK_WIDE: BLOCK_ONLY, CLUSTER_WIDE: CLUSTER_ONLY}
+_NARROW = BLOCK_ONLY | CLUSTER_ONLY
 
 
 class Flags:
     def __init__(self, grid: Grid, ordering: Ordering) -> None:
         self._grid, self._ordering = grid, ordering
         self._fenced: dict[int, Knowledge] = {}  # by reach: what each knew at its latest such fence
-        self._any_block_fence = False
+        self._reaches = [BLOCK_WIDE, *[CLUSTER_WIDE] * (grid.cluster_size > 1), GPU_WIDE]
+        self._narrow_fences: set[int] = set()  # the reaches of those so far
         self._published: dict[int, Clock] = {}  # by the address of a word, among all blocks'
         self._last_unfenced = NOTHING, NOTHING  # a clock and its marked twin, for a spin's sake
 
@@ -32,19 +36,31 @@ class Flags:
             fenced.own[threads.index] = 0
 
     def fence(self, threads: Threads, semantics: Semantics) -> None:
-        ordering, is_narrow = self._ordering, semantics.strength < GPU_WIDE
-        if semantics.acquires and self._published:
+        ordering, reaches = self._ordering, self._within(semantics)
+        is_narrow = reaches[-1] < GPU_WIDE
+        if semantics.acquires and (self._published or self._grid.cluster_size > 1):
             for group in self._by_block(threads) if is_narrow else [threads]:
                 for rows, clock in ordering.known.clocks_of(group.ids):
-                    if clock.marks & UNFENCED:
-                        fenced = _fenced(clock, self._block(group) if is_narrow else None)
+                    if clock.marks:
+                        fenced = self._acquired(clock, group, reaches[-1])
                         ordering.replace_clock(group.ids[rows], fenced)
         ordering.known.own[threads.index] = ordering.tick()
-        for reach in range(BLOCK_WIDE, semantics.strength + 1) if semantics.releases else ():
+        for reach in reaches if semantics.releases else ():
             if reach not in self._fenced:
                 self._fenced[reach] = Knowledge(self._grid.size)
             self._fenced[reach].copy_from(ordering.known, threads.index)
-            self._any_block_fence |= is_narrow
+            self._narrow_fences |= {reaches[-1]} - {GPU_WIDE}
+
+    def _within(self, semantics: Semantics) -> list[int]:
+        """In a cluster of one, `.cluster` reaches no further than `.cta`."""
+        return [reach for reach in self._reaches if reach <= semantics.strength]
+
+    def for_peers(self, threads: Threads, semantics: Semantics) -> Clock:
+        """What an arrival of these threads of one block tells the rest of their cluster."""
+        visible = self.released(threads, semantics, CLUSTER_WIDE)
+        if semantics.releases and semantics.strength >= CLUSTER_WIDE:
+            return visible
+        return visible | self._ordering.release(threads.ids).unpublished()
 
     def pass_on(self, access: Access) -> None:
         """For a strong access that has just been made."""
@@ -64,14 +80,15 @@ class Flags:
         adds = access.form.verb == "atomic"
         if adds and not (semantics.releases or len(self._fencers(threads, BLOCK_WIDE))):
             return
-        is_narrow = self._any_block_fence or (semantics.releases and semantics.strength < GPU_WIDE)
-        all_at_once = adds and not is_narrow and not np.count_nonzero(words != words[0])
+        own_reach = self._within(semantics)[-1] if semantics.releases else GPU_WIDE
+        narrow = self._narrow_fences | {own_reach} - {GPU_WIDE}
+        is_private = access.footprint.space == "shared" and self._grid.cluster_size == 1
+        all_at_once = adds and not narrow and not np.count_nonzero(words != words[0])
         for rows, group in [(slice(1), threads)] if all_at_once else threads.split(threads.slots):
-            clock = self._released(group, semantics, GPU_WIDE)
-            if is_narrow:
-                nearby = self._released(group, semantics, BLOCK_WIDE)
-                in_shared = access.footprint.space == "shared"
-                clock |= nearby if in_shared else _block_only(nearby, self._block(group))
+            clock = self.released(group, semantics, GPU_WIDE)
+            for reach in narrow:
+                nearby = self.released(group, semantics, reach)
+                clock |= nearby if is_private else self._confined(nearby, group, reach)
             joined: dict[int, Clock] = {}
             for word in set(words[rows].tolist()):
                 earlier = self._published.get(word, NOTHING) if adds else NOTHING
@@ -83,9 +100,9 @@ class Flags:
     def _learn(self, threads: Threads, words: np.ndarray, semantics: Semantics) -> None:
         for rows, clock in self._carried(words):
             readers = threads[rows]
-            if clock.marks & BLOCK_ONLY or (semantics.acquires and semantics.strength < GPU_WIDE):
+            if clock.marks & _NARROW or (semantics.acquires and semantics.strength < GPU_WIDE):
                 for group in self._by_block(readers):
-                    seen = _seen_from(clock, self._block(group), semantics)
+                    seen = self._seen_from(clock, group, semantics)
                     self._ordering.acquire(group.ids, seen)
             else:
                 seen = clock if semantics.acquires else self._unfenced(clock)
@@ -104,11 +121,12 @@ class Flags:
 
     def _unfenced(self, clock: Clock) -> Clock:
         if self._last_unfenced[0] is not clock:
-            marked = Clock(clock, change=lambda tickets: tickets | UNFENCED, marks=UNFENCED)
+            marks = clock.marks | UNFENCED
+            marked = Clock(clock, change=lambda tickets: tickets | UNFENCED, marks=marks)
             self._last_unfenced = clock, marked
         return self._last_unfenced[1]
 
-    def _released(self, threads: Threads, semantics: Semantics, reach: int) -> Clock:
+    def released(self, threads: Threads, semantics: Semantics, reach: int) -> Clock:
         """What these threads' own fences cover, and the fences in their block that they know of.
 
         So it is enough that every writer fences, a barrier follows, and one thread raises a flag.
@@ -140,33 +158,38 @@ class Flags:
         which, in_block = self._fenced[reach].own.reshape(-1, threads.stride)[slots].nonzero()
         return slots[which] * threads.stride + in_block
 
-    def _block(self, threads: Threads) -> int:
-        return block_of(self._ordering.known.identity.item(threads.first))
+    def _scopes_from(self, threads: Threads) -> Callable[[np.ndarray], np.ndarray]:
+        """For tickets, the scope that it takes to reach each from these threads' block."""
+        identity = self._ordering.known.identity.item(threads.first)
+        return lambda tickets: self._ordering.scope_between(tickets, identity)
+
+    def _acquired(self, clock: Clock, threads: Threads, reach: int) -> Clock:
+        marks = UNFENCED | BLOCK_ONLY * (reach > BLOCK_WIDE)
+        if reach == GPU_WIDE:
+            return Clock(clock, change=lambda tickets: tickets & ~marks, marks=0)
+        scopes = self._scopes_from(threads)
+        return Clock(clock, change=lambda t: t & ~(marks * (scopes(t) <= reach)))
+
+    def _confined(self, clock: Clock, threads: Threads, reach: int) -> Clock:
+        if clock is NOTHING:
+            return clock
+        mark, scopes = _MARKS[reach], self._scopes_from(threads)
+        marks = clock.marks | mark
+        return Clock(clock, change=lambda t: t | mark * (scopes(t) <= reach), marks=marks)
+
+    def _seen_from(self, clock: Clock, threads: Threads, semantics: Semantics) -> Clock:
+        """What an acquire of this reach does not cover stays unfenced."""
+        scopes_of = self._scopes_from(threads)
+
+        def change(tickets: np.ndarray) -> np.ndarray:
+            scopes = scopes_of(tickets)
+            reached = (scopes == BLOCK_WIDE) | (tickets & _NARROW == 0)
+            reached |= (scopes == CLUSTER_WIDE) & (tickets & BLOCK_ONLY == 0)
+            covered = (scopes <= semantics.strength) & semantics.acquires
+            return (tickets & ~_NARROW | UNFENCED * ~covered)[reached]
+
+        return Clock(clock, change=change, marks=UNFENCED)
 
     @staticmethod
     def _by_block(threads: Threads) -> Iterable[Threads]:
         return (group for _, group in threads.split(threads.slots))
-
-
-def _fenced(clock: Clock, only_block: int | None) -> Clock:
-    if only_block is None:
-        return Clock(clock, change=lambda tickets: tickets & ~UNFENCED, marks=0)
-    return Clock(clock, change=lambda t: t & ~(UNFENCED * (block_of(t) == only_block)))
-
-
-def _block_only(clock: Clock, block: int) -> Clock:
-    if clock is NOTHING:
-        return clock
-    marks = clock.marks | BLOCK_ONLY
-    return Clock(clock, change=lambda t: t | BLOCK_ONLY * (block_of(t) == block), marks=marks)
-
-
-def _seen_from(clock: Clock, block: int, semantics: Semantics) -> Clock:
-    """What an acquire of this reach does not cover stays unfenced."""
-
-    def change(tickets: np.ndarray) -> np.ndarray:
-        is_own = block_of(tickets) == block
-        covered = (is_own | (semantics.strength == GPU_WIDE)) & semantics.acquires
-        return (tickets & ~BLOCK_ONLY | UNFENCED * ~covered)[is_own | (tickets & BLOCK_ONLY == 0)]
-
-    return Clock(clock, change=change, marks=UNFENCED)

@@ -34,6 +34,11 @@ class Pieces:
         """Into `region.data`, which holds every block's or thread's copy."""
         return self.places[1]
 
+    @property
+    def slots(self) -> np.ndarray:
+        """In shared memory, of the block that has each piece."""
+        return self.offsets // self.region.pitch
+
     def read(self, dtype: np.dtype) -> np.ndarray:
         return self.region.pieces(self.size, dtype).take(self.indices, 0)
 
@@ -79,6 +84,7 @@ def _bits(numbers: np.ndarray) -> int:
 class TmemTile:
     """A shape at a place in one block's TMEM. A narrow value is the low part of its cell."""
 
+    slot: int
     memory: np.ndarray  # [lane, column]
     shape: TmemShape
     lane: int

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,32 +27,81 @@ class Cursor:
 
 
 class Grid:
+    """A cluster's blocks take neighbouring slots, in the order of their ranks.
+
+    With no cluster in the launch, each block is a cluster of one.
+    """
+
     def __init__(self, job: Job, program: Program) -> None:
-        self.shape, self.block_shape = job.grid, job.block
-        self.blocks, self.block_threads = math.prod(job.grid), math.prod(job.block)
+        self.shape, self.block_shape = job.blocks, job.block
+        self.cluster_shape = job.cluster or (1, 1, 1)
+        self.blocks, self.block_threads = math.prod(self.shape), math.prod(job.block)
+        self.cluster_size = math.prod(self.cluster_shape)
         self.stride = align_up(self.block_threads, WARP)  # the threads of a slot
-        frame_bytes = program.routines[program.kernel].frame_bytes
-        threads = min(RESIDENT_THREADS, RESIDENT_LOCAL_BYTES // (frame_bytes + 1))
-        most = RESIDENT_BLOCKS_WITH_TMEM if program.uses_tmem else RESIDENT_BLOCKS
-        self.slots = min(self.blocks, most, max(1, threads // self.stride))
+        self.unstarted = range(self.blocks // self.cluster_size)  # clusters
+        self.slots = self.cluster_size * self._resident_clusters(job, program)
         self.size = self.slots * self.stride
-        self.started = 0  # blocks so far
+        self.serials = np.zeros(self.slots, np.int64)  # by slot: counted a cluster at a time
         self.block_numbers = np.zeros(self.slots, np.int64)  # by slot: the linear index
         self.live_threads = np.zeros(self.slots, np.int64)  # by slot: a count
         self.live_lanes = np.zeros(self.size // WARP, np.int64)  # by warp: a mask
+
+    def _resident_clusters(self, job: Job, program: Program) -> int:
+        clusters = len(self.unstarted)
+        if job.cooperative:
+            return clusters
+        frame_bytes = program.routines[program.kernel].frame_bytes
+        threads = min(RESIDENT_THREADS, RESIDENT_LOCAL_BYTES // (frame_bytes + 1))
+        most = RESIDENT_BLOCKS_WITH_TMEM if program.uses_tmem else RESIDENT_BLOCKS
+        if program.steals_work:  # hold some back, or there would be none to steal
+            clusters = -(-clusters // 3)
+        return max(1, min(clusters, min(most, threads // self.stride) // self.cluster_size))
+
+    @property
+    def started(self) -> int:
+        """How many blocks have started, or have been cancelled."""
+        return self.blocks - len(self.unstarted) * self.cluster_size
+
+    def first_slot(self, slots: Any) -> Any:
+        """Of the clusters that these slots are in."""
+        return slots - slots % self.cluster_size
+
+    def block_number(self, serials: Any) -> Any:
+        """The linear index in the grid of each block."""
+        clusters, ranks = divmod(serials, self.cluster_size)
+        number, step = 0, 1
+        for size, side in zip(self.shape, self.cluster_shape, strict=True):
+            clusters, cluster = divmod(clusters, size // side)
+            ranks, within = divmod(ranks, side)
+            number, step = number + (cluster * side + within) * step, step * size
+        return number
+
+    def cancel_cluster(self, last: bool) -> int | None:
+        """One that has not started never will. Returns the number of its first block."""
+        if not (left := self.unstarted):
+            return None
+        cluster, self.unstarted = (left[-1], left[:-1]) if last else (left[0], left[1:])
+        return int(self.block_number(cluster * self.cluster_size))
 
     def threads_in(self, slots: np.ndarray) -> Threads:
         ids = slots[:, None] * self.stride + np.arange(self.block_threads)
         return Threads(ids.ravel(), self.stride)
 
-    def is_live(self, thread: int) -> bool:
-        return bool(self.live_lanes[thread // WARP] >> thread % WARP & 1)
+    def cluster_of(self, slot: int) -> Threads:
+        """All the threads of that slot's cluster, even those that have exited."""
+        return self.threads_in(self.first_slot(slot) + np.arange(self.cluster_size))
+
+    def is_live(self, threads: Any) -> Any:
+        return self.live_lanes[threads // WARP] >> threads % WARP & 1 == 1
 
     def fill_free_slots(self) -> np.ndarray:
-        """Give them the grid's next blocks, and return those that got one."""
-        slots = np.flatnonzero(self.live_threads == 0)[: self.blocks - self.started]
-        self.block_numbers[slots] = self.started + np.arange(len(slots))
-        self.started += len(slots)
+        """Give them the grid's next clusters, and return those that got a block."""
+        size = self.cluster_size
+        is_free = ~self.live_threads.reshape(-1, size).any(axis=1)
+        slots = np.flatnonzero(is_free.repeat(size))[: len(self.unstarted) * size]
+        self.serials[slots] = self.unstarted.start * size + np.arange(len(slots))
+        self.block_numbers[slots] = self.block_number(self.serials[slots])
+        self.unstarted = self.unstarted[len(slots) // size :]
         self.live_threads[slots] = self.block_threads
         lanes = np.minimum(self.block_threads - np.arange(0, self.stride, WARP), WARP)
         self.live_lanes.reshape(self.slots, -1)[slots] = (1 << lanes) - 1

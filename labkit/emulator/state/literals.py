@@ -16,6 +16,10 @@ DTYPES: dict[str, np.dtype] = {
     **{name: number_format.dtype for name, number_format in FORMATS.items()},
     # A packed pair travels as plain bits.
     **{f"{name}x2": np.dtype(f"u{2 * FORMATS[name].dtype.itemsize}") for name in list(FORMATS)[1:]},
+    "e2m1x2": np.dtype("u1"),
+    "e2m1x4": np.dtype("u2"),
+    **{f"{name}x4": np.dtype("u4") for name in ("e2m3", "e3m2", "e4m3", "e5m2")},
+    "b128": np.dtype("V16"),
     "s16x2": np.dtype("u4"),
     "u16x2": np.dtype("u4"),
 }
@@ -35,7 +39,7 @@ _OPERATORS: dict[type, Callable[..., int]] = {
 
 
 def bits_dtype(dtype: np.dtype) -> np.dtype:
-    return dtype if dtype.kind == "b" else np.dtype(f"u{dtype.itemsize}")
+    return dtype if dtype.kind == "b" or dtype.itemsize > 8 else np.dtype(f"u{dtype.itemsize}")
 
 
 def integer(text: str) -> int:

@@ -7,7 +7,8 @@ import numpy as np
 from labkit.emulator.state.access import Access
 from labkit.emulator.state.activity import Activity
 from labkit.emulator.state.address_space import AddressSpace
-from labkit.emulator.state.block import Block
+from labkit.emulator.state.barriers import MBarrier
+from labkit.emulator.state.block import Block, Cluster
 from labkit.emulator.state.calls import CallStack
 from labkit.emulator.state.clocks import Clock
 from labkit.emulator.state.device import DeviceMemory
@@ -15,7 +16,7 @@ from labkit.emulator.state.events import Listeners
 from labkit.emulator.state.flags import Flags
 from labkit.emulator.state.grid import Cursor, Grid
 from labkit.emulator.state.operations import Operation, Operations, Signal
-from labkit.emulator.state.ordering import Ordering
+from labkit.emulator.state.ordering import WEAK, Ordering
 from labkit.emulator.state.program import Program
 from labkit.emulator.state.registers import Registers
 from labkit.emulator.state.report import Report
@@ -51,6 +52,15 @@ class Machine:
         """That of the first thread."""
         return self.blocks[threads.first // threads.stride]
 
+    def block_in(self, slot: int, threads: Threads) -> Block:
+        """A block of their cluster that these threads reach into."""
+        if slot not in self.blocks:
+            rank = slot % self.grid.cluster_size
+            message = f"the block of rank {rank} has exited, and its memory has gone with it"
+            fix = "put a cluster barrier before the end of the kernel"
+            self.report.fail("lifetime", message, threads, fix=fix)
+        return self.blocks[slot]
+
     def start_blocks(self) -> Threads | None:
         """The grid's next blocks start in the free slots, if there are both."""
         slots = self.grid.fill_free_slots()
@@ -59,8 +69,10 @@ class Machine:
         for slot, number in zip(
             slots.tolist(), self.grid.block_numbers[slots].tolist(), strict=True
         ):
-            tmem = TensorMemory(self.report) if self.program.uses_tmem else None
-            self.blocks[slot] = Block(slot, number, tmem)
+            first = self.grid.first_slot(slot)
+            cluster = Cluster() if slot == first else self.blocks[first].cluster
+            tmem = TensorMemory(slot, self.report) if self.program.uses_tmem else None
+            self.blocks[slot] = Block(slot, number, cluster, tmem)
         threads = self.grid.threads_in(slots)
         self.memory.refresh_shared(slots)
         for part in (self.ordering, self.flags, self.operations, self.calls, self.registers):
@@ -91,13 +103,20 @@ class Machine:
         else:
             access.footprint.write(access.values)
             self.activity.changed()
-        if form.semantics.strength:
+        if form.semantics.strength and not access.operation:
             self.flags.pass_on(access)
         self.listeners.after_access(access)
         return access.values
 
-    def issue(self, unit: Agent, threads: Threads, queue: int | None = None) -> Operation:
-        operation = self.operations.issue(unit, threads, queue)
+    def issue(
+        self, unit: Agent, threads: Threads, barrier: MBarrier | None = None, strength: int = WEAK
+    ) -> Operation:
+        """Copies to different mbarriers finish in any order, so each `barrier` has a queue."""
+        queue = None
+        if barrier:
+            queues = self.block_of(threads).copy_queues
+            queue = queues.setdefault((barrier.slot, barrier.address), len(queues))
+        operation = self.operations.issue(unit, threads, queue, strength)
         self.listeners.operation_issued(operation)
         return operation
 
@@ -110,14 +129,14 @@ class Machine:
         """The schedule will choose the moment to `complete` it."""
         operation.signal = signal
         operation.knowledge = knowledge | Clock(self.operations.tickets(operation))
-        self.block_of(operation.threads).in_flight.append(operation)
+        self.block_of(operation.threads).cluster.in_flight.append(operation)
         self.activity.changed()
         self.listeners.operation_under_way(operation)
 
-    def complete(self, operation: Operation) -> None:
+    def complete(self, operation: Operation, cluster: Cluster) -> None:
         signal, threads = operation.signal, operation.threads
         assert signal and operation.knowledge
-        self.block_of(threads).in_flight.remove(operation)
+        cluster.in_flight.remove(operation)
         signal.barrier.bytes_owed -= signal.size
         signal.barrier.arrive(min(signal.arrivals, 1), operation.knowledge)
         for _ in range(signal.arrivals - 1):  # they may fall in several phases

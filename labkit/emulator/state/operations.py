@@ -29,6 +29,7 @@ class Unit:
     width: int = 1  # how many threads issue one together
 
 
+_WAIT_FOR_BYTES = "a wait on its mbarrier, with the right parity, after expecting all of its bytes"
 UNITS = {
     Agent.MMA: Unit("tcgen05.mma", "tcgen05.commit, and a wait on its mbarrier"),
     Agent.TMEM_STORE: Unit(
@@ -46,14 +47,13 @@ UNITS = {
         "cp.async",
         "a cp.async wait that covers its group, and then a barrier if another thread copied it",
     ),
-    Agent.BULK_LOAD: Unit(
-        "bulk copy",
-        "a wait on its mbarrier, with the right parity, after expecting all of its bytes",
-    ),
+    Agent.BULK_LOAD: Unit("bulk copy", _WAIT_FOR_BYTES),
     Agent.BULK_READ: Unit("bulk store", "cp.async.bulk.commit_group and wait_group.read"),
     Agent.BULK_WRITE: Unit(
         "bulk store", "cp.async.bulk.commit_group, and wait_group without .read"
     ),
+    Agent.REMOTE_STORE: Unit("st.async or red.async", _WAIT_FOR_BYTES),
+    Agent.CANCEL: Unit("try_cancel", _WAIT_FOR_BYTES),
 }
 
 
@@ -97,11 +97,11 @@ class Operations:
         self._size, self._cursor, self._ordering = size, cursor, ordering
         self.queues: dict[Agent, _Queues] = {}
 
-    def issue(self, unit: Agent, threads: Threads, queue: int | None = None) -> Operation:
+    def issue(self, unit: Agent, threads: Threads, queue: int | None, strength: int) -> Operation:
         """Operations that finish in any order, although one thread issues them, name a `queue`."""
         if unit not in self.queues:
             self.queues[unit] = _Queues(self._size)
-        self.queues[unit].issued[threads.index] = time = self._ordering.tick()
+        self.queues[unit].issued[threads.index] = time = self._ordering.tick(strength)
         stamp, own_bits = unit << KIND_SHIFT | time, _own_bits(unit)
         if queue is not None:
             stamp, own_bits = stamp | queue % MAX_THREADS << THREAD_SHIFT, ~THREAD

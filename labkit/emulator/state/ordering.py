@@ -20,7 +20,7 @@ from labkit.hardware.targets import WARP
 from labkit.results import Finding, Site
 
 # How far an access is morally strong, in the PTX memory model's words.
-WEAK, BLOCK_WIDE, GPU_WIDE = range(3)
+WEAK, BLOCK_WIDE, CLUSTER_WIDE, GPU_WIDE = range(4)
 
 
 class Knowledge:
@@ -49,7 +49,9 @@ class Ordering:
         self._grid, self._cursor, self._report = grid, cursor, report
         self.known = Knowledge(grid.size)
         self.now = 0
+        self.no_floors = np.zeros(grid.size, np.int64)
         self.all_met_at = 0  # every resident block has started, or had a barrier, since this time
+        self.started_at = np.zeros(grid.size, np.int64)  # by thread
         self.converged = np.zeros(grid.size, np.int64)  # when each last was in a shuffle or vote
         self.issuers: dict[int, int] = {}  # by time, for a ticket that names no thread
         self._pcs, self._strengths = array("i", [0]), bytearray(1)  # by time
@@ -57,8 +59,8 @@ class Ordering:
         self._any_copies = self._any_clocks = False
 
     def start(self, threads: Threads) -> None:
-        blocks = self._grid.block_numbers[threads.slots] % tickets.BLOCKS
-        self.known.times[:, threads.index] = self.tick()
+        blocks = self._grid.serials[threads.slots] % tickets.BLOCKS
+        self.known.times[:, threads.index] = self.started_at[threads.index] = self.tick()
         self.known.identity[threads.index] = (
             blocks << tickets.BLOCK_SHIFT | threads.in_block << tickets.THREAD_SHIFT
         )
@@ -87,7 +89,13 @@ class Ordering:
 
     def site(self, ticket: int, note: str) -> Site:
         thread = self.issuers.get(ticket & TIME, tickets.thread_of(ticket))
-        return self._report.site_in(tickets.block_of(ticket), thread, self.pc_of(ticket), note)
+        block = self._grid.block_number(tickets.block_of(ticket))
+        return self._report.site_in(block, thread, self.pc_of(ticket), note)
+
+    def scope_between(self, these: Any, those: Any) -> Any:
+        """The narrowest that holds the blocks of both tickets."""
+        one, other, size = tickets.block_of(these), tickets.block_of(those), self._grid.cluster_size
+        return GPU_WIDE - (one // size == other // size) * 1 - (one == other) * 1
 
     def knows(self, thread: int, ticket: int) -> bool:
         identity, _, *times = self.known.times[:, thread].tolist()
@@ -99,16 +107,16 @@ class Ordering:
         """Which of the tickets their threads do not know of. The two arrays pair up."""
         found, each = np.empty((len(ids), 4), np.int64), np.arange(len(ids))
         table, times = stamped[None], self.known.times
-        count = tickets.find_unknown(each, 1, ids, table, 0, False, False, times, found)
+        count = tickets.find_unknown(each, 1, ids, table, 0, self.no_floors, False, times, found)
         pending, rows = np.zeros(len(ids), bool), found[:count, 0]
         if count:
             pending[rows] = ~self.in_clocks(ids[rows], stamped[rows])
         return pending
 
-    def in_clocks(self, ids: np.ndarray, stamped: np.ndarray) -> np.ndarray:
+    def in_clocks(self, ids: np.ndarray, stamped: np.ndarray, visibly: bool = False) -> np.ndarray:
         covered = np.empty(len(ids), bool)
         for rows, clock in self.known.clocks_of(ids):
-            covered[rows] = clock.covers(stamped[rows])
+            covered[rows] = clock.covers(stamped[rows], visibly)
         return covered
 
     def release(self, ids: np.ndarray, as_of: Knowledge | None = None) -> Clock:

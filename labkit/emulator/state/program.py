@@ -65,11 +65,11 @@ class Program:
 
         names = {instruction.name.partition(".")[0] for instruction in self.instructions}
         self.uses_tmem = "tcgen05" in names
-        self.wants_clusters = kernel.dimensions("reqnctapercluster") not in (None, (1, 1, 1))
+        self.maps_addresses, self.steals_work = "mapa" in names, "clusterlaunchcontrol" in names
         # Cooperative groups keep the barriers of large tiles in the reserved first KiB.
-        self.uses_reserved = any(
-            "%reserved_smem" in text for each in self.instructions for text in each.operands
-        )
+        operands = " ".join(text for each in self.instructions for text in each.operands)
+        self.uses_reserved = "%reserved_smem" in operands
+        self.uses_grid_barrier = "%envreg" in operands
         self.accumulators = _wgmma_accumulators(self.instructions)
 
     def view_of(self, register: Register, dtype: np.dtype) -> RegisterView:

@@ -36,9 +36,20 @@ class Allocation:
     site: Site
 
 
+@dataclass
+class PairRequest:
+    """An alloc or dealloc with cta_group::2, which the other block of the pair must make too."""
+
+    words: str
+    warp: int
+    site: Site
+    is_open: bool = True
+    start: int | None = None  # of the columns, once the pair has been given them
+
+
 class TensorMemory:
-    def __init__(self, report: Report) -> None:
-        self._report = report
+    def __init__(self, slot: int, report: Report) -> None:
+        self._slot, self._report = slot, report
         self.cells = np.full((LANES, COLUMNS), POISON, np.uint32)
         self.allocations: dict[int, Allocation] = {}  # by first column
         self._allocated = 0  # a bit for each column
@@ -82,14 +93,14 @@ class TensorMemory:
         self._allocated &= ~column_bits(start, columns)
         site = self._here(warp, "freed here")
         self._freed_by |= dict.fromkeys(range(start, start + columns), site)
-        return TmemTile(self.cells, matrix_shape(LANES, columns), 0, start)
+        return TmemTile(self._slot, self.cells, matrix_shape(LANES, columns), 0, start)
 
     def relinquish(self, warp: Threads) -> None:
         self._relinquished = self._here(warp, "relinquished here")
 
     def locate(self, threads: Threads, shape: TmemShape, lane: int, column: int) -> TmemTile:
         """Its columns must be allocated."""
-        tile = TmemTile(self.cells, shape, lane, column)
+        tile = TmemTile(self._slot, self.cells, shape, lane, column)
         if not (stray_bits := tile.column_bits & ~self._allocated):
             return tile
         stray = _numbers(stray_bits)

@@ -1,7 +1,7 @@
 """Tickets, which say who did something and when, and the loops that ask whether one is known.
 
 A ticket is an entry of a vector clock, packed into one integer so that NumPy can hold many. From
-the high bits to the low it has two marks, an agent (its kind, block and thread), and a time. 0
+the high bits to the low it has three marks, an agent (its kind, block and thread), and a time. 0
 stands for nothing.
 """
 
@@ -13,13 +13,14 @@ import numpy as np
 from labkit.hardware.targets import MAX_THREADS, WARP
 from labkit.support.loops import inner_loop, loop_helper
 
-THREAD_SHIFT, BLOCK_SHIFT, KIND_SHIFT = 25, 35, 57
+THREAD_SHIFT, BLOCK_SHIFT, KIND_SHIFT = 25, 35, 56
 TIME = 2**THREAD_SHIFT - 1
 THREAD = (MAX_THREADS - 1) << THREAD_SHIFT
 BLOCKS = 2 ** (KIND_SHIFT - BLOCK_SHIFT)
 KIND = 15 << KIND_SHIFT
-UNFENCED = 1 << 61  # learnt from a flag, with no fence since
-BLOCK_ONLY = 1 << 62  # published by a fence or release that reaches only its own block
+UNFENCED = 1 << 60  # learnt from a flag, with no fence since
+CLUSTER_ONLY = 1 << 61  # published by a fence or release that reaches only its own cluster
+BLOCK_ONLY = 1 << 62  # or only its own block
 
 
 class Agent(IntEnum):
@@ -36,6 +37,8 @@ class Agent(IntEnum):
     BULK_LOAD = 8  # its thread field numbers the mbarrier that it completes on
     BULK_READ = 9  # a bulk store's two halves, which can be waited for separately
     BULK_WRITE = 10
+    REMOTE_STORE = 11  # st.async and red.async, numbered as BULK_LOAD is
+    CANCEL = 12  # clusterlaunchcontrol, likewise
 
 
 # The rows of a table with a column for each thread: its own ticket with no time, and then the
@@ -57,6 +60,7 @@ def thread_of(tickets: Any) -> Any:
 
 
 def block_of(tickets: Any) -> Any:
+    """As `Grid.serials` counts blocks."""
     return tickets >> BLOCK_SHIFT & (BLOCKS - 1)
 
 
@@ -82,7 +86,7 @@ def find_unknown(
     ids: np.ndarray,
     table: np.ndarray,
     newest: int,
-    skip_old: bool,
+    floors: np.ndarray,
     skip_repeats: bool,
     times: np.ndarray,
     found: np.ndarray,
@@ -90,8 +94,8 @@ def find_unknown(
     """Thread `ids[n]` meets the tickets in `span` columns of `table`, from `firsts[n]` on.
 
     Each that it does not know by time gets a row of `found`: n, the column, the ticket, and its
-    row of the table. Returns their number. No row has a later ticket than row `newest`. With
-    `skip_old`, all from before the thread's last block barrier are taken as known. With
+    row of the table. Returns their number. No row has a later ticket than row `newest`. Each
+    thread takes all tickets up to its time in `floors` as known. With
     `skip_repeats`, a thread that meets one ticket again and again gets one row.
     """
     count, last_ticket, last_who = 0, 0, 0
@@ -100,7 +104,7 @@ def find_unknown(
     for offset in range(span):
         for n in range(len(firsts)):
             who, cell = ids[n], firsts[n] + offset
-            floor = block[who] if skip_old else 0
+            floor = floors[who]
             if table[newest, cell] & TIME <= floor:
                 continue
             for row in range(len(table)):
