@@ -92,7 +92,7 @@ def test_a_copy_puts_each_row_in_its_lanes(module, number):
 @pytest.mark.parametrize(
     ("name", "mma", "kind", "message"),
     [
-        ("sparse", {}, "descriptor", "bit 2"),
+        ("sparse", {"a": "s8", "b": "s8", "d": "s32", "kind": "i8"}, "descriptor", "bit 2"),
         ("scaled", {}, "descriptor", "scales are ue8m0, not ue4m3"),
         (
             "f8f6f4",
