@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(TILE_ROWS)
 gemm(const Byte* a, const Byte* a_scales, const Byte* b, const Byte* b_scales, float* d, int m,
      int n, int tiles, float alpha) {
   constexpr int ROW_BYTES = TILE_SCALES * GROUP<F> * BITS<F> / 8;  // under one tile of scales
-  constexpr int STEPS = ROW_BYTES / MMA_BYTES, SCALES_A_STEP = TILE_SCALES / STEPS;
+  constexpr int STEPS = ROW_BYTES / MMA_BYTES;                // MMAs that share that tile
   __shared__ alignas(1024) Byte a_codes[TILE_ROWS * ROW_BYTES], b_codes[TILE_ROWS * ROW_BYTES];
   __shared__ alignas(128) Byte a_tile[TILE_BYTES], b_tile[TILE_BYTES];
   __shared__ MBarrier arrived, done;
@@ -54,8 +54,8 @@ gemm(const Byte* a, const Byte* a_scales, const Byte* b, const Byte* b_scales, f
 
       tile_to_tmem(base + A_SCALES, a_tile);
       tile_to_tmem(base + B_SCALES, b_tile);
-      for (int step = 0; step < STEPS; ++step) {  // no wait: an MMA stays behind an earlier copy
-        const int id = step * SCALES_A_STEP;
+      for (int step = 0; step < STEPS; ++step) {  // an MMA follows tcgen05.cp with no wait
+        const int id = step * TILE_SCALES / STEPS;
         scaled_mma<F>(base + RESULT, describe(a_staged, step), describe(b_staged, step),
                       scaled_descriptor<F>(width, id), base + A_SCALES, base + B_SCALES,
                       /*accumulate=*/t + step > 0);

@@ -46,7 +46,7 @@ def _trellis(weights: np.ndarray, x: np.ndarray, bits: int) -> Score:
 
 
 def compare(
-    weights: np.ndarray, x: np.ndarray, escha_bits: Iterable[int] = (3, 4, 8)
+    weights: np.ndarray, x: np.ndarray, escha_bits: Iterable[int] = (4, 8)
 ) -> dict[str, Score]:
     """Weights [outputs, inputs] in each format, read back through its own GEMM and used on x."""
     weights, x = np.asarray(weights, np.float64), np.asarray(x, np.float64)

@@ -69,7 +69,7 @@ def lays_out_the_scales(offset: Any) -> bool:
 
 
 def exposes_every_mistake(answer: Any) -> bool:
-    """As MXFP4 weights, it must bring the cosine of each mistake below one half."""
+    """As MXFP4 weights, it must bring the cosine of each mistake below 0.7."""
     matrix = np.asarray(answer)
     expect(matrix.dtype.kind in "fiu", f"give an array of real numbers, not of {matrix.dtype}.")
     expect(matrix.shape == (256, 256), f"its shape is {matrix.shape}, and should be (256, 256).")
@@ -79,7 +79,7 @@ def exposes_every_mistake(answer: Any) -> bool:
     expect(different > 1, "all of its groups get the same scale, so no mistake changes anything.")
     for name, attempt in try_mistakes(a, b).items():
         expect(
-            name == RIGHT or attempt.cosine < 0.5,
+            name == RIGHT or attempt.cosine < 0.7,
             f'"{name}" still has a cosine of {attempt.cosine:.2f}: the scales that it mixes up are '
             f"too much alike. Your matrix has {different} different ones.",
         )

@@ -77,10 +77,10 @@ def _weight(text: str, form: Format, operand: str, shape: tuple[int, int]) -> tu
 
 
 def look_up(
-    find: str, format: str = "NVFP4", operand: str = "A", shape: str = "128 x 128"
+    find: str, format: str = "NVFP4", operand: str = "A", matrix_shape: str = "128 x 128"
 ) -> Picture:
     """The journey of the scale that `find` names, in weights of that shape."""
-    form, (rows, depth) = format_named(format), _shape(shape)
+    form, (rows, depth) = format_named(format), _shape(matrix_shape)
     row, k = _weight(find, form, operand, (rows, depth))
 
     # The tiles of 128 rows lie together, so a stretch of them is a whole matrix's scales too.
@@ -102,5 +102,7 @@ def look_up(
     return replace(picture, origin=origin)
 
 
-def scale_explorer(find: str = "row 37 k 70", shape: str = "128 x 128") -> Explorer:
-    return Explorer(look_up, format=list(FORMATS), operand=OPERANDS, shape=shape, find=find)
+def scale_explorer(find: str = "row 37 k 70", matrix_shape: str = "128 x 128") -> Explorer:
+    return Explorer(
+        look_up, format=list(FORMATS), operand=OPERANDS, matrix_shape=matrix_shape, find=find
+    )

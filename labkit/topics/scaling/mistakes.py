@@ -10,7 +10,7 @@ from labkit.topics.scaling import kernels
 from labkit.topics.scaling.formats import Quantized
 
 RIGHT, ID_LEFT_AT_0 = "right", "scale id left at 0"
-_NO_ID = (("id = step * SCALES_A_STEP", "id = 0"),)
+_NO_ID = (("id = step * TILE_SCALES / STEPS", "id = 0"),)
 
 
 def wrong_layouts(matrix: Quantized) -> dict[str, np.ndarray]:
