@@ -1,22 +1,12 @@
-// The denominator of softmax: each block has one query, and sums exp(score) over all the keys.
-// So every block wants the same tiles, and does little with them: multicast's best case.
+// The denominator of softmax: each block has one query, and sums exp(score) over its head's keys.
+// So the blocks of one head want the same tiles, and loading them is most of the work.
 #include "common/cluster.cuh"
-#include "common/copies.cuh"
 #include "common/descriptors.cuh"
+#include "multicast.cuh"
 
 constexpr int KEYS = 128;  // in a tile, and a thread for each
 constexpr int CHUNKS = 8;  // of four floats, in a key
 constexpr int STAGES = 2;
-
-// Reads the box once, and writes it to the same place in each block whose rank is a bit of `mask`.
-// Each of them counts the box's bytes on its own copy of `arrived`.
-__device__ inline void load_multicast(void* place, const CUtensorMap& map, int row,
-                                      MBarrier& arrived, unsigned short mask) {
-  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-               ".multicast::cluster [%0], [%1, {0, %2}], [%3], %4;"
-               :: "r"(shared_address(place)), "l"(&map), "r"(row),
-                  "r"(shared_address(&arrived)), "h"(mask) : "memory");
-}
 
 // The TMA has swizzled the key's chunks, which keeps neighbouring threads in different banks.
 __device__ inline float score(const float4 (&query)[CHUNKS], const float4* key) {
@@ -30,12 +20,14 @@ __device__ inline float score(const float4 (&query)[CHUNKS], const float4* key) 
 }
 
 // The box of `keys` is a block's slice of a tile with `multicast`, and a whole tile without.
+// Multicast needs the `handshake`. It is a switch of its own so that its cost can be measured.
 __global__ void __launch_bounds__(KEYS)
 softmax_sums(const float4* queries, const __grid_constant__ CUtensorMap keys, int key_count,
-             bool multicast, float* sums) {
+             bool multicast, bool handshake, float* sums) {
   __shared__ __align__(1024) float4 ring[STAGES][KEYS][CHUNKS];
   __shared__ MBarrier full[STAGES], empty[STAGES];
   const unsigned rank = cluster::rank(), size = cluster::size();
+  const int head = blockIdx.y, own = head * gridDim.x + blockIdx.x;
   const int tiles = (key_count - 1) / KEYS + 1;
 
   const auto ask_for = [&](int tile) {
@@ -43,9 +35,9 @@ softmax_sums(const float4* queries, const __grid_constant__ CUtensorMap keys, in
     full[stage].arrive_and_expect(sizeof(ring[stage]));
     if (multicast) {
       const unsigned short everyone = (1 << size) - 1;
-      load_multicast(ring[stage][first], keys, tile * KEYS + first, full[stage], everyone);
+      load_multicast(ring[stage][first], keys, tile * KEYS + first, head, full[stage], everyone);
     } else {
-      tma::load(ring[stage], keys, 0, tile * KEYS, full[stage]);
+      tma::load(ring[stage], keys, 0, tile * KEYS, head, full[stage]);
     }
   };  // ask_for
 
@@ -60,7 +52,7 @@ softmax_sums(const float4* queries, const __grid_constant__ CUtensorMap keys, in
   for (int tile = 0; threadIdx.x == 0 && tile < min(tiles, STAGES); ++tile) ask_for(tile);
 
   float4 query[CHUNKS];
-  for (int chunk = 0; chunk < CHUNKS; ++chunk) query[chunk] = queries[blockIdx.x * CHUNKS + chunk];
+  for (int i = 0; i < CHUNKS; ++i) query[i] = queries[size_t(own) * CHUNKS + i];
   float sum = 0;
 
   for (int tile = 0; tile < tiles; ++tile) {
@@ -70,7 +62,7 @@ softmax_sums(const float4* queries, const __grid_constant__ CUtensorMap keys, in
     if (tile * KEYS + threadIdx.x < key_count) sum += weight;
     __syncthreads();  // this block is done with the stage
     if (tile + STAGES >= tiles) continue;
-    if (multicast) {
+    if (handshake) {  // tell every block so, and hear the same from all
       if (threadIdx.x < size) cluster::arrive_in(threadIdx.x, empty[stage]);
       if (threadIdx.x == 0) empty[stage].wait(parity);
     }
@@ -78,6 +70,6 @@ softmax_sums(const float4* queries, const __grid_constant__ CUtensorMap keys, in
   }  // for each tile
 
   for (int apart = 16; apart > 0; apart /= 2) sum += __shfl_xor_sync(~0u, sum, apart);
-  if (threadIdx.x % 32 == 0) atomicAdd(&sums[blockIdx.x], sum);
-  cluster::sync();
+  if (threadIdx.x % 32 == 0) atomicAdd(&sums[own], sum);
+  cluster::sync();  // nobody leaves while another block may be touching it
 }

@@ -56,7 +56,8 @@ pair_scores(const __grid_constant__ CUtensorMap q, const __grid_constant__ CUten
     const int key = first_key + threadIdx.x / (m / 2) * columns + column;
 #pragma unroll
     for (int i = 0; i < 32; ++i) {
-      if (query < queries && key + i < keys) s[size_t(query) * keys + key + i] = __uint_as_float(cells[i]);
+      if (query >= queries || key + i >= keys) continue;
+      s[size_t(query) * keys + key + i] = __uint_as_float(cells[i]);
     }
   }
   pair::release(d, columns);

@@ -52,12 +52,13 @@ def _one_of(name: str, value: Any, allowed: tuple[int, ...]) -> int:
     return number
 
 
-def _operands(q: Any, k: Any, head: int) -> tuple[np.ndarray, np.ndarray]:
+def _operands(q: Any, k: Any, *names: str | int) -> tuple[np.ndarray, np.ndarray]:
+    """`names` are those of the dimensions, and the last is its size."""
     q, k = np.array(q, np.float64, order="C"), np.array(k, np.float64, order="C")
-    if q.shape[1:] != (head,) or k.shape[1:] != (head,) or not (q.size and k.size):
-        raise ValueError(
-            f"need non-empty q [queries, {head}] and k [keys, {head}], not {q.shape} and {k.shape}"
-        )
+    fits = all(x.ndim == len(names) and x.shape[-1] == names[-1] and x.size for x in (q, k))
+    if not fits or q.shape[:-2] != k.shape[:-2]:
+        shape = ", ".join(map(str, names))
+        raise ValueError(f"q and k must be [{shape}] and not empty, not {q.shape} and {k.shape}")
     return q, k
 
 
@@ -70,7 +71,9 @@ def pass_round(
         raise ValueError(f"need values [blocks, {VALUES_A_BLOCK}], not {values.shape}")
     out = np.full_like(values, np.nan)
     kernel = module(NEIGHBOURS, edits)["pass_round"]
-    return Result(out, kernel(*values.shape, (values, out), cluster=cluster, **options))
+    return Result(
+        out, kernel(len(values), VALUES_A_BLOCK, (values, out), cluster=cluster, **options)
+    )
 
 
 def launch_sums(
@@ -79,13 +82,16 @@ def launch_sums(
     sums: Any,
     cluster: int,
     multicast: bool,
+    handshake: bool,
     edits: Mapping[str, str] | None = None,
     **options: Any,
 ) -> Run:
     """Adds to `sums`. The arrays are float32, and may be on the device."""
-    keys = tensor_map(k, (TILE_KEYS // cluster if multicast else TILE_KEYS, SUMS_HEAD), swizzle=128)
+    rows = TILE_KEYS // cluster if multicast else TILE_KEYS
+    keys = tensor_map(k, (1, rows, SUMS_HEAD), swizzle=128)
+    arguments = q, keys, k.shape[1], multicast, handshake, sums
     kernel = module(MULTICAST, edits)["softmax_sums"]
-    return kernel(len(q), TILE_KEYS, (q, keys, len(k), multicast, sums), cluster=cluster, **options)
+    return kernel(sums.shape[::-1], TILE_KEYS, arguments, cluster=cluster, **options)
 
 
 def softmax_sums(
@@ -97,10 +103,11 @@ def softmax_sums(
     edits: Mapping[str, str] | None = None,
     **options: Any,
 ) -> Result:
-    """For each query, the sum over the keys of exp(q·k / √32). Each query takes a block."""
-    q, k = (each.astype(np.float32) for each in _operands(q, k, SUMS_HEAD))
-    cluster, sums = _one_of("cluster", cluster, CLUSTER_SIZES), np.zeros(len(q), np.float32)
-    return Result(sums, launch_sums(q, k, sums, cluster, bool(multicast), edits, **options))
+    """For q [heads, queries, 32] and k [heads, keys, 32], each query's sum of exp(q·k / √32)."""
+    q, k = (each.astype(np.float32) for each in _operands(q, k, "heads", "rows", SUMS_HEAD))
+    cluster, sums = _one_of("cluster", cluster, CLUSTER_SIZES), np.zeros(q.shape[:2], np.float32)
+    multicast = handshake = bool(multicast)
+    return Result(sums, launch_sums(q, k, sums, cluster, multicast, handshake, edits, **options))
 
 
 def pair_scores(
@@ -113,7 +120,7 @@ def pair_scores(
     **options: Any,
 ) -> Result:
     """Round q [queries, 64] and k [keys, 64] to bf16. Each pair of blocks makes a tile of Q·Kᵀ."""
-    q, k = map(BF16.round, _operands(q, k, PAIR_HEAD))
+    q, k = map(BF16.round, _operands(q, k, "rows", PAIR_HEAD))
     m = _one_of("tile_queries", tile_queries, PAIR_QUERIES)
     n = _one_of("tile_keys", tile_keys, PAIR_KEYS)
     scores = np.full((len(q), len(k)), np.nan, np.float32)
