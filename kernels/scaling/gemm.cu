@@ -36,6 +36,7 @@ gemm(const Byte* a, const Byte* a_scales, const Byte* b, const Byte* b_scales, f
   const Tile a_staged{shared_address(a_codes), TILE_ROWS, 0, 0};
   const Tile b_staged{shared_address(b_codes), TILE_ROWS, 0, 0};
   const size_t a_first = blockIdx.y * TILE_ROWS, b_first = blockIdx.x * TILE_ROWS;
+  a_scales += scale_offset(a_first, 0, tiles), b_scales += scale_offset(b_first, 0, tiles);
   const int width = min(TILE_ROWS, (n - int(b_first) + 7) / 8 * 8);
   if (threadIdx.x == 0) arrived.init(1), done.init(1);
   const unsigned base = tmem::allocate(COLUMNS);
@@ -48,13 +49,13 @@ gemm(const Byte* a, const Byte* a_scales, const Byte* b, const Byte* b_scales, f
 
     if (threadIdx.x == 0) {
       arrived.arrive_and_expect(2 * TILE_BYTES);
-      fetch_tile(a_tile, a_scales + TILE_BYTES * (size_t(blockIdx.y) * tiles + t), arrived);
-      fetch_tile(b_tile, b_scales + TILE_BYTES * (size_t(blockIdx.x) * tiles + t), arrived);
+      fetch_tile(a_tile, a_scales + TILE_BYTES * t, arrived);
+      fetch_tile(b_tile, b_scales + TILE_BYTES * t, arrived);
       umma::wait(arrived, t % 2);
 
       tile_to_tmem(base + A_SCALES, a_tile);
       tile_to_tmem(base + B_SCALES, b_tile);
-      for (int step = 0; step < STEPS; ++step) {  // an MMA follows tcgen05.cp with no wait
+      for (int step = 0; step < STEPS; ++step) {  // no wait is needed after tcgen05.cp
         const int id = step * TILE_SCALES / STEPS;
         scaled_mma<F>(base + RESULT, describe(a_staged, step), describe(b_staged, step),
                       scaled_descriptor<F>(width, id), base + A_SCALES, base + B_SCALES,

@@ -54,7 +54,7 @@ def lays_out_the_scales(offset: Any) -> bool:
             given[row, scale] = byte
 
         product = kernels.multiply(a.with_scales_at(given), b)
-        cosine = Attempt(product, a.values() @ b.values().T).cosine
+        cosine = Attempt.of(product, a, b).cosine
         for row, scale in np.argwhere(given != right)[:1].tolist():
             byte = int(given[row, scale])
             ((its_row, its_scale),) = np.argwhere(right == byte)

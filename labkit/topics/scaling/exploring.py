@@ -1,5 +1,6 @@
 """Looking up a scale from either end, in a matrix of any size."""
 
+import itertools
 import re
 from dataclasses import replace
 
@@ -103,6 +104,8 @@ def look_up(
 
 
 def scale_explorer(find: str = "row 37 k 70", matrix_shape: str = "128 x 128") -> Explorer:
+    for form, operand in itertools.product(FORMATS.values(), OPERANDS):
+        map_tile(form, operand)  # now, so that no control has to wait for it
     return Explorer(
         look_up, format=list(FORMATS), operand=OPERANDS, matrix_shape=matrix_shape, find=find
     )

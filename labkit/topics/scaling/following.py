@@ -30,8 +30,7 @@ def _bytes(rows: Trace) -> np.ndarray:
 
 
 def _copied_to_tmem(trace: Trace) -> Trace:
-    stores = trace.where(space="tmem", access="store")
-    return stores.where(np.char.startswith(stores.instruction.astype(str), "tcgen05.cp"))
+    return trace.where(instruction="tcgen05.cp.cta_group::1.32x128b.warpx4").where(space="tmem")
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,6 +32,12 @@ def wrong_layouts(matrix: Quantized) -> dict[str, np.ndarray]:
 class Attempt:
     product: kernels.Product
     reference: np.ndarray  # float64 arithmetic on the quantised operands
+    allowed: np.ndarray  # the error that summing in fp32 can explain
+
+    @classmethod
+    def of(cls, product: kernels.Product, a: Quantized, b: Quantized) -> "Attempt":
+        left, right = a.values(), b.values().T
+        return cls(product, left @ right, 1e-5 * np.abs(left) @ np.abs(right))
 
     @property
     def cosine(self) -> float:
@@ -41,9 +47,7 @@ class Attempt:
 
     @property
     def wrong(self) -> np.ndarray:
-        """The results that are further off than rounding to fp32 can explain."""
-        allowed = 1e-5 * np.abs(self.reference).max(axis=1, keepdims=True)
-        return ~(np.abs(self.product.values - self.reference) <= allowed)
+        return ~(np.abs(self.product.values - self.reference) <= self.allowed)
 
 
 def try_mistakes(a: Quantized, b: Quantized, **launch_options: Any) -> dict[str, Attempt]:
@@ -52,5 +56,4 @@ def try_mistakes(a: Quantized, b: Quantized, **launch_options: Any) -> dict[str,
     for name, offsets in wrong_layouts(a).items():
         products[name] = kernels.multiply(a.with_scales_at(offsets), b, **launch_options)
     products[ID_LEFT_AT_0] = kernels.multiply(a, b, edits=_NO_ID, **launch_options)
-    reference = a.values() @ b.values().T
-    return {name: Attempt(product, reference) for name, product in products.items()}
+    return {name: Attempt.of(product, a, b) for name, product in products.items()}

@@ -74,7 +74,7 @@ def draw_tile(format: str = "NVFP4") -> Picture:
     form = format_named(format)
     found = map_tile(form, "A")
     lines = range(0, TILE_BYTES, LINE)
-    tile = Grid("The tile, as row:scale", "byte", lines, "+", range(LINE), 38)
+    tile = Grid("The tile, as row:scale", "byte", lines, "+", range(LINE), 37)
     by_row = Grid("Their bytes", "row", _ROWS_DRAWN, "scale", range(TILE_SCALES), 26)
     details: dict[Hashable, Detail] = {}
     for byte in range(TILE_BYTES):
