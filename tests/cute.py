@@ -15,6 +15,7 @@ MMA_OPERANDS = _load("tmem_ldst")["mma_operands"]
 TILES = _load("smem_descriptors")["cases"]
 ATOM_TILES = _load("smem_descriptors")["cases_with_32_byte_atoms"]
 INSTRUCTIONS = _load("instr_descriptors")["plain"]
+SCALED_INSTRUCTIONS = _load("instr_descriptors")["block_scaled"]
 SWIZZLES = {"none": 0, "32B": 32, "64B": 64, "128B": 128, "128B_atom32B": 128}
 
 

@@ -1,4 +1,4 @@
-// cp.async, bulk copies, and the TMA's boxes.
+// cp.async and bulk copies.
 #include "common/copies.cuh"
 #include "common/descriptors.cuh"
 #include "results.cuh"
@@ -60,56 +60,5 @@ CONFORMANCE(bulk_copies) {
     asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 1024;"
                  "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"
                  :: "l"(r.next), "r"(shared_address(words)) : "memory");
-  }
-}
-
-constexpr int IMAGE_WORDS = 1024;
-
-// Shared memory on a 1024-byte boundary, with each word's own number in it.
-__device__ unsigned* numbered_image() {
-  __shared__ unsigned storage[IMAGE_WORDS + 256];
-  unsigned* image = storage + -shared_address(storage) % 1024 / 4;
-  for (int i = threadIdx.x; i < IMAGE_WORDS; i += blockDim.x) image[i] = 0xA000'B000 + 0x1'0001 * i;
-  publish_to_tensor_cores();
-  __syncthreads();
-  return image;
-}
-
-#define EACH_RANK(COPY)                                                              \
-  if (rank == 1) COPY("1d", "{%2}");                                                 \
-  if (rank == 2) COPY("2d", "{%2, %3}");                                             \
-  if (rank == 3) COPY("3d", "{%2, %3, %4}");                                         \
-  if (rank == 5) COPY("5d", "{%2, %3, %4, %5, %6}")
-#define CORNER "r"(at[0]), "r"(at[1 % rank]), "r"(at[2 % rank]), "r"(at[3 % rank]), "r"(at[4 % rank])
-
-__global__ void load_box(const __grid_constant__ CUtensorMap map, int rank, const int* at,
-                         int offset, int bytes, unsigned* out) {
-  __shared__ MBarrier landed;
-  if (threadIdx.x == 0) landed.init(1);
-  const unsigned* image = numbered_image();
-#define LOAD(dimensions, corner)                                                               \
-  asm volatile("cp.async.bulk.tensor." dimensions ".shared::cluster.global"                    \
-               ".mbarrier::complete_tx::bytes [%0], [%1, " corner "], [%7];"                   \
-               :: "r"(shared_address(image) + offset), "l"(&map), CORNER,                      \
-                  "r"(shared_address(&landed)) : "memory")
-  if (threadIdx.x == 0) {
-    landed.arrive_and_expect(bytes);
-    EACH_RANK(LOAD);
-  }
-  landed.wait(0);
-  for (int i = threadIdx.x; i < IMAGE_WORDS; i += blockDim.x) out[i] = image[i];
-}
-
-// This one takes its map from global memory.
-__global__ void store_box(const CUtensorMap* map, int rank, const int* at, int offset) {
-  const unsigned* image = numbered_image();
-#define STORE(dimensions, corner)                                                              \
-  asm volatile("cp.async.bulk.tensor." dimensions ".global.shared::cta.bulk_group"             \
-               " [%1, " corner "], [%0];"                                                      \
-               :: "r"(shared_address(image) + offset), "l"(map), CORNER : "memory")
-  if (threadIdx.x == 0) {
-    EACH_RANK(STORE);
-    tma::commit();
-    tma::wait_until_read<0>();
   }
 }

@@ -2,6 +2,8 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
+#include <cooperative_groups.h>
+
 #include "results.cuh"
 
 // These use no approximate instruction, so every bit is determined.
@@ -35,4 +37,15 @@ CONFORMANCE(approximate_functions) {
   const float x = in[r.id()] * 0x1p-30f + 0.125f, y = in[r.id() + 256] * 0x1p-31f;
   for (float each : {expf(x), tanhf(x), powf(x, y), erff(y), atan2f(x, y), rsqrtf(x), cbrtf(x)}) r.add(double(each));
   for (double each : {log(double(x)), pow(double(x), double(y)), atan(double(x)), rsqrt(double(x))}) r.add(each);
+}
+
+CONFORMANCE(grid_barrier) {
+  Results r(out);
+  const auto grid = cooperative_groups::this_grid();
+  const unsigned long long* previous = out + grid.size() - 1 - r.id();
+  r.add(in[r.id()] + grid.is_valid());
+  for (int round = 0; round < 3; ++round, previous += grid.size()) {
+    grid.sync();
+    r.add(*previous * 3 + grid.block_rank());
+  }
 }

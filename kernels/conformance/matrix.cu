@@ -1,6 +1,5 @@
 // ldmatrix, stmatrix, movmatrix, mma.sync, wgmma and setmaxnreg. `in` holds the bits of the operands.
-#include "common/operands.cuh"
-#include "common/descriptors.cuh"
+#include "image.cuh"
 #include "results.cuh"
 
 #define MOVE(count, transposed)                                                                   \
@@ -104,22 +103,6 @@ __global__ void __maxnreg__(96) register_pool(const unsigned* in, unsigned long 
 }
 
 #if __CUDA_ARCH__ == 900  // only Hopper has wgmma
-constexpr int IMAGE_WORDS = 8192;
-
-// Each block copies `in` to shared memory and multiplies by two descriptors of its own, which
-// follow that image and count their starts from it.
-struct Operands { unsigned long long a, b; };
-__device__ Operands load_image(const unsigned* in) {
-  __shared__ unsigned storage[IMAGE_WORDS + 256];
-  const unsigned skip = -shared_address(storage) % 1024;
-  for (int i = threadIdx.x; i < IMAGE_WORDS; i += 128) storage[skip / 4 + i] = in[i];
-  publish_to_tensor_cores();
-  __syncthreads();
-  const Operands mine = reinterpret_cast<const Operands*>(in + IMAGE_WORDS)[blockIdx.x];
-  const unsigned start = (shared_address(storage) + skip) >> 4;
-  return {mine.a + start, mine.b + start};
-}
-
 #define WGMMA(form, count, A, tail)                                                              \
   {                                                                                              \
     unsigned d[8] = {};                                                                          \
@@ -132,8 +115,6 @@ __device__ Operands load_image(const unsigned* in) {
                  : "+l"(b), EACH_8("+r", d) : "l"(operands.a), EACH_4("r", in + 4 * threadIdx.x) : "memory"); \
     for (int i = 0; i < count; ++i) r.add(d[i]);                                                 \
   }
-#define A_SHARED "%9"
-#define A_REGISTERS "{%10, %11, %12, %13}"
 
 CONFORMANCE(wgmma_bf16) {
   Results r(out);

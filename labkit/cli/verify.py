@@ -18,15 +18,12 @@ LINES_SHOWN = 8  # for each case
 
 def check(name: str, arch: str) -> tuple[str, str, list[str]]:
     """The case's verdict, a remark, and a line for each difference."""
-    needs = blackwell.ARCHS.get(name, ("sm_90a",) if name.startswith("wgmma") else (arch,))
-    if arch not in needs:
-        return "not run", f"it needs {' or '.join(needs)}", []
+    if not CASES[name].runs_on(arch):
+        return "not run", f"it needs {' or '.join(CASES[name].targets)}", []
     try:
         with redirect_stdout(io.StringIO()):  # what a kernel prints is compared, not shown
             emulated, hardware = (CASES[name](arch=arch, backend=b) for b in ("emulator", "gpu"))
     except CompileError as error:
-        if "assembles for" in str(error):
-            return "not run", f"{arch} lacks some of its instructions", []
         return "FAILED", "it does not compile", str(error).splitlines()
     except KernelError as error:
         return "FAILED", "", str(error).splitlines()

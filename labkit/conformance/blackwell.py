@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from labkit.conformance import inputs, matrices
-from labkit.conformance.cases import module, scalar_family
+from labkit.conformance import inputs, matrices, narrow_mma, tensors
+from labkit.conformance.cases import scalar_family
+from labkit.conformance.kernels import cuda_kernel, module
 from labkit.conformance.outcome import Case, Outcome, axes, digest
+from labkit.conformance.tensors import Copy
 from labkit.hardware.descriptors import MAJORS, InstructionDescriptor, MatrixDescriptor
 from labkit.hardware.targets import WARP, WARPGROUP
 from labkit.hardware.tmem import LANES, SHAPES
@@ -91,15 +93,45 @@ def qk_pipeline(arch: str = "sm_100a", **options: Any) -> Outcome:
     return Outcome(scores, digest(k), result.run, axes("query", "key"))
 
 
+_COPIED = {shape: (f"copy{n}", "int8", A, B, 0) for n, shape in enumerate(COPIES)}
+_WIDE, _PADDED = {"swizzle": 128}, {"swizzle": 128, "element": "b6x16_p32"}
+TENSORS = [
+    *(Copy("u2", (20, 72), (12, 64), (3, 8), _WIDE | {"atom": atom}) for atom in (32, 64)),
+    Copy("u2", (20, 72), (12, 64), (3, 8), _WIDE | {"atom": 32, "flip": True}, stores=False),
+    Copy("u1", (6, 48), (4, 64), (3, 64), {"element": "b4x16"}),
+    Copy("u1", (6, 128), (4, 128), (3, 128), {"element": "b4x16_p64"}, stores=False),
+    Copy("u1", (6, 192), (4, 128), (1, 128), _PADDED),
+    Copy("u4", (20, 40), (1, 32), (7, 30, 0, 19, 16), _WIDE),
+]
+_ALL = ("sm_100f", "sm_110f", "sm_120f")
+
+
+def _scalar(family: str, *targets: str) -> dict[str, Case]:
+    return {family: Case(partial(scalar_family, family, arch="sm_100a"), targets)}
+
+
+def _kernel(name: str, grid: Any, targets: tuple[str, ...]) -> dict[str, Case]:
+    return {name: Case(partial(cuda_kernel, "blackwell", name, grid, WARP, arch="sm_100a"), targets)}
+
+
 CASES: dict[str, Case] = {
-    "blackwell_floats": partial(scalar_family, "blackwell_floats", arch="sm_100a"),
-    "tcgen05_maps": tmem_maps,
-    "tcgen05_copies": partial(
-        _issue, {shape: (f"copy{n}", "int8", A, B, 0) for n, shape in enumerate(COPIES)}
-    ),
-    "tcgen05_sums": partial(_issue, _sums()),
-    "tcgen05_descriptors": partial(_issue, _descriptors()),
-    "tcgen05_pipeline": qk_pipeline,
+    **_scalar("blackwell_floats", "sm_100f"),
+    **_scalar("narrow_conversions", *_ALL),
+    **_scalar("stochastic_conversions", "sm_100a", "sm_103a"),
+    **_kernel("work_stealing", (8, 2, 2), _ALL),
+    **_kernel("masked_store", 1, _ALL),
+    **_kernel("widening_loads", 1, _ALL),
+    "blackwell_tensors": Case(partial(tensors.copied, TENSORS, arch="sm_100a"), ("sm_100f",)),
+    "blackwell_map_bits": Case(partial(tensors.encoded, TENSORS, arch="sm_100a"), ("sm_100f",)),
+    "mma_narrow": Case(narrow_mma.warp_products, ("sm_120a", "sm_121a")),
+    "tcgen05_maps": Case(tmem_maps, ("sm_100f",)),
+    "tcgen05_copies": Case(partial(_issue, _COPIED), ("sm_100a",)),
+    "tcgen05_other_copies": Case(narrow_mma.copies, ("sm_100a",)),
+    "tcgen05_sums": Case(partial(_issue, _sums()), ("sm_100a",)),
+    "tcgen05_descriptors": Case(partial(_issue, _descriptors()), ("sm_100a",)),
+    **{
+        name: Case(partial(narrow_mma.products, probes), ("sm_100a",))
+        for name, probes in narrow_mma.PROBES.items()
+    },
+    "tcgen05_pipeline": Case(qk_pipeline, ("sm_100a",)),
 }
-ARCHS: dict[str, tuple[str, ...]] = dict.fromkeys(CASES, ("sm_100a",))
-ARCHS["blackwell_floats"] = ARCHS["tcgen05_maps"] = ("sm_100a", "sm_103a")

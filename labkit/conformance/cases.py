@@ -1,20 +1,19 @@
 """The cases that Hopper can run, each a function from launch options to arrays of result bits."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from labkit.conformance import inputs, programs, scalar
-from labkit.conformance.matrices import mma_words, wgmma_words
+from labkit.conformance import inputs, programs, scalar, tensors
+from labkit.conformance.kernels import cuda_kernel
+from labkit.conformance.matrices import double_words, mma_words, wgmma_words
 from labkit.conformance.outcome import Case, Outcome, axes, digest
-from labkit.core.module import Module, compile, load_ptx
-from labkit.core.tensor_maps import tensor_map
-from labkit.support.paths import KERNELS
+from labkit.core.module import Module, load_ptx
 
 THREADS = 768  # for each scalar form: up to 20 x 20 pairs of edge values, and the rest random
-UNWRITTEN = 0xDEAD_DEAD_DEAD_DEAD
 
 
 def _retargeted(ptx: str, arch: str) -> Module:
@@ -40,71 +39,6 @@ def scalar_family(
     return Outcome(results, digest(table), run, place)
 
 
-@functools.cache
-def module(file: str, arch: str = "sm_90a") -> Module:
-    return compile(KERNELS / "conformance" / f"{file}.cu", arch)
-
-
-def cuda_kernel(
-    file: str,
-    name: str,
-    grid: Any = 2,
-    block: Any = 128,
-    make_input: Callable[[str], np.ndarray] = inputs.random_words,
-    arch: str = "sm_90a",
-    **options: Any,
-) -> Outcome:
-    words = make_input(name)
-    out = np.full((160, np.prod(grid) * np.prod(block)), UNWRITTEN, np.uint64)
-    run = module(file, arch)[name](grid, block, (words, out), shared_mem=256, **options)
-    results = {name: out[(out != UNWRITTEN).any(axis=1)]}
-    if run.stdout:
-        results["stdout"] = np.frombuffer(run.stdout.encode(), np.uint8)
-
-    def place(result: str, index: tuple[int, ...]) -> str:
-        if result == "stdout":
-            return f"byte {index[0]}"
-        number, thread = divmod(index[1], int(np.prod(block)))
-        return f"block {number}, thread {thread}, register {index[0]} of those that {file}.cu saves"
-
-    return Outcome(results, digest(words), run, place)
-
-
-# An array's dtype, shape and slice; the box, swizzle and fill; the corner; the shared offset.
-TENSORS: list[tuple[Any, ...]] = [
-    *(("f2", (40, 72), np.s_[:], (16, w // 2), w, "zero", (3, 8), 0) for w in (32, 64, 128)),
-    *(("f4", (40, 72), np.s_[:], (9, w // 4), w, "zero", (0, 4), 384) for w in (32, 64, 128)),
-    ("f4", (20, 24), np.s_[:], (7, 12), 0, "zero", (17, 16), 128),
-    ("f4", (20, 24), np.s_[1::2, 4:22], (12, 20), 0, "zero", (0, 0), 0),
-    ("f2", (10, 24), np.s_[:, :19], (4, 16), 0, "zero", (2, 8), 0),
-    *((t, (5, 16), np.s_[:], (8, 24), 0, "nan", (-2, -8), 0) for t in ("f2", "f4", "f8")),
-    ("u1", (5, 32), np.s_[:], (4, 16), 0, "zero", (64, 0), 0),
-    ("u1", (20, 64), np.s_[:], (12, 32), 128, "zero", (1, 16), 0),
-    ("i4", (20, 64), np.s_[:], (12, 4), 64, "zero", (1, 4), 0),
-    ("u8", (100,), np.s_[:], (64,), 0, "zero", (50,), 0),
-    ("u2", (4, 5, 32), np.s_[:], (3, 3, 32), 64, "zero", (2, 1, 0), 0),
-    ("u4", (3, 2, 3, 4, 8), np.s_[:], (2, 2, 2, 3, 8), 32, "zero", (2, 0, 1, 2, 4), 0),
-]
-
-
-def tensor_copies(arch: str = "sm_90a", **options: Any) -> Outcome:
-    """What a load leaves in shared memory, and what a store leaves in the array."""
-    results, copies = {}, module("copies", arch)
-    for n, (dtype, shape, part, box, swizzle, fill, corner, offset) in enumerate(TENSORS):
-        array = np.arange(1, np.prod(shape) + 1).astype(f"u{dtype[1]}").view(dtype).reshape(shape)
-        tiles = tensor_map(array[part], box, swizzle=swizzle, fill=fill)
-        at, image = np.array(corner[::-1], np.int32), np.zeros(1024, np.uint32)
-        args = (tiles, len(box), at, offset, tiles.box_bytes, image)
-        run = copies["load_box"](1, 64, args, **options)
-        results[f"load {n}"] = image
-        if min(corner) >= 0:
-            copies["store_box"](1, 64, args[:4], **options)
-            results[f"store {n}"] = array.view(f"u{dtype[1]}")
-    return Outcome(
-        results, digest(np.bytes_(repr(TENSORS))), run, lambda _, at: f"element {list(at)}"
-    )
-
-
 def random_programs(
     seeds: Iterable[int] = range(programs.RECORDED), arch: str = "sm_90a", **options: Any
 ) -> Outcome:
@@ -117,27 +51,53 @@ def random_programs(
     return Outcome(results, digest(np.bytes_(texts)), run, axes("register %sum", "thread"))
 
 
-KERNELS_RUN: list[tuple[Any, ...]] = [
-    ("threads", "geometry", (2, 2, 2), (5, 3, 3)),
-    *(("threads", name) for name in "control shuffles votes barriers early_exit".split()),
-    *(("memory", name) for name in "spaces atomics_alone atomics_contended mbarriers".split()),
-    ("memory", "printing", 1, 1),
-    ("library", "exact_functions"),
-    ("library", "approximate_functions"),
-    ("matrix", "move_matrices", 1, 32),
-    *(("matrix", f"mma_{t}", 8, 128, mma_words) for t in ("f16", "bf16")),
-    *(("matrix", f"wgmma_{t}", 8, 128, wgmma_words) for t in ("f16", "bf16")),
-    *(("matrix", f"mma_{t}", 8, 128, mma_words) for t in ("tf32", "fp8", "int8")),
-    *(("matrix", f"wgmma_{t}", 8, 128, wgmma_words) for t in ("tf32", "fp8", "int8")),
-    ("matrix", "transpose_registers", 1, 32),
-    ("matrix", "register_pool", 2, 256),
-    *(("wmma", f"wmma_{t}", 2, 32, mma_words) for t in ("f16", "bf16", "tf32", "int8")),
-    *(("copies", name) for name in ("async_copies", "bulk_copies")),
-    ("memory", "vector_atomics"),
-]
+def kernel_cases(
+    target: str, file: str, names: str, *launch: Any, **options: Any
+) -> dict[str, Case]:
+    return {
+        name: Case(partial(cuda_kernel, file, name, *launch, **options), (target,))
+        for name in names.split()
+    }
+
+
+_MMA, _WGMMA = (8, 128, mma_words), (8, 128, wgmma_words)
+_OLDER_FAMILIES = {"bits": "sm_75", "single": "sm_80", "double": "sm_75"}
+FILES = "threads memory library matrix wmma copies tensors clusters reductions sparse".split()
 CASES: dict[str, Case] = {
-    **{family: functools.partial(scalar_family, family) for family in scalar.FAMILIES},
-    **{spec[1]: functools.partial(cuda_kernel, *spec) for spec in KERNELS_RUN},
-    "tensor_copies": tensor_copies,
-    "random_programs": random_programs,
+    **{
+        family: Case(partial(scalar_family, family), (_OLDER_FAMILIES.get(family, "sm_90"),))
+        for family in scalar.FAMILIES
+    },
+    **kernel_cases("sm_90", "threads", "geometry", (2, 2, 2), (5, 3, 3)),
+    **kernel_cases("sm_90", "threads", "control shuffles votes barriers early_exit"),
+    **kernel_cases("sm_90", "memory", "spaces atomics_alone atomics_contended vector_atomics"),
+    **kernel_cases("sm_90", "memory", "mbarriers"),
+    **kernel_cases("sm_90", "memory", "printing", 1, 1),
+    **kernel_cases("sm_75", "library", "exact_functions approximate_functions"),
+    **kernel_cases("sm_75", "library", "grid_barrier", (3, 2), 96, cooperative=True),
+    **kernel_cases("sm_90", "matrix", "move_matrices transpose_registers", 1, 32),
+    **kernel_cases("sm_90", "matrix", "register_pool", 2, 256),
+    **kernel_cases("sm_90", "matrix", "mma_f16 mma_bf16 mma_tf32 mma_fp8 mma_int8", *_MMA),
+    **kernel_cases("sm_90a", "matrix", "wgmma_f16 wgmma_bf16 wgmma_tf32", *_WGMMA),
+    **kernel_cases("sm_90a", "matrix", "wgmma_fp8 wgmma_int8", *_WGMMA),
+    **kernel_cases("sm_80", "wmma", "wmma_f16 wmma_bf16 wmma_tf32 wmma_int8", 2, 32, mma_words),
+    **kernel_cases("sm_90", "sparse", "mma_sparse_f16 mma_sparse_bf16 mma_sparse_tf32", *_MMA),
+    **kernel_cases("sm_90", "sparse", "mma_sparse_fp8 mma_sparse_int8 mma_int4", *_MMA),
+    **kernel_cases("sm_90", "sparse", "mma_f64", 1, 128, double_words),
+    **kernel_cases("sm_90a", "sparse", "wgmma_sparse_f16 wgmma_sparse_tf32", *_WGMMA),
+    **kernel_cases("sm_90a", "sparse", "wgmma_sparse_fp8 wgmma_sparse_int8", *_WGMMA),
+    **kernel_cases("sm_90", "copies", "async_copies bulk_copies"),
+    **kernel_cases("sm_90", "clusters", "cluster_of_one wide_registers", 3, 32),
+    **kernel_cases("sm_90", "clusters", "cluster_by_launch", (4, 2, 4), 8, cluster=(2, 1, 4)),
+    **kernel_cases("sm_90", "clusters", "cluster_by_directive", (4, 6, 2), 8),
+    **kernel_cases("sm_90", "clusters", "distributed_memory", 8, 64),
+    **kernel_cases("sm_90", "clusters", "remote_mbarriers", 6, 32),
+    **kernel_cases("sm_90", "clusters", "cluster_copies", (4, 2), 32),
+    "tensor_copies": Case(partial(tensors.copied, tensors.TILES), ("sm_90",)),
+    "tensor_steps": Case(partial(tensors.copied, tensors.STEPS), ("sm_90",)),
+    "tensor_im2col": Case(partial(tensors.copied, tensors.IM2COL), ("sm_90",)),
+    "tensor_multicast": Case(tensors.multicast, ("sm_90",)),
+    "tensor_map_bits": Case(partial(tensors.encoded, tensors.ON_HOPPER), ("sm_90",)),
+    "bulk_reductions": Case(tensors.reductions, ("sm_90",)),
+    "random_programs": Case(random_programs, ("sm_90",)),
 }

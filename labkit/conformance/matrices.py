@@ -44,6 +44,13 @@ def mma_words(name: str) -> np.ndarray:
     return numbers(name, 12 * 1024)
 
 
+def double_words(name: str) -> np.ndarray:
+    """16 doubles for each thread of four warps. The third's range widely, and the last's overflow."""
+    rng, reach = inputs.generator(name), np.repeat([0, 8, 60, 600], 16 * 32)
+    exponents = (rng.uniform(-1, 1, len(reach)) * reach).astype(int)
+    return np.ldexp(rng.uniform(-1, 1, len(reach)), exponents).view(np.uint32)
+
+
 def _descriptor(rng: np.random.RandomState, mode: int, base_offset: int) -> int:
     """Any strides at all, and a start that K steps would give. Fields count 16 bytes."""
     line = (1, 8, 4, 2)[mode]

@@ -1,4 +1,4 @@
-"""What one run of a case gave."""
+"""A case, and what one run of it gave."""
 
 import hashlib
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from labkit.hardware.targets import Target
 from labkit.results import Run
 
 
@@ -18,7 +19,16 @@ class Outcome:
     place: Callable[[str, tuple[int, ...]], str]  # in words, from a result's name and an index
 
 
-Case = Callable[..., Outcome]  # it takes `arch`, and the options of a launch
+@dataclass(frozen=True)
+class Case:
+    run: Callable[..., Outcome]  # it takes `arch`, and the options of a launch
+    targets: tuple[str, ...]  # sm_90a is that chip, sm_100f its family, and sm_90 all later ones
+
+    def __call__(self, **options: Any) -> Outcome:
+        return self.run(**options)
+
+    def runs_on(self, arch: str) -> bool:
+        return any(Target.parse(each).runs_on(Target.parse(arch)) for each in self.targets)
 
 
 def digest(array: Any) -> str:

@@ -131,7 +131,21 @@ BLACKWELL_FAMILIES = {
         <add,sub,mul>.<{MODES}><,.ftz>.f32x2 | T T T
         fma.<{MODES}><,.ftz>.f32x2 | T T T T
         <min,max><,.ftz,.NaN>.f32 | T T T T
-    """
+    """,
+    "narrow_conversions": """
+        .reg .b8 n; cvt.rn.satfinite<,.relu>.e2m1x2.f32 n, a, b; cvt.u16.u8 d, n | u16 f32 f32
+        .reg .b8 n; cvt.u8.u16 n, a; cvt.rn<,.relu>.f16x2.e2m1x2 d, n | f16x2 u16
+        cvt.rn.satfinite<,.relu>.<e2m3x2,e3m2x2>.f32 | u16 T T
+        cvt.rn<,.relu>.f16x2.<e2m3x2,e3m2x2> | U u16
+        cvt.<rz,rp><,.satfinite>.ue8m0x2.f32 | u16 T T
+        cvt.<rz,rp><,.satfinite>.ue8m0x2.bf16x2 | u16 T
+        cvt.rn.bf16x2.ue8m0x2 | T u16
+    """,
+    "stochastic_conversions": """
+        cvt.rs<,.relu,.satfinite>.<f16x2,bf16x2>.f32 | U T T u32
+        cvt.rs<,.relu>.satfinite.e2m1x4.f32 d, {a, b, c, a}, e | u16 T T T u32
+        cvt.rs.satfinite.<e2m3,e3m2,e4m3,e5m2>x4.f32 d, {a, b, c, a}, e | u32 T T T u32
+    """,
 }
 Form = tuple[str, list[str]]
 _TYPE = re.compile(r"\.(pred|tf32|e\dm\dx2|(?:bf|[bfsu])\d+(?:x2)?)\b")

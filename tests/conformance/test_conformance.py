@@ -14,11 +14,14 @@ def assert_agree(case, emulated, hardware):
     assert list(differences(case, emulated, hardware))[:4] == []
 
 
-@pytest.mark.parametrize(("seed", "arch"), [(0, "sm_90a"), (1, "sm_100a")])
+@pytest.mark.parametrize(
+    ("seed", "arch"), [(0, "sm_90a"), pytest.param(1, "sm_100a", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("case", CASES)
 def test_the_emulator_gives_what_the_h100_gave(case, seed, arch):
     """Also as it is compiled for a B200, where `labkit verify` needs it."""
-    outcome = CASES[case](check=True, seed=seed, arch="sm_90a" if "wgmma" in case else arch)
+    arch = arch if CASES[case].runs_on(arch) else "sm_90a"
+    outcome = CASES[case](check=True, seed=seed, arch=arch)
     results, input_digest = recorded(case)
     assert outcome.input_digest == input_digest, "the case has changed since it was recorded"
     assert_agree(case, outcome, results)

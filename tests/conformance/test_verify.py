@@ -20,7 +20,8 @@ def card(monkeypatch):
     def install(case):
         results, emulated = recorded(case)[0], verify.CASES[case](backend="emulator")
         outcomes = {"gpu": replace(emulated, results=results), "emulator": emulated}
-        monkeypatch.setitem(verify.CASES, case, lambda arch, backend: outcomes[backend])
+        stand_in = replace(verify.CASES[case], run=lambda arch, backend: outcomes[backend])
+        monkeypatch.setitem(verify.CASES, case, stand_in)
         return results
 
     return install
@@ -29,7 +30,7 @@ def card(monkeypatch):
 def test_it_names_each_thread_and_register_that_differs(card, capsys, tmp_path):
     results = card("shuffles")["shuffles"]
     assert main(["verify", "shuffles", "tcgen05_maps"]) == 0
-    assert "it needs sm_100a" in capsys.readouterr().out
+    assert "it needs sm_100f" in capsys.readouterr().out
     results[2, 130:150] ^= np.uint64(1)
     assert main(["verify", "shuffles", "--report", str(tmp_path / "all.txt")]) == 1
     shown, whole = capsys.readouterr().out, (tmp_path / "all.txt").read_text()
@@ -56,12 +57,22 @@ def test_comparing_nothing_is_not_a_pass(card, monkeypatch, capsys):
 
 def test_what_a_case_prints_stays_out_of_the_report(monkeypatch, capsys):
     emulate = verify.CASES["printing"]
-    monkeypatch.setitem(verify.CASES, "printing", lambda arch, backend: emulate(backend="emulator"))
+    stand_in = replace(emulate, run=lambda arch, backend: emulate(backend="emulator"))
+    monkeypatch.setitem(verify.CASES, "printing", stand_in)
     assert verify.check("printing", "sm_90a")[0] == "agrees" and not capsys.readouterr().out
 
 
 def test_an_older_gpu_skips_what_it_lacks():
-    assert verify.check("bulk_copies", "sm_80")[0] == "not run"
+    assert verify.check("bulk_copies", "sm_80")[:2] == ("not run", "it needs sm_90")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", verify.CASES)
+def test_a_case_runs_on_the_oldest_and_the_newest_chip_that_it_claims(name):
+    chips = "sm_75 sm_80 sm_89 sm_90a sm_100a sm_103a sm_110a sm_121a sm_120a".split()
+    claimed = list(filter(verify.CASES[name].runs_on, chips))
+    for arch in {claimed[0], claimed[-1]}:
+        assert verify.CASES[name](arch=arch, check=True).run.device.arch == arch
 
 
 @pytest.mark.gpu

@@ -112,7 +112,8 @@ class RaceReports:
         mine, agent = self._ordering.known.identity.item(thread), agent_of(ticket)
         scope = self._ordering.scope_between(ticket, mine)
         is_copy = race.operation and race.operation.unit is Agent.BULK_LOAD
-        overwrites_a_peer = is_copy and scope == CLUSTER_WIDE and past == "read"
+        owner = race.offsets[row] // race.region.pitch if race.region.pitch else None
+        overwrites_a_peer = is_copy and owner not in (None, thread // self._grid.stride)
         if agent is not Agent.THREAD:
             operation, wait = UNITS[agent].name, UNITS[agent].wait
             done = "read" if verb == "reads" else "overwritten"

@@ -100,7 +100,7 @@ def _chances(words: np.ndarray, ptx_type: str) -> np.ndarray:
     data = words[:, None].copy().view(np.uint8)
     if ptx_type.endswith("x2"):
         width = 13 if ptx_type == "f16x2" else 16
-        return data.view(np.uint16) % 2**width / 2**width
+        return (data.view(np.uint16) & 2**width - 1) / 2**width
     pairs = data[:, [[0, 2], [1, 3]] if ptx_type == "e2m1x4" else [[0, 1], [2, 3]]]
     bits = np.unpackbits(pairs, axis=-1, bitorder="little")
     weights = 2.0 ** np.arange(-16, 0)
