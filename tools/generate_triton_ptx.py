@@ -30,8 +30,14 @@ def mapped_product(specialize):
     return kernels.mapped_product, types, {"SPECIALIZE": specialize}, 3
 
 
+def scaled_product(a, b, block):
+    types = [{"e2m1": "*u8", "e4m3": "*fp8e4nv"}[each] for each in (a, b)]
+    types += ["*fp8e4nv" if block == 16 else "*u8"] * 2 + ["*fp32"]
+    return kernels.scaled_product, " ".join(types), {"A": a, "B": b, "BLOCK": block}, 1
+
+
 def cases():
-    """Each is a name, a compute capability, a kernel, its types, its constants and its stages."""
+    """A name, a compute capability, a kernel, its types, constants and stages, and maybe a cluster."""
     for sm in (80, 90, 100):
         yield "fp16_kn", sm, *product("fp16", by_columns=False)
         yield "bf16_nk", sm, *product("bf16")
@@ -45,6 +51,14 @@ def cases():
         yield "fp8_nk", sm, *product("fp8e4nv", tile=(64, 32, 64))
         yield "tma", sm, *mapped_product(specialize=False)
     yield "tma_specialized", 100, *mapped_product(specialize=True)
+    for sm in (100, 120):
+        yield "mxfp8", sm, *scaled_product("e4m3", "e4m3", 32)
+        yield "mxfp4", sm, *scaled_product("e2m1", "e2m1", 32)
+        yield "nvfp4", sm, *scaled_product("e2m1", "e2m1", 16)
+    yield "mxfp8_by_mxfp4", 100, *scaled_product("e4m3", "e2m1", 32)
+    for sm in (90, 100):
+        yield "bf16_2ctas", sm, *product("bf16", tile=(256, 128, 64)), 2
+        yield "tma_2ctas", sm, *mapped_product(specialize=False), 2
     yield "own_maps", 90, kernels.mapped_transpose, "*fp32 *fp32 i32 i32", {}, 1
     yield "statistics", 90, kernels.statistics, "*i32 *i32 *i32 *i32 *fp32 *i32 *i32", {}, 1
     for name, swizzle in (("sw32", 32), ("sw64", 64), ("sw128", 128), ("a_tmem", 128)):
@@ -52,7 +66,7 @@ def cases():
         yield f"gluon_{name}", 100, kernels.one_tile, "*bf16 *bf16 *fp32", constants, 1
 
 
-def compile_case(sm, kernel, types, constants, stages):
+def compile_case(sm, kernel, types, constants, stages, blocks=1):
     types = types.split()
     signature = dict(zip(kernel.arg_names, types + ["constexpr"] * len(constants), strict=True))
     # Pointers and signed sizes are multiples of 16.
@@ -60,7 +74,7 @@ def compile_case(sm, kernel, types, constants, stages):
     source = (GluonASTSource if kernel.is_gluon() else ASTSource)(
         kernel, signature, constants, hints
     )
-    options = {"num_warps": 4, "num_stages": stages, "ptx_version": 88}
+    options = {"num_warps": 4, "num_stages": stages, "num_ctas": blocks, "ptx_version": 88}
     return triton.compile(source, GPUTarget("cuda", sm, 32), options)
 
 
@@ -79,13 +93,14 @@ if __name__ == "__main__":
     triton.knobs.compilation.disable_line_info = True
     write_the_benchmarks_attention()
     launches = {}
-    for name, sm, kernel, types, constants, stages in cases():
-        compiled = compile_case(sm, kernel, types, constants, stages)
+    for name, sm, kernel, types, constants, *options in cases():
+        compiled = compile_case(sm, kernel, types, constants, *options)
         (DATA / f"sm{sm}_{name}.ptx").write_text(compact(compiled))
         about = compiled.metadata
         launches[f"sm{sm}_{name}"] = {
             "kernel": about.name,
             "threads": 32 * about.num_warps,
+            "blocks": about.num_ctas,
             "shared": about.shared,
             "scratch": about.global_scratch_size,
             "types": types,

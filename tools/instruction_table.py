@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-from labkit.conformance import cases, scalar
+from labkit.conformance import cases, kernels, scalar
 from labkit.emulator.isa.decode import BUILDERS, name_of
 from labkit.hardware.tensor_core import ELEMENTS
 from labkit.ptx.parser import parse
@@ -35,7 +35,7 @@ def _types_by_instruction(texts):
 
 def page():
     recorded = [scalar.build(family, cases.THREADS)[0] for family in scalar.FAMILIES]
-    recorded += [cases.module(file).ptx for file in sorted({each[0] for each in cases.KERNELS_RUN})]
+    recorded += [kernels.module(file).ptx for file in cases.FILES]
     on_h100 = _types_by_instruction(recorded)
     in_triton = _types_by_instruction(
         p.read_text() for p in (ROOT / "tests/data/triton").glob("*.ptx")

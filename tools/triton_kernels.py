@@ -1,4 +1,4 @@
-"""Triton kernels whose PTX the emulator must run. Only `generate.py` imports this."""
+"""Triton kernels whose PTX the emulator must run. Only `generate_triton_ptx` imports this."""
 
 import triton
 import triton.language as tl
@@ -33,6 +33,31 @@ def product(
         a += TK
         b += TK if B_BY_COLUMNS else TK * columns
     tl.store(out + row * columns + column, total)
+
+
+@triton.jit
+def scaled_product(
+    a, b, a_scales, b_scales, out, A: tl.constexpr, B: tl.constexpr, BLOCK: tl.constexpr
+):
+    """128 x 128 x 512, in two steps. Each array has a row for each m or n."""
+    row, column = tl.arange(0, 128), tl.arange(0, 128)
+    total = tl.zeros((128, 128), tl.float32)
+    for step in range(2):
+        total = tl.dot_scaled(
+            _half(a, row, step, 128 if A == "e2m1" else 256),
+            _half(a_scales, row, step, 256 // BLOCK),
+            A,
+            _half(b, column, step, 128 if B == "e2m1" else 256).T,
+            _half(b_scales, column, step, 256 // BLOCK),
+            B,
+            total,
+        )
+    tl.store(out + 128 * row[:, None] + column[None, :], total)
+
+
+@triton.jit
+def _half(matrix, rows, step, WIDTH: tl.constexpr):
+    return tl.load(matrix + (2 * rows[:, None] + step) * WIDTH + tl.arange(0, WIDTH)[None, :])
 
 
 @gluon.jit

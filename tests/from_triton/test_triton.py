@@ -33,6 +33,25 @@ def product(launch, about):
     assert np.array_equal(out, a.astype(float) @ b.astype(float).T)
 
 
+def scaled_product(launch, about):
+    form = about["constants"]
+
+    def operand(rows, element, seed):
+        """Its numbers' bytes, its scales' bytes, and what they stand for."""
+        dtype = ml_dtypes.float4_e2m1fn if element == "e2m1" else ml_dtypes.float8_e4m3fn
+        numbers, block = whole_numbers((rows, 512), dtype, seed), form["BLOCK"]
+        scales = RNG(seed).choice([0.5, 1, 2, 3 if block == 16 else 4], (rows, 512 // block))
+        data = numbers.view(np.uint8)
+        data = data[:, ::2] | data[:, 1::2] << 4 if element == "e2m1" else data
+        codes = scales.astype(ml_dtypes.float8_e4m3fn if block == 16 else ml_dtypes.float8_e8m0fnu)
+        return data, codes, numbers.astype(float) * scales.repeat(block, axis=1)
+
+    (a, a_scales, left), (b, b_scales, right) = operand(128, form["A"], 0), operand(128, form["B"], 1)
+    out = np.full((128, 128), np.nan, np.float32)
+    launch(1, a, b, a_scales, b_scales, out)
+    assert np.array_equal(out, left @ right.T)
+
+
 def one_tile(launch, about):
     a, b = (whole_numbers((rows, 64), ml_dtypes.bfloat16, rows) for rows in (128, 64))
     out = np.full((128, 64), np.nan, np.float32)
@@ -90,6 +109,8 @@ def check(name, **options):
     kernel = labkit.load_ptx(DATA / f"{name}.ptx")[about["kernel"]]
 
     def launch(grid, *args):
+        x, *others = np.ravel(grid)
+        grid = x * about["blocks"], *others
         scratch = np.zeros(about["scratch"] * np.prod(grid), np.uint8)
         run = kernel(grid, about["threads"], (*args, scratch, None), about["shared"], **options)
         assert not run.findings
@@ -105,7 +126,7 @@ def test_on_the_emulator(name, seed):
 
 def safe_on_hopper(name):
     """Triton's waits have no time limit, so a kernel with one is kept off the GPU."""
-    return not re.search(r"sm_100|try_wait|\.cas\.", (DATA / f"{name}.ptx").read_text())
+    return not re.search(r"sm_1[02]0|try_wait|\.cas\.", (DATA / f"{name}.ptx").read_text())
 
 
 @pytest.mark.gpu
