@@ -109,7 +109,7 @@ def draw_journey(journey: Journey, start: tuple[int, int, int] = (0, 0, 0)) -> P
 
     def line_of(title: str, data: np.ndarray, address: int) -> Grid:
         first = byte - byte % LINE
-        grid = Grid(title, "", [""], f"byte {address - byte % LINE} +", range(LINE), 22)
+        grid = Grid(title, "", [""], f"byte {address - byte % LINE} +", range(LINE), 21)
         for n in range(first, first + LINE):
             grid.cells[0, n - first] = _byte_cell(form, operand, n, data[n], n == byte)
         return grid
@@ -133,15 +133,19 @@ def draw_journey(journey: Journey, start: tuple[int, int, int] = (0, 0, 0)) -> P
         *_strips("4. What it multiplies", ks, {n: _decimals(each) for n, each in texts.items()}),
     ]
     value = form.scale_values(journey.tile[byte, None])[0]
-    changed = counted(int(np.count_nonzero(journey.lost)), "result")
+    count = int(np.count_nonzero(journey.lost))
+    changed = f"{counted(count, 'result')} changed"
+    if unchanged := len(journey.partners) - count:
+        changed += f"; in {unchanged} more, its products cancel"
     index = f"{row}, 0" if operand == "A" else f"0, {row}"
     note = (
         f"It is byte {offset} of the scales, which is byte {byte} of tile {offset // TILE_BYTES}. "
         f"Its value is {journey.tile[byte]:#04x}: {value:g}.\n"
         f"tcgen05.cp copies it to {in_words(journey.copies)}.\n"
         f"MMA {journey.mma} of that tile reads it from {in_words(journey.reads)}.\n"
-        f"With that byte cleared, {changed} changed. D[{index}] lost "
-        f"{journey.lost[journey.row, 0]:.4f}, and the products add up to {products.sum():.4f}."
+        f"With that byte cleared, {changed}.\nD[{index}] lost "
+        f"{journey.lost[journey.row, 0]:.4f}. The products below, worked out from the stored "
+        f"bytes, add up to {products.sum():.4f}."
     )
     title = f"The {form.name} scale of {operand}'s row {row}, {span(ks)}"
     return Picture(title, draw(*grids), note, f"Run on: {journey.run.device}")
