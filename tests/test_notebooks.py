@@ -105,6 +105,12 @@ def test_other_parameters_work(path, tmp_path, monkeypatch):
         "05": {"pes": 3},
         "06": {"seed": 2},
         "07": {"queries": 3, "keys": 132, "head_size": 128, "seed": 2},
+        "08": {"queries": 3, "keys": 65, "seed": 2},
+        "09": {
+            "find": "lane 9 column 3 tile 70",
+            "matrix_shape": "4096 x 4096",
+            "weights_file": str(ROOT / "labkit/topics/escha/data/minilm_slice.npy"),
+        },
     }[path.name[:2]]
     outputs = execute(notebook, tmp_path, monkeypatch, **parameters)
     assert printed(outputs).count("Correct.") == len(exercises(notebook))

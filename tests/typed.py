@@ -9,7 +9,11 @@ TYPED: dict[str, list[str]] = {
     "descriptor": ["0x8000002000010040", "what?"],
     "destination_strides": ["17, 1", "1, 8", "1, 1", "what?"],
     "element": ["row 3, k 5", "k 64 row 0", "", "what?"],
+    "find": ["lane 69 column 1 byte 3", "byte 0x1f", "row 9999 k 0", "what?"],
+    "key": ["300", "key 5", "384", "what?"],
     "look_up": ["lane 9 column 3", "", "what?"],
+    "matrix_shape": ["4096 x 14336", "130, 200", "0 x 0", "what?"],
+    "score": ["query 3, key 100", "S[130][7]", "block 1 lane 5 column 9", "query 999 key 0", "what?"],
     "source_strides": ["18, 1", "49, 3", "9999, 1", "what?"],
     "weight": ["row 3 column 5", "symbol 255", "row 9999 column 0", "what?"],
 }

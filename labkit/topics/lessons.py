@@ -19,6 +19,8 @@ _LESSONS = (
     "05_tile_rma",
     "06_debugging_clinic",
     "07_qk_pipeline",
+    "08_clusters_and_pairs",
+    "09_block_scaled_mma",
 )
 UNREADABLE = "its file is missing or damaged"
 
