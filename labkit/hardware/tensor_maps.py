@@ -48,12 +48,12 @@ ELEMENT_TYPES = (
     ElementType("16U6_ALIGN16B", "b6x16_p32", 6, is_padded=True),
 )
 TYPE_CODES = {each.name: code for code, each in enumerate(ELEMENT_TYPES)}
-# The types of tensor that each reduction takes.
+# The types of tensor that each reduction takes. An H100 faults on the others that were tried.
 REDUCIBLE = {
-    "add": ("u32", "s32", "u64", "f16", "bf16", "f32"),
+    "add": ("u32", "s32", "u64", "f16", "bf16", "f32", "f64"),
     **dict.fromkeys(("min", "max"), ("u32", "s32", "u64", "s64", "f16", "bf16")),
     **dict.fromkeys(("inc", "dec"), ("u32",)),
-    **dict.fromkeys(("and", "or", "xor"), ("u32", "s32", "u64", "s64")),
+    **dict.fromkeys(("and", "or", "xor"), ("u32", "s32", "u64")),
 }
 
 
