@@ -101,7 +101,12 @@ def test_a_chip_with_no_clusters_says_so():
 def test_a_trace_says_whose_memory_was_read(module):
     run = module["any"](4, 32, (np.zeros(4, np.int32),), cluster=2, trace=True)
     rows = run.trace.where(space="shared", access="load")
-    assert dict(zip(rows.block.tolist(), rows.owner.tolist(), strict=True)) == {0: 1, 1: 0, 2: 3, 3: 2}
+    assert dict(zip(rows.block.tolist(), rows.owner.tolist(), strict=True)) == {
+        0: 1,
+        1: 0,
+        2: 3,
+        3: 2,
+    }
 
 
 def test_a_whole_grid_meets(module, backend):

@@ -13,7 +13,13 @@ TYPED: dict[str, list[str]] = {
     "key": ["300", "key 5", "384", "what?"],
     "look_up": ["lane 9 column 3", "", "what?"],
     "matrix_shape": ["4096 x 14336", "130, 200", "0 x 0", "what?"],
-    "score": ["query 3, key 100", "S[130][7]", "block 1 lane 5 column 9", "query 999 key 0", "what?"],
+    "score": [
+        "query 3, key 100",
+        "S[130][7]",
+        "block 1 lane 5 column 9",
+        "query 999 key 0",
+        "what?",
+    ],
     "source_strides": ["18, 1", "49, 3", "9999, 1", "what?"],
     "weight": ["row 3 column 5", "symbol 255", "row 9999 column 0", "what?"],
 }

@@ -111,7 +111,9 @@ def _scalar(family: str, *targets: str) -> dict[str, Case]:
 
 
 def _kernel(name: str, grid: Any, targets: tuple[str, ...]) -> dict[str, Case]:
-    return {name: Case(partial(cuda_kernel, "blackwell", name, grid, WARP, arch="sm_100a"), targets)}
+    return {
+        name: Case(partial(cuda_kernel, "blackwell", name, grid, WARP, arch="sm_100a"), targets)
+    }
 
 
 CASES: dict[str, Case] = {

@@ -45,7 +45,7 @@ def mma_words(name: str) -> np.ndarray:
 
 
 def double_words(name: str) -> np.ndarray:
-    """16 doubles for each thread of four warps. The third's range widely, and the last's overflow."""
+    """16 doubles a thread, for four warps. The third's range widely, and the last's overflow."""
     rng, reach = inputs.generator(name), np.repeat([0, 8, 60, 600], 16 * 32)
     exponents = (rng.uniform(-1, 1, len(reach)) * reach).astype(int)
     return np.ldexp(rng.uniform(-1, 1, len(reach)), exponents).view(np.uint32)

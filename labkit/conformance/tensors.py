@@ -113,7 +113,9 @@ def copied(copies: Sequence[Copy], arch: str = "sm_90a", **options: Any) -> Outc
         tiles, at = copy.map_of(array), np.zeros(8, np.int32)
         at[: len(copy.corner)], at[5 : 5 + len(copy.tap)] = copy.corner[::-1], copy.tap[::-1]
         size = tiles.box_bytes * (4 if copy.kernel.startswith("listed") else 1)
-        run = kernels[f"load_{copy.kernel}"](1, 64, (tiles, at, copy.offset, size, image), **options)
+        run = kernels[f"load_{copy.kernel}"](
+            1, 64, (tiles, at, copy.offset, size, image), **options
+        )
         results[f"load {n}"] = image
         if tiles.layout.element.is_padded:  # the gaps between its elements hold no defined value
             image.reshape(-1, 4)[:, tiles.layout.element.bits // 2 :] = 0
@@ -149,7 +151,9 @@ def reductions(arch: str = "sm_90a", **options: Any) -> Outcome:
         for t in types or REDUCIBLE[operation]:
             to, source = inputs.operands(t, 512)[:2].astype(f"u{inputs.size_of(t)}")
             given += to.tobytes() + source.tobytes()
-            target = to.view(np.uint32) if types else tensor_map(to.reshape(-1, 64), (8, 64), element=t)
+            target = (
+                to.view(np.uint32) if types else tensor_map(to.reshape(-1, 64), (8, 64), element=t)
+            )
             args = target, source.view(np.uint32), source.nbytes
             run = kernels[name](2 if where == "peer" else 1, 64, args, **options)
             results[f"{operation}.{t} to {where}"] = to

@@ -35,8 +35,12 @@ def numbers(registers, element, count):
 def test_narrowing_and_widening(element, relu):
     results, largest = results_of("narrow_conversions"), float(ml_dtypes.finfo(FLOATS[element]).max)
     (narrowed,) = (v for k, v in results.items() if f"satfinite{relu}.{element}x2.f32" in k)
-    source = np.nan_to_num(given("f32")[:2].T.view("f4"), nan=largest).clip(0 if relu else -largest, largest)
-    assert np.array_equal(numbers(narrowed, element, 2), source.astype(FLOATS[element]).astype(float))
+    source = np.nan_to_num(given("f32")[:2].T.view("f4"), nan=largest).clip(
+        0 if relu else -largest, largest
+    )
+    assert np.array_equal(
+        numbers(narrowed, element, 2), source.astype(FLOATS[element]).astype(float)
+    )
     (widened,) = (v for k, v in results.items() if f"rn{relu}.f16x2.{element}x2" in k)
     expected = numbers(given("u16")[0], element, 2).clip(0 if relu else None)
     assert np.array_equal(numbers(widened, "f16", 2), expected)
@@ -45,12 +49,18 @@ def test_narrowing_and_widening(element, relu):
 def test_scales_are_the_powers_of_two_on_either_side():
     results = results_of("narrow_conversions")
     with np.errstate(invalid="ignore"):
-        sources = {"f32": given("f32")[:2].T.view("f4").astype(float), "bf16x2": numbers(given("bf16x2")[0], "bf16", 2)}
+        sources = {
+            "f32": given("f32")[:2].T.view("f4").astype(float),
+            "bf16x2": numbers(given("bf16x2")[0], "bf16", 2),
+        }
     for kind, source in sources.items():
         for mode, whole in (("rz", np.floor), ("rp", np.ceil)):
             with np.errstate(all="ignore"):
                 power = 2 ** whole(np.log2(np.abs(source))).clip(-127)
-            saturated, plain = (numbers(results[f"cvt.{mode}{end}.ue8m0x2.{kind}"], "ue8m0", 2) for end in (".satfinite", ""))
+            saturated, plain = (
+                numbers(results[f"cvt.{mode}{end}.ue8m0x2.{kind}"], "ue8m0", 2)
+                for end in (".satfinite", "")
+            )
             np.testing.assert_equal(saturated, power.clip(max=2.0**127))
             np.testing.assert_equal(plain, np.where(power > 2.0**127, np.nan, power))
     widened = numbers(results["cvt.rn.bf16x2.ue8m0x2"], "bf16", 2)
@@ -64,11 +74,18 @@ def test_stochastic_rounding_goes_up_when_the_random_bits_carry():
     expected = (a + (random >> 16)) & 0xFFFF_0000 | (b + (random & 0xFFFF)) >> 16
     assert np.array_equal(results["cvt.rs.bf16x2.f32"][is_finite], expected[is_finite])
     for element in ("e2m1", "e2m3", "e3m2", "e4m3", "e5m2"):
-        (got,) = (numbers(v, element, 4) for k, v in results.items() if f"rs.satfinite.{element}" in k)
-        levels = np.unique(np.arange(2 ** TYPES[element][0], dtype="u1").view(FLOATS[element]).astype(float))
+        (got,) = (
+            numbers(v, element, 4) for k, v in results.items() if f"rs.satfinite.{element}" in k
+        )
+        levels = np.unique(
+            np.arange(2 ** TYPES[element][0], dtype="u1").view(FLOATS[element]).astype(float)
+        )
         levels, source = levels[np.isfinite(levels)], np.stack([a, b, c, a], axis=1).view("f4")
         inside = np.abs(source) < levels[-1]
-        below, above = (levels[np.searchsorted(levels, source[inside], side) - (side == "right")] for side in ("right", "left"))
+        below, above = (
+            levels[np.searchsorted(levels, source[inside], side) - (side == "right")]
+            for side in ("right", "left")
+        )
         assert ((got[inside] == below) | (got[inside] == above)).all()
         assert (got[inside] != source[inside].astype(FLOATS[element]).astype(float)).any()
 
@@ -91,7 +108,10 @@ def test_a_masked_store_writes_only_the_chosen_bytes():
 def test_a_widening_load_gives_each_code_a_byte():
     rows = inputs.random_words("widening_loads").reshape(-1, 4)
     for (register, thread), word in np.ndenumerate(results_of("widening_loads")["widening_loads"]):
-        bits, row = 4 + register // 4 * 2, int.from_bytes(rows[register % 4 * 8 + thread // 4], "little")
+        bits, row = (
+            4 + register // 4 * 2,
+            int.from_bytes(rows[register % 4 * 8 + thread // 4], "little"),
+        )
         codes = [row >> bits * (thread % 4 * 4 + n) & 2**bits - 1 for n in range(4)]
         assert word == int.from_bytes(codes, "little")
 
@@ -114,7 +134,11 @@ PLACES = [
 
 @pytest.mark.parametrize("n", range(len(blackwell.TENSORS)))
 def test_a_box_lands_where_the_isa_says(n):
-    results, copy, (rows, columns, landing) = results_of("blackwell_tensors"), blackwell.TENSORS[n], PLACES[n]
+    results, copy, (rows, columns, landing) = (
+        results_of("blackwell_tensors"),
+        blackwell.TENSORS[n],
+        PLACES[n],
+    )
     array = copy.array().view("u1")
     padded, box = np.pad(array, (0, 64)), np.ix_(rows, columns)
     places = landing(np.arange(len(rows) * len(columns)))
@@ -123,10 +147,14 @@ def test_a_box_lands_where_the_isa_says(n):
         stored = numbered_image()[places]
         if copy.options.get("element") == "b6x16_p32":  # each byte in shared memory gives 6 bits
             at = np.arange(128 * len(rows))
-            bits = np.unpackbits(numbered_image()[at ^ at >> 7 << 4, None], axis=1, bitorder="little")
+            bits = np.unpackbits(
+                numbered_image()[at ^ at >> 7 << 4, None], axis=1, bitorder="little"
+            )
             stored = np.packbits(bits[:, :6], bitorder="little")
         padded[box] = stored.reshape(len(rows), -1)
-        assert np.array_equal(results[f"store {n}"].view("u1"), padded[: len(array), : array.shape[1]])
+        assert np.array_equal(
+            results[f"store {n}"].view("u1"), padded[: len(array), : array.shape[1]]
+        )
 
 
 def test_the_new_fields_of_a_map_are_those_reported_on_a_gb300():

@@ -49,7 +49,9 @@ def held(words, element, room):
 
 def expanded(stored, nibbles, room):
     if room == 32:
-        return np.ravel([(x, 0) if n == 4 else (0, x) for x, n in zip(stored, nibbles, strict=True)])
+        return np.ravel(
+            [(x, 0) if n == 4 else (0, x) for x, n in zip(stored, nibbles, strict=True)]
+        )
     pairs = stored.reshape(len(nibbles), 2, -1)
     dense = np.zeros((len(nibbles), 4, pairs.shape[2]))
     for group, nibble in enumerate(nibbles):
@@ -79,7 +81,14 @@ def expected_cells(probe):
     width, half, mask = mma.n // parts, mma.n // probe.blocks, probe.zero_columns
     b = np.array(
         [
-            shared_row(images[n // half], narrow_mma.B, n % half + (mask >> 56), 2 + 2 * mma.sparse, mma.b, room)
+            shared_row(
+                images[n // half],
+                narrow_mma.B,
+                n % half + (mask >> 56),
+                2 + 2 * mma.sparse,
+                mma.b,
+                room,
+            )
             * (not is_zeroed(mask, n // width, n % width))
             for n in range(mma.n)
         ]
@@ -93,14 +102,18 @@ def expected_cells(probe):
             a = held(tmem[lane, 64:72], mma.a, room)
         if mma.sparse and room > 8:
             holders = tmem[lane // 16 * 16 + lane % 8 + np.array([0, 8]), 80 + mma.sparse_id]
-            a = expanded(a, np.reshape(nibbles_of(*holders), (2, 2, 4))[:, lane // 8 % 2].ravel(), room)
+            a = expanded(
+                a, np.reshape(nibbles_of(*holders), (2, 2, 4))[:, lane // 8 % 2].ravel(), room
+            )
         elif mma.sparse:
             a = expanded(a, nibbles_of(*tmem[lane, 80:82]), room)
         if count:
 
             def scales(base, r, first, tmem=tmem, depth=len(a)):  # noqa: B008
                 cell = tmem[r % 32, base + r // 32]
-                return spread(fields(cell, range(8 * first, 8 * (first + count), 8), mma.scale), depth)
+                return spread(
+                    fields(cell, range(8 * first, 8 * (first + count), 8), mma.scale), depth
+                )
 
             a = a * scales(96, row, mma.a_scale_id)
             mine = mine * [scales(112, n, mma.b_scale_id) for n in range(width)]
@@ -135,7 +148,10 @@ def test_sm_120s_products_are_float64s_but_for_rounding():
     results = narrow_mma.warp_products(check=True).results
     assert len(results) == 12
     for name, got in results.items():
-        (kind, a_type, b_type, *sparse), (words, of_a, of_b) = name.split("_"), narrow_mma.warp_inputs(name)
+        (kind, a_type, b_type, *sparse), (words, of_a, of_b) = (
+            name.split("_"),
+            narrow_mma.warp_inputs(name),
+        )
         room, quads, count = ROOM.get(kind, 8), words.reshape(8, 4, 16), SCALES.get(kind)
         for thread, register in np.ndindex(32, 4):
             group, high, column = thread // 4, register // 2, thread % 4 * 2 + register % 2
@@ -144,7 +160,10 @@ def test_sm_120s_products_are_float64s_but_for_rounding():
             if sparse:
                 a = expanded(a, nibbles_of(*quads[group, [high, 2 + high], 14]), room)
             terms, scale = a * b, "ue4m3" if count == 4 else "ue8m0"
-            holders = (quads[group, 2 * of_a[1] + high, 12], of_a[0]), (quads[column, of_b[1], 13], of_b[0])
+            holders = (
+                (quads[group, 2 * of_a[1] + high, 12], of_a[0]),
+                (quads[column, of_b[1], 13], of_b[0]),
+            )
             for word, byte in holders if count else ():
                 terms *= spread(fields(word, range(8 * byte, 8 * (byte + count), 8), scale), len(a))
             terms = np.append(terms, words[thread, 8 + register].view("f4"))

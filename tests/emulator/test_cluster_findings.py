@@ -96,7 +96,9 @@ MISTAKES = {
     "an arrival of .cta scope": (
         "race",
         ".cta",
-        FLAG.format(arrive=f"if (OK) {PUBLISH} else cluster::arrive_in(other, full);", wait=ACQUIRE),
+        FLAG.format(
+            arrive=f"if (OK) {PUBLISH} else cluster::arrive_in(other, full);", wait=ACQUIRE
+        ),
     ),
     "a wait of .cta scope": (
         "race",
@@ -156,5 +158,7 @@ def test_its_twin_is_clean(name):
 
 
 def test_a_pair_needs_an_even_cluster():
-    finding = failure(built("a pair of which one block allocates", True), 3, 32, arguments(), cluster=3)
+    finding = failure(
+        built("a pair of which one block allocates", True), 3, 32, arguments(), cluster=3
+    )
     assert finding.kind == "limit" and "needs a pair" in finding.message

@@ -46,7 +46,10 @@ def scaled_product(launch, about):
         codes = scales.astype(ml_dtypes.float8_e4m3fn if block == 16 else ml_dtypes.float8_e8m0fnu)
         return data, codes, numbers.astype(float) * scales.repeat(block, axis=1)
 
-    (a, a_scales, left), (b, b_scales, right) = operand(128, form["A"], 0), operand(128, form["B"], 1)
+    (a, a_scales, left), (b, b_scales, right) = (
+        operand(128, form["A"], 0),
+        operand(128, form["B"], 1),
+    )
     out = np.full((128, 128), np.nan, np.float32)
     launch(1, a, b, a_scales, b_scales, out)
     assert np.array_equal(out, left @ right.T)

@@ -37,7 +37,9 @@ def test_every_instruction_descriptor_equals_cutes():
 def test_every_block_scaled_descriptor_equals_cutes():
     names = {"M": "m", "N": "n", "sfa_id": "a_scale_id", "sfb_id": "b_scale_id"}
     for entry in cute.SCALED_INSTRUCTIONS:
-        expected = InstructionDescriptor(**{names.get(k, k): v for k, v in entry.items() if k != "idesc"})
+        expected = InstructionDescriptor(
+            **{names.get(k, k): v for k, v in entry.items() if k != "idesc"}
+        )
         assert expected.encode() == int(entry["idesc"], 16)
         assert InstructionDescriptor.decode(int(entry["idesc"], 16), entry["kind"]) == expected
 
