@@ -16,6 +16,7 @@ TILES = _load("smem_descriptors")["cases"]
 ATOM_TILES = _load("smem_descriptors")["cases_with_32_byte_atoms"]
 INSTRUCTIONS = _load("instr_descriptors")["plain"]
 SCALED_INSTRUCTIONS = _load("instr_descriptors")["block_scaled"]
+LAYOUTS = _load("layouts")["layouts"]
 SWIZZLES = {"none": 0, "32B": 32, "64B": 64, "128B": 128, "128B_atom32B": 128}
 
 
@@ -33,3 +34,9 @@ def offsets(case):
     outer, inner = (row, k) if case["major"] == "K" else (k, row)
     chunk, within = np.divmod(inner * case["elem_bytes"], 16)
     return np.array(case["chunk_offsets"])[outer, chunk] + within
+
+
+def in_tmem(name):
+    """The lane, column and first bit of each element."""
+    lane, bit = np.divmod(LAYOUTS[name], 2**21)
+    return np.array([lane, *np.divmod(bit, 32)])

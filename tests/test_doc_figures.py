@@ -14,9 +14,9 @@ README, BENCHMARKS, EMULATOR = (
     (ROOT / name).read_text("utf-8")
     for name in ("README.md", "docs/benchmarks.md", "docs/emulator.md")
 )
-ESCHA, MUH, RMA, QK = (
+ESCHA, MUH, RMA, QK, CLUSTERS = (
     json.loads((ROOT / f"labkit/topics/{topic}/data/h100_speed.json").read_text("utf-8"))
-    for topic in ("escha", "muh", "rma", "qk")
+    for topic in ("escha", "muh", "rma", "qk", "clusters")
 )
 # What no recording holds: ncu's percentages, which are in tables of their own, and these.
 NOT_RECORDED = {"escha": {"1.2437", "0.0680", "0.0175", "0.0625", "0.0156"}}
@@ -139,6 +139,12 @@ def qk_figures():
     ]
 
 
+def multicast_figures():
+    rows = [[*ways.values()] for each in CLUSTERS["shapes"] for ways in each["clusters"].values()]
+    bound = spread(time for row in rows for time in row)
+    return [[[*map(us, row)] for row in rows]], [f"spreads are {bound}"]
+
+
 @pytest.mark.parametrize(
     ("heading", "recording", "figures"),
     [
@@ -146,8 +152,9 @@ def qk_figures():
         ("muh", MUH, muh_figures),
         ("Tile RMA", RMA, rma_figures),
         ("QK", QK, qk_figures),
+        ("Multicast", CLUSTERS, multicast_figures),
     ],
-    ids=["escha", "muh", "rma", "qk"],
+    ids=["escha", "muh", "rma", "qk", "clusters"],
 )
 def test_a_section_of_the_benchmarks_has_its_recordings_figures(heading, recording, figures):
     section = BENCHMARKS.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]

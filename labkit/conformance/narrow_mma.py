@@ -62,7 +62,7 @@ class Probe:
     @classmethod
     def of(cls, kind: str, m: int, n: int, *how: Any, **fields: Any) -> "Probe":
         scale = "ue4m3" if kind == "mxf4nvf4" else "ue8m0"
-        usual = InstructionDescriptor(m, n, *_TYPES[kind], kind=kind, scale=scale)  # type: ignore[arg-type]
+        usual = InstructionDescriptor(m, n, *_TYPES[kind], kind=kind, scale=scale)
         return cls(replace(usual, **fields), *how)
 
     @property
