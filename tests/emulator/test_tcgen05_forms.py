@@ -1,11 +1,11 @@
-"""Pairs, .ws, scales and metadata: where they lie by CuTe, and what happens when they are missing."""
+"""Pairs, .ws, scales and metadata: where CuTe puts them, and what a missing one gives."""
 
 import numpy as np
 import pytest
 
 import labkit
 from labkit.conformance import narrow_mma
-from labkit.conformance.narrow_mma import METADATA_COLUMN, SCALES_COLUMN, Probe
+from labkit.conformance.narrow_mma import A_COLUMN, SCALES_COLUMN, Probe
 from labkit.hardware import scales, sparsity
 from labkit.support.paths import KERNELS
 from tests import cute
@@ -63,14 +63,14 @@ def partly_filled():
 
 
 @pytest.mark.parametrize(
-    ("probe", "first_missing", "enough"),
+    ("probe", "first_missing", "enough", "what"),
     [
-        (Probe.of("mxf4", 128, 32), SCALES_COLUMN, 128),
-        (Probe.of("i8", 128, 32, sparse=True), METADATA_COLUMN // 32 * 32, SCALES_COLUMN),
+        (Probe.of("mxf4", 128, 32), SCALES_COLUMN, 128, "A's scales"),
+        (Probe.of("i8", 128, 32, sparse=True), A_COLUMN, SCALES_COLUMN, "metadata"),
     ],
     ids=["scales", "metadata"],
 )
-def test_what_was_never_written_is_found(partly_filled, probe, first_missing, enough):
+def test_what_was_never_written_is_found(partly_filled, probe, first_missing, enough, what):
     def launch(columns):
         images, cells = probe.inputs()
         cells[..., 0] = columns
@@ -81,4 +81,4 @@ def test_what_was_never_written_is_found(partly_filled, probe, first_missing, en
     with pytest.raises(labkit.KernelError) as error:
         launch(first_missing)
     (finding,) = error.value.findings
-    assert finding.kind == "uninitialized" and "tcgen05.mma" in finding.message
+    assert finding.kind == "uninitialized" and what in finding.fix
