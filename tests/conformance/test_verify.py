@@ -67,6 +67,7 @@ def test_an_older_gpu_skips_what_it_lacks():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*Advisory. '.multicast")  # ptxas: it is slow on sm_120
 @pytest.mark.parametrize("name", verify.CASES)
 def test_a_case_runs_on_the_oldest_and_the_newest_chip_that_it_claims(name):
     chips = "sm_75 sm_80 sm_89 sm_90a sm_100a sm_103a sm_110a sm_121a sm_120a".split()

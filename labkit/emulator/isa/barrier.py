@@ -9,7 +9,7 @@ from labkit.emulator.isa.decode import Decoder, Passes, Stall, Wait, instruction
 from labkit.emulator.state.barriers import ArrivingWarp, NamedBarriers
 from labkit.emulator.state.block import Block
 from labkit.emulator.state.machine import Machine
-from labkit.emulator.state.threads import Threads
+from labkit.emulator.state.threads import Threads, runs
 from labkit.hardware.targets import WARP
 
 BARRIERS = 16
@@ -73,8 +73,7 @@ class Barrier(Wait):
         block = machine.block_of(threads)
         state = block.barriers = block.barriers or NamedBarriers(machine.grid.stride)
         if fresh := threads.where(~state.inside[threads.in_block]):
-            for _, warp in fresh.split(fresh.warps):
-                self._come(machine, state, warp)
+            self._come(machine, state, fresh)
         _settle(machine, block, state, threads)
         passes = state.released[threads.in_block]
         leaving = threads.where(passes)
@@ -86,27 +85,29 @@ class Barrier(Wait):
         return passes
 
     def _come(self, machine: Machine, state: NamedBarriers, threads: Threads) -> None:
-        report = machine.report
-        number, expected = (
-            int(self.read_number(machine, threads)[0]),
-            int(self.read_expected(machine, threads)[0]),
-        )
-        if number >= BARRIERS or expected % WARP:
-            message = f"barrier {number} for {expected} threads: there are 16, and they count warps"
-            report.fail("limit", message, threads)
-        arrival = ArrivingWarp(
-            threads.warp_in_block, self.pc, number, expected, self.action != "arrive"
-        )
-        warp = state.gathering.setdefault(threads.warp_in_block, arrival)
-        if warp.barrier != number or (self.aligned and warp.pc != self.pc):
-            start = threads.warp_in_block * WARP
-            other = threads.first - threads.lanes[0] + state.inside[start : start + WARP].argmax()
-            elsewhere = report.site(other, warp.pc, "a thread of the same warp waits here")
-            message = "the threads of one warp have come to different barriers"
-            report.fail("divergence", message, threads, 0, elsewhere)
+        """Each warp's first thread names the barrier for it."""
+        report, waits = machine.report, self.action != "arrive"
+        numbers, counts = self.read_number(machine, threads), self.read_expected(machine, threads)
+        votes = self.read_vote(machine, threads) if self.action == "red" else None
+        for rows in runs(threads.warps):
+            number, expected = numbers.item(rows.start), counts.item(rows.start)
+            if number >= BARRIERS or expected % WARP:
+                message = f"barrier {number} for {expected} threads"
+                report.fail(
+                    "limit", f"{message}: there are 16, and they count warps", threads[rows]
+                )
+            index = threads.in_block.item(rows.start) // WARP
+            arrival = ArrivingWarp(index, self.pc, number, expected, waits)
+            warp = state.gathering.setdefault(index, arrival)
+            if warp.barrier != number or (self.aligned and warp.pc != self.pc):
+                late = threads[rows]
+                other = late.first - late.lanes[0] + state.inside[index * WARP :].argmax()
+                elsewhere = report.site(other, warp.pc, "a thread of the same warp waits here")
+                message = "the threads of one warp have come to different barriers"
+                report.fail("divergence", message, late, 0, elsewhere)
+            warp.threads += rows.stop - rows.start
+            warp.votes += 0 if votes is None else int(votes[rows].sum())
         state.inside[threads.in_block] = True
-        warp.threads += threads.count
-        warp.votes += int(self.read_vote(machine, threads).sum()) if self.action == "red" else 0
 
     def explain(self, machine: Machine, threads: Threads) -> Stall:
         state = machine.block_of(threads).barriers

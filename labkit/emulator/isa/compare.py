@@ -94,9 +94,9 @@ def select(d: Decoder) -> Execute:
     t = d.type()
 
     def compute(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-        return np.where(c, a, b)
+        return np.where(c, a, b) if c.ndim else a if c else b
 
-    return d.elementwise(compute, t, t, t, "pred")
+    return d.arithmetic(compute, t, t, t, "pred")
 
 
 @instruction("slct")

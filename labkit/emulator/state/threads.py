@@ -66,14 +66,19 @@ class Threads:
 
     def split(self, keys: np.ndarray) -> Iterator[tuple[slice, Threads]]:
         """Each run of equal keys, such as `self.warps`: its rows, and its threads."""
-        edges = [0, *((keys[1:] != keys[:-1]).nonzero()[0] + 1).tolist(), self.count]
-        for start, end in pairwise(edges):
-            yield slice(start, end), self if end - start == self.count else self[start:end]
+        for rows in runs(keys):
+            yield rows, self if rows.stop - rows.start == self.count else self[rows]
 
     def in_groups(self, width: int) -> Iterator[tuple[slice, Threads]]:
         """As `split`, where each `width` threads in turn are known to belong together."""
         for start in range(0, self.count, width):
             yield slice(start, start + width), self[start : start + width]
+
+
+def runs(keys: np.ndarray) -> list[slice]:
+    """The rows of each run of equal keys."""
+    edges = [0, *((keys[1:] != keys[:-1]).nonzero()[0] + 1).tolist(), len(keys)]
+    return [slice(start, end) for start, end in pairwise(edges)]
 
 
 def lane_masks(groups: np.ndarray, lanes: np.ndarray, size: int = 0) -> np.ndarray:
@@ -86,9 +91,7 @@ def rows_by_value(values: np.ndarray) -> list[slice] | list[np.ndarray]:
     if len(values) == 1 or not np.count_nonzero(values != values[0]):
         return [slice(None)]
     order = values.argsort(kind="stable")
-    ranked = values[order]
-    edges = [0, *((ranked[1:] != ranked[:-1]).nonzero()[0] + 1).tolist(), len(values)]
-    return [order[start:end] for start, end in pairwise(edges)]
+    return [order[rows] for rows in runs(values[order])]
 
 
 def whole_warps(ids: np.ndarray) -> bool:
