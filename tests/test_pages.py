@@ -56,3 +56,12 @@ def test_formulas_images_and_cuda_need_no_script_and_no_file(page_of, tmp_path):
     assert page.select_one("img")["src"].startswith("data:image/svg")
     assert page.select_one(".kt").get_text() == "float"  # Pygments' class for a type's keyword
     assert not page.select("script, a[href]") and len(list((tmp_path / "out").iterdir())) == 1
+
+
+def test_html_keeps_the_markdown_inside_it_so_a_solution_stays_folded(page_of, tmp_path):
+    shutil.copy(ROOT / "docs" / "tmem_map.svg", tmp_path / "map.svg")
+    folded = "<details><summary>Solution</summary>\n\n```python\nwho = 5\n```\n</details>\n\n"
+    page = page_of(new_markdown_cell(folded + 'Press <kbd>Enter</kbd>. <img src="map.svg">'))
+    assert page.select_one("details").get_text().split() == ["Solution", "who", "=", "5"]
+    assert page.select_one("kbd").get_text() == "Enter"
+    assert page.select_one("img")["src"].startswith("data:image/svg")

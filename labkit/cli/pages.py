@@ -32,16 +32,31 @@ main .labkit-rerun { display: none }
 {% endblock %}"""
 
 
+class _Renderer(FormulaRenderer):
+    """nbconvert embeds the images of each piece of HTML alone, which closes a tag such as
+    `<details>` before its Markdown. Here the whole cell's are embedded together.
+    """
+
+    def block_html(self, html: str) -> str:
+        return html + "\n"
+
+    def inline_html(self, html: str) -> str:
+        return html
+
+    def cell(self, source: str) -> str:
+        return self._html_embed_images(MarkdownWithMath(renderer=self).render(source))
+
+
 class _Exporter(HTMLExporter):
     @pass_context
     def markdown2html(self, context: Any, source: str) -> str:
-        renderer = FormulaRenderer(
+        renderer = _Renderer(
             escape=False,
             attachments=context.get("cell", {}).get("attachments", {}),
             embed_images=True,
             path=context["resources"]["metadata"]["path"],
         )
-        return MarkdownWithMath(renderer=renderer).render(source)
+        return renderer.cell(source)
 
 
 class Pages:
