@@ -14,6 +14,7 @@ from labkit.emulator.state.tickets import KIND, block_of, find_unknown, thread_o
 from labkit.hardware.descriptors import CHUNK
 from labkit.hardware.targets import WARP
 from labkit.results import Site
+from labkit.support.loops import inner_loop
 
 MAX_REGION_BYTES = 2**28  # a larger array is not checked, since its shadow is up to 25 times as big
 _VERBS = {"load": "reads", "store": "writes", "atomic": "updates"}
@@ -81,9 +82,8 @@ class Races(Listener):
             else (-1, ordering.tick(access.form.semantics.strength))
         )
         new, changed = access.values.view(unit), cells
-        same = pieces.read(unit) == new
-        if count := np.count_nonzero(same):
-            idle = cells
+        if count := _count_same(pieces.indices, pieces.region.pieces(pieces.size, unit), new):
+            same, idle = pieces.read(unit) == new, cells
             if shadow.is_shared or count < same.size:
                 cells, same, new = cells.singly(), same.ravel(), new.ravel()
                 if shadow.is_shared:  # what an earlier block left there is nobody's value
@@ -200,3 +200,13 @@ class Races(Listener):
         shadow = self._shadows.get(base)
         ticket = int(shadow.written[0, (offset + shadow.skew) // shadow.cell]) if shadow else 0
         return self._ordering.site(ticket, "stores the result") if ticket else None
+
+
+@inner_loop
+def _count_same(indices: np.ndarray, memory: np.ndarray, new: np.ndarray) -> int:
+    """The cells that a store would leave as they are."""
+    count = 0
+    for n in range(len(indices)):
+        for cell in range(new.shape[1]):
+            count += memory[indices[n], cell] == new[n, cell]
+    return count

@@ -127,27 +127,29 @@ class Decoder(Operands):
         return lambda m, threads: write(m, threads, function(*[x(m, threads) for x in readers]))
 
     def arithmetic(self, function: Callable[..., Any], result: str, *sources: str) -> Execute:
-        """As `elementwise`, for a function that takes NumPy's scalars as well as its arrays.
+        """As `elementwise`, for a function of up to three of NumPy's scalars or arrays.
 
         Most instructions are such, and a scalar is several times as quick as an array of one. So
         constants are given as scalars, and so are the registers of a lone thread.
         """
         in_general = self.elementwise(function, result, *sources)
         view = self.plain_register(0, result)
-        readers = [self.loose_source(1 + n, ptx_type) for n, ptx_type in enumerate(sources)]
-        if not (view and all(readers)):
+        operands = [self.loose_source(1 + n, ptx_type) for n, ptx_type in enumerate(sources)]
+        if not (view and all(operands)):
             return in_general
-
-        first, last, is_binary = readers[0], readers[-1], len(readers) == 2
+        arity = len(operands)
+        (x, a0), (y, b0), (z, c0) = [*filter(None, operands), *[(None, None)] * (3 - arity)]
 
         def execute(machine: Machine, threads: Threads) -> None:
-            registers, index = machine.registers, threads.loose_index
             if machine.listeners.wants_registers:
-                in_general(machine, threads)
-            elif is_binary:
-                registers[view][index] = function(first(registers, index), last(registers, index))
+                return in_general(machine, threads)
+            registers, index = machine.registers, threads.loose_index
+            a = registers[x][index] if x else a0
+            b = registers[y][index] if y else b0
+            if arity == 3:
+                registers[view][index] = function(a, b, registers[z][index] if z else c0)
             else:
-                registers[view][index] = function(*[read(registers, index) for read in readers])
+                registers[view][index] = function(a, b) if arity == 2 else function(a)
 
         return execute
 

@@ -23,6 +23,7 @@ from labkit.ptx.syntax import Function, Register, Symbol, Variable, type_bytes
 Reader = Callable[[Machine, Threads], np.ndarray]
 Writer = Callable[[Machine, Threads, np.ndarray], None]
 Operand = int | str  # a position among the instruction's operands, or an operand's text
+LooseSource = tuple[RegisterView | None, Any]  # a plain register, or else a number as a scalar
 
 _NAME_AND_OFFSET = re.compile(r"([A-Za-z_$%][\w$]*)([-+].+)?")
 _INT64 = np.dtype(np.int64)
@@ -94,13 +95,11 @@ class Operands:
         fits = type_bytes(register.type) == _dtype(ptx_type).itemsize
         return self._view(register, _dtype(ptx_type)) if fits else None
 
-    def loose_source(self, operand: Operand, ptx_type: str) -> Any:
-        """A function of the registers and `loose_index`, for a plain register or a number."""
+    def loose_source(self, operand: Operand, ptx_type: str) -> LooseSource | None:
         if view := self.plain_register(operand, ptx_type):
-            return lambda registers, index: registers[view][index]
+            return view, None
         if re.match(r"-?\d", self.text(operand)):
-            value = literal(self.text(operand), ptx_type)[()]
-            return lambda registers, index: value
+            return None, literal(self.text(operand), ptx_type)[()]
         return None
 
     def _view(self, register: Register, dtype: np.dtype) -> RegisterView:
@@ -111,6 +110,8 @@ class Operands:
     def _register_reader(self, register: Register, dtype: np.dtype, peek: bool) -> Reader:
         if type_bytes(register.type) > dtype.itemsize:  # st.u8 and cvt take a register's low bits
             wide = self._register_reader(register, bits_dtype(_dtype(register.type)), peek)
+            if dtype.kind in "iu":
+                return lambda machine, threads: wide(machine, threads).astype(dtype)
             low = bits_dtype(dtype)
             return lambda machine, threads: wide(machine, threads).astype(low).view(dtype)
         view = self._view(register, dtype)
@@ -138,7 +139,8 @@ class Operands:
         is_accumulator = register in self.program.accumulators
 
         def write(machine: Machine, threads: Threads, values: np.ndarray) -> None:
-            stored = values.astype(dtype, copy=False).view(narrow) if widens else values
+            recast = widens and (values.dtype is not dtype or narrow is not dtype)
+            stored = values.astype(dtype, copy=False).view(narrow) if recast else values
             machine.registers[view][threads.index] = stored
             if is_accumulator:
                 machine.registers.owed(register)[threads.index] = 0

@@ -41,6 +41,9 @@ class Plan:
     late_units: Container[Agent] = LATE_UNITS
 
 
+_NEVER = 2**62  # a step
+
+
 class Launch:
     """Use it in a `with`, at the end of which its memory is free."""
 
@@ -81,12 +84,12 @@ class Launch:
     def step(self) -> int:
         return self.machine.cursor.step
 
-    def run(self, last_step: float = math.inf, deadline: float = math.inf) -> None:
+    def run(self, last_step: int = _NEVER, deadline: float = math.inf) -> None:
         """Go on until it is over, or has made that many steps."""
         while not self.is_over and self.step < last_step:
             self.run_round(last_step, deadline)
 
-    def run_round(self, last_step: float = math.inf, deadline: float = math.inf) -> None:
+    def run_round(self, last_step: int = _NEVER, deadline: float = math.inf) -> None:
         try:
             with np.errstate(all="ignore"):  # overflow and NaN are results here, not accidents
                 self.is_over = not self.scheduler.advance(last_step, deadline)

@@ -31,7 +31,7 @@ class Scheduler:
         self._states_seen: set[int] = set()
         self.timed_out = False
 
-    def advance(self, last_step: float, deadline: float) -> bool:
+    def advance(self, last_step: int, deadline: float) -> bool:
         """Run to the end of a round, or to that step. False once the launch is over."""
         if not self.in_round and not self._begin_round():
             return False
@@ -81,14 +81,12 @@ class Scheduler:
             self.ready = self._cohorts.pop(0)
         return bool(self.ready)
 
-    def _run_from(self, pc: int, threads: Threads, last_step: float) -> None:
+    def _run_from(self, pc: int, threads: Threads, last_step: int) -> None:
         """Straight-line code, up to an instruction that decides where its threads go."""
         machine, code, ready = self._machine, self._code, self.ready
         cursor = machine.cursor
-        while cursor.step < last_step:
-            step = code[pc]
-            cursor.pc = pc
-            cursor.step += 1
+        for cursor.step in range(cursor.step + 1, last_step + 1):
+            step, cursor.pc = code[pc], pc
             if not step.execute:
                 self._route(pc, step, threads)
                 return

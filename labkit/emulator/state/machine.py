@@ -95,7 +95,9 @@ class Machine:
         form = access.form
         if access.operation:
             access.operation.footprints.append(access.footprint)
-        self.listeners.before_access(access)
+        hearers = self.listeners.hearers  # called directly, since no other events are as frequent
+        for hear in hearers["before_access"]:
+            hear(access)
         if atomic:
             access.values = atomic()
         elif form.verb == "load":
@@ -105,7 +107,8 @@ class Machine:
             self.activity.changed()
         if form.semantics.strength and not access.operation:
             self.flags.pass_on(access)
-        self.listeners.after_access(access)
+        for hear in hearers["after_access"]:
+            hear(access)
         return access.values
 
     def issue(
