@@ -36,11 +36,13 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def empty_cache(tmp_path_factory):
+def compile_cache(tmp_path_factory, pytestconfig):
+    """Never the user's own. `--all` starts from an empty one, and other runs keep theirs."""
     base = tmp_path_factory.getbasetemp()
     common = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    folder = common if pytestconfig.getoption("--all") else pytestconfig.cache.mkdir("labkit")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LABKIT_CACHE", str(common / "cache"))
+        patch.setenv("LABKIT_CACHE", str(folder / "cache"))
         patch.delenv("LABKIT_BACKEND", raising=False)
         yield
 

@@ -88,7 +88,7 @@ class Races(Listener):
                 cells, same, new = cells.singly(), same.ravel(), new.ravel()
                 if shadow.is_shared:  # what an earlier block left there is nobody's value
                     same &= shadow.written[0][cells.firsts] != 0
-                idle, count = cells[same], np.count_nonzero(same)
+                idle, count = cells[same], int(np.count_nonzero(same))
             self._note_agreement(shadow, idle)
             if not operation:  # to store what is there already is no more than to read it
                 shadow.note_reads(idle, self._identity, stamp)

@@ -138,7 +138,8 @@ class Decoder(Operands):
         if not (view and all(operands)):
             return in_general
         arity = len(operands)
-        (x, a0), (y, b0), (z, c0) = [*filter(None, operands), *[(None, None)] * (3 - arity)]
+        padded = [each or (None, None) for each in (*operands, None, None)]
+        (x, a0), (y, b0), (z, c0) = padded[:3]
 
         def execute(machine: Machine, threads: Threads) -> None:
             if machine.listeners.wants_registers:

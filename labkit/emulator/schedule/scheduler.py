@@ -85,8 +85,8 @@ class Scheduler:
         """Straight-line code, up to an instruction that decides where its threads go."""
         machine, code, ready = self._machine, self._code, self.ready
         cursor = machine.cursor
-        for cursor.step in range(cursor.step + 1, last_step + 1):
-            step, cursor.pc = code[pc], pc
+        for number in range(cursor.step + 1, last_step + 1):
+            step, cursor.pc, cursor.step = code[pc], pc, number
             if not step.execute:
                 self._route(pc, step, threads)
                 return

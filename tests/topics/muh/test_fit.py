@@ -105,6 +105,7 @@ def machine_code(variant):
     return texts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", Algorithm)
 def test_a_field_changes_the_code_unless_it_is_listed_as_unused(algorithm):
     policy = muh.select(algorithm, **inputs_for(algorithm, "float32")).with_shape(64, 4)
