@@ -132,6 +132,8 @@ class Races(Listener):
         self._check_writes(access, shadow, cells[lost], "writes")
 
     def _check_writes(self, access: Access, shadow: Shadow, cells: Cells, past: str) -> None:
+        if shadow.on_new_ground and past == "wrote":
+            return
         is_private = shadow.is_shared and not self._is_clustered
         if shadow.latest_write <= (self._ordering.all_met_at if is_private else 0):
             return

@@ -43,6 +43,7 @@ class Shadow:
         self.size, self.skew = align_up(size + skew, LARGEST_CELL), skew
         self.slots, self.cell = slots, LARGEST_CELL
         self._low, self._high = self.size, 0  # the addresses that have been touched lie between
+        self.on_new_ground = True  # the latest access lies beyond all before it, as in a stream
         self.any_agreed = self.any_reads = False
         self.latest_write: float = 0  # a time, or infinity once a unit has written
         self._allocate(readers)
@@ -57,6 +58,7 @@ class Shadow:
         if pieces.size < self.cell:
             self._split(pieces.size)
         low, high = pieces.extent
+        self.on_new_ground = low >= self._high or high <= self._low
         if low < self._low:
             self._low = low
         if high > self._high:
