@@ -13,6 +13,7 @@ KEYS, HEAD, M, N = map(tl.constexpr, (sizes.KEYS, sizes.HEAD, sizes.TILE_QUERIES
 @triton.jit
 def attention(q: tl.tensor, k: tl.tensor, v: tl.tensor, out: tl.tensor) -> None:
     """A tile of queries at a time, with a running maximum."""
+    # Tensors go on the left: the interpreter takes a constexpr times a tensor for a constexpr.
     query, channel = tl.program_id(0) * M + tl.arange(0, M), tl.arange(0, HEAD)[None, :]
     queries = tl.load(q + query[:, None] * HEAD + channel)
     highest, weight = tl.full([M], -float("inf"), tl.float32), tl.zeros([M], tl.float32)

@@ -139,16 +139,17 @@ class Decoder(Operands):
             return in_general
         arity = len(operands)
         padded = [each or (None, None) for each in (*operands, None, None)]
-        (x, a0), (y, b0), (z, c0) = padded[:3]
+        (a_view, a_number), (b_view, b_number), (c_view, c_number) = padded[:3]
 
         def execute(machine: Machine, threads: Threads) -> None:
             if machine.listeners.wants_registers:
                 return in_general(machine, threads)
             registers, index = machine.registers, threads.loose_index
-            a = registers[x][index] if x else a0
-            b = registers[y][index] if y else b0
+            a = registers[a_view][index] if a_view else a_number
+            b = registers[b_view][index] if b_view else b_number
             if arity == 3:
-                registers[view][index] = function(a, b, registers[z][index] if z else c0)
+                c = registers[c_view][index] if c_view else c_number
+                registers[view][index] = function(a, b, c)
             else:
                 registers[view][index] = function(a, b) if arity == 2 else function(a)
 

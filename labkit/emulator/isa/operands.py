@@ -139,8 +139,7 @@ class Operands:
         is_accumulator = register in self.program.accumulators
 
         def write(machine: Machine, threads: Threads, values: np.ndarray) -> None:
-            recast = widens and (values.dtype is not dtype or narrow is not dtype)
-            stored = values.astype(dtype, copy=False).view(narrow) if recast else values
+            stored = values.astype(dtype, copy=False).view(narrow) if widens else values
             machine.registers[view][threads.index] = stored
             if is_accumulator:
                 machine.registers.owed(register)[threads.index] = 0

@@ -28,6 +28,8 @@ from labkit.emulator.state.tickets import Agent
 from labkit.job import Binary, Job
 from labkit.results import Device, Run
 
+_NEVER = 2**62  # a step that no launch reaches
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -39,9 +41,6 @@ class Plan:
     job: Job
     seed: int = 0
     late_units: Container[Agent] = LATE_UNITS
-
-
-_NEVER = 2**62  # a step
 
 
 class Launch:
