@@ -116,6 +116,7 @@ class Job:
     cluster: Dim3 | None = None  # from the launch or from the kernel's directive
     cooperative: bool = False
     grid_counts_clusters: bool = False
+    keep_going: bool = False  # past the errors after which the emulator can go on
 
     @property
     def blocks(self) -> Dim3:

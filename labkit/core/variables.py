@@ -30,14 +30,14 @@ class Loaded:
         variable = variables_of(self.binary)[name]
         if self.on_gpu:
             return self.on_gpu.read(variable.name, variable.size)
-        return emulator.variable_bytes(self.binary, variable.name).copy()
+        return emulator.variable(self.binary, variable.name).data.copy()
 
     def write(self, name: str, data: np.ndarray) -> None:
         symbol = variables_of(self.binary)[name].name
         if self.on_gpu:
             self.on_gpu.write(symbol, data)
         else:
-            emulator.variable_bytes(self.binary, symbol)[:] = data
+            emulator.variable(self.binary, symbol).data[:] = data
 
 
 class Variables:

@@ -5,16 +5,17 @@ from collections.abc import Container, Sequence
 from contextlib import ExitStack
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
 from labkit.emulator.isa import families  # noqa: F401  (importing it registers the instructions)
 from labkit.emulator.isa.decode import Code
 from labkit.emulator.schedule.launch import Launch, Plan, run_side_by_side
-from labkit.emulator.schedule.reruns import investigate
-from labkit.emulator.state.device import DeviceMemory, Statics
+from labkit.emulator.schedule.reruns import LONGEST_PADDING, investigate
+from labkit.emulator.state.address_space import POISON
+from labkit.emulator.state.device import NEVER_WRITTEN, WINDOW_BITS, DeviceMemory, Region, Statics
 from labkit.emulator.state.program import Program
 from labkit.job import Binary, Job
 from labkit.results import CompileError, Device, Run
+
+__all__ = ["LONGEST_PADDING", "NEVER_WRITTEN", "POISON", "WINDOW_BITS", "DeviceMemory", "Region"]
 
 _memory = DeviceMemory()
 _decoded: WeakKeyDictionary[Binary, dict[str, Code]] = WeakKeyDictionary()
@@ -24,20 +25,20 @@ def device(arch: str) -> Device:
     return Device("CPU emulator", arch, emulated=True)
 
 
-def variable_bytes(binary: Binary, symbol: str) -> np.ndarray:
-    """The memory of a `__device__` or `__constant__` variable, to read or write in place."""
-    return _statics(binary).regions[symbol].data
+def variable(binary: Binary, symbol: str, memory: DeviceMemory = _memory) -> Region:
+    """A `__device__` or `__constant__` variable, whose `data` can be read or written in place."""
+    return _statics(binary, memory).regions[symbol]
 
 
-def plan(binary: Binary, job: Job, seed: int = 0) -> Plan:
+def plan(binary: Binary, job: Job, seed: int = 0, memory: DeviceMemory = _memory) -> Plan:
     """For a `Launch` that is to be stepped, where `run` would run it to its end."""
-    return Plan(_memory, binary, _code(binary, job.entry), job, seed)
+    return Plan(memory, binary, _code(binary, job.entry, memory), job, seed)
 
 
 def gaps(binary: Binary) -> list[str]:
     """The instructions that it lacks, in all the kernels."""
     found = []
-    for code in (_code(binary, entry) for entry in binary.syntax.kernels):
+    for code in (_code(binary, entry, _memory) for entry in binary.syntax.kernels):
         for pc, instruction in enumerate(code.program.instructions):
             if gap := code[pc].gap:
                 found.append("{}:{}: {}".format(*binary.locate(instruction)[0], gap))
@@ -45,12 +46,16 @@ def gaps(binary: Binary) -> list[str]:
 
 
 def run(
-    jobs: Sequence[tuple[Binary, Job]], traced_blocks: Container[int] | None, seed: int
+    jobs: Sequence[tuple[Binary, Job]],
+    traced_blocks: Container[int] | None,
+    seed: int,
+    memory: DeviceMemory = _memory,
 ) -> list[Run]:
     """Several launches run side by side, and so can wait for each other."""
     deadline = time.monotonic() + max(job.timeout for _, job in jobs)
     with ExitStack() as stack:
-        launches = [stack.enter_context(Launch(plan(*each, seed), traced_blocks)) for each in jobs]
+        plans = [plan(binary, job, seed, memory) for binary, job in jobs]
+        launches = [stack.enter_context(Launch(each, traced_blocks)) for each in plans]
         run_side_by_side(launches, deadline)
         if len(launches) == 1 and (finding := investigate(launches[0], deadline)):
             findings = launches[0].machine.report.findings
@@ -59,15 +64,16 @@ def run(
         return [launch.result(device(launch.plan.binary.arch)) for launch in launches]
 
 
-def _code(binary: Binary, entry: str) -> Code:
+def _code(binary: Binary, entry: str, memory: DeviceMemory) -> Code:
+    """A binary only ever runs in one memory."""
     kernels, module = _decoded.setdefault(binary, {}), binary.syntax
     if entry not in kernels:
-        kernels[entry] = Code(Program(module, module.kernels[entry], _statics(binary)))
+        kernels[entry] = Code(Program(module, module.kernels[entry], _statics(binary, memory)))
     return kernels[entry]
 
 
-def _statics(binary: Binary) -> Statics:
+def _statics(binary: Binary, memory: DeviceMemory) -> Statics:
     try:
-        return _memory.load(binary)
+        return memory.load(binary)
     except NotImplementedError as gap:
         raise CompileError(f"the emulator does not support {gap}") from None

@@ -44,6 +44,7 @@ class Run:
     findings: list[Finding] = field(default_factory=list)
     counters: Counters | None = None
     trace: Trace | None = None
+    ended_early: bool = False  # on the emulator, at the last of its findings
 
     @property
     def checked(self) -> bool:

@@ -21,3 +21,11 @@ def spans(numbers: ArrayLike, most: int | None = None) -> str:
 def who(threads: ArrayLike) -> str:
     """As in `thread 3` and `threads 0-31`."""
     return f"{plural(len(np.unique(threads)), 'thread')} {spans(threads, most=4)}"
+
+
+def in_long_runs(mask: np.ndarray, length: int) -> np.ndarray:
+    """The mask, without its runs of fewer than `length` neighbours."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+    steps = np.zeros(len(mask) + 1, np.int8)
+    steps[edges[edges[:, 1] - edges[:, 0] >= length]] = 1, -1
+    return steps.cumsum(dtype=np.int8)[:-1] > 0

@@ -25,7 +25,9 @@ class EarlyUses(Listener):
             row, unit = int(ready.argmin()), UNITS[agent_of(latest)]
             message = f"the accumulator {register.name} is read before a wait for its {unit.name}"
             operation = self._ordering.site(int(tickets[row]), f"the {unit.name}")
-            self._report.fail("race", message, threads, row, operation, fix=f"it needs {unit.wait}")
+            self._report.error(
+                "race", message, threads, row, operation, fix=f"it needs {unit.wait}"
+            )
 
     def mbarrier_used(self, threads: Threads, barrier: MBarrier) -> None:
         ordering = self._ordering
@@ -39,4 +41,4 @@ class EarlyUses(Listener):
             )
             init = ordering.site(barrier.made, "its init")
             fix = f"put a {'' if is_own else 'cluster '}barrier after the init"
-            self._report.fail("race", message, threads, int(early.argmax()), init, fix=fix)
+            self._report.error("race", message, threads, int(early.argmax()), init, fix=fix)

@@ -20,7 +20,7 @@ class Exits(Listener):
             columns = sum(each.columns for each in allocations)
             message = f"the block exits with {columns} TMEM columns that it has not freed"
             sites = tuple(each.site for each in allocations)
-            self._report.stop(Finding("lifetime", "error", message, sites))
+            self._report.add_error(Finding("lifetime", "error", message, sites))
         if Agent.BULK_READ in self._operations.queues:
             self._check_stores(block)
 

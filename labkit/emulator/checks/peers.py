@@ -69,7 +69,7 @@ class Peers(Listener):
             rank = slot % self._grid.cluster_size
             message = f"the block of rank {rank} is touched, but it may not have started yet"
             fix = "put a cluster barrier before the first access to another block"
-            self._machine.report.fail("lifetime", message, threads, int(early.argmax()), fix=fix)
+            self._machine.report.error("lifetime", message, threads, int(early.argmax()), fix=fix)
 
     def block_ended(self, block: Block) -> None:
         if not len(visits := self._visits[block.slot].tickets):
@@ -83,4 +83,4 @@ class Peers(Listener):
                 report.site(threads.first, note="exits"),
             )
             fix = "put a cluster barrier before the end, or wait for all that other blocks send"
-            report.stop(Finding("lifetime", "error", message, sites, fix))
+            report.add_error(Finding("lifetime", "error", message, sites, fix))

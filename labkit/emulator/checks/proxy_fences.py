@@ -50,4 +50,4 @@ class ProxyFences(Listener):
             )
             reader = Threads(tile.ids[cell // by_piece.shape[1] :], access.threads.stride)
             store = self._ordering.site(int(written[cell]), "the store")
-            self._report.fail("race", message, reader, 0, store, fix=_FIX)
+            self._report.error("race", message, reader, 0, store, fix=_FIX)

@@ -70,7 +70,7 @@ class RaceReports:
         """An error for the first pair that hardware does not tolerate, or else warnings."""
         excuses = self._excuses(race.ids, race.earlier)
         if not (excused := np.any(list(excuses.values()), axis=0)).all():
-            self._report.stop(self._finding(race, int(excused.argmin())))
+            self._report.add_error(self._finding(race, int(excused.argmin())))
         for excuse, rows in excuses.items():
             if rows.any():
                 self._report.add_warning(self._finding(race, int(rows.argmax()), excuse))

@@ -112,6 +112,6 @@ class TmemRaces(Listener):
             f"TMEM lane {lane}, column {column} is {verb} before a {unit.name} that uses it is "
             f"known to have finished. It needs {unit.wait}"
         )
-        announce = self._report.warn if only_warn else self._report.fail
+        announce = self._report.warn if only_warn else self._report.error
         other = self._ordering.site(ticket, f"the {unit.name}")
         announce("race", message, threads, 0, other, fix="add that wait between the two")

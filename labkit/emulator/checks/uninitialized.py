@@ -1,4 +1,4 @@
-"""Reads of shared memory or TMEM that was never written.
+"""Reads of memory that was never written: shared, TMEM, or a whole program's global memory.
 
 That is harmless in itself: padding is loaded and then ignored all the time. So this check only
 notes the reads, and can put other bytes there first. `schedule/reruns.py` runs the launch again
@@ -35,6 +35,7 @@ class UnwrittenRead:
     site: Site
     place: str
     fix: str
+    doubt: int = 0  # in global memory, what the region's `doubts` had there
 
 
 def fix_for(place: str, role: str) -> str:
@@ -42,16 +43,20 @@ def fix_for(place: str, role: str) -> str:
         return f"bring {role} into TMEM first, in every quarter of its lanes, and check the address"
     if place.startswith("TMEM"):
         return "TMEM is never cleared: turn accumulation off in the first MMA, or store zeros first"
+    if not place.startswith("shared"):
+        return "cudaMalloc does not clear memory: call cudaMemset, or copy the data there first"
     return "write it first: shared memory starts with whatever an earlier block left there"
 
 
 class Uninitialized(Listener):
     def __init__(self, machine: Machine, trial: Trial | None) -> None:
         self._report, self._trial = machine.report, trial
+        self._describe = machine.memory.describe
         self.reads: dict[Location, UnwrittenRead] = {}  # the first at each line
         self._unwritten = np.ones_like(machine.memory.shared)  # 1 for each such byte
         self._marks = Region("", "shared", 0, self._unwritten.ravel())
         self._unwritten_tmem: dict[int, Patchwork] = {}  # by slot
+        self.doubted: dict[Region, Region] = {}  # each with its `doubts` as they now stand
 
     def blocks_started(self, slots: np.ndarray) -> None:
         self._unwritten[slots] = 1
@@ -63,19 +68,32 @@ class Uninitialized(Listener):
         if isinstance(footprint, TmemTile):
             self._in_tmem(access, footprint)
         elif footprint.region.space == "shared":
-            marks = self._marks.pieces(footprint.size, piece_dtype(footprint.size))
-            if access.form.verb != "store":
-                found = marks.take(footprint.indices).view(bool)
-                if np.count_nonzero(found):
-                    self._read_shared(footprint, found.nonzero()[0])
-            if access.form.verb != "load":
-                marks.put(footprint.indices, np.zeros(1, marks.dtype))
+            self._in_memory(access, footprint, self._marks)
+        elif (doubts := (region := footprint.region).doubts) is not None:
+            if region not in self.doubted:
+                self.doubted[region] = Region("", "global", region.base, doubts.copy())
+            self._in_memory(access, footprint, self.doubted[region])
 
-    def _read_shared(self, pieces: Pieces, unwritten_bytes: np.ndarray) -> None:
-        rows, within = np.divmod(unwritten_bytes, pieces.size)
-        place = f"shared address {pieces.addresses[rows[0]] + within[0]:#x}"
-        if (fill := self._met(pieces.ids[rows[0]], place)) is not None:
+    def _in_memory(self, access: Access, pieces: Pieces, marked: Region) -> None:
+        marks = marked.pieces(pieces.size, piece_dtype(pieces.size))
+        if access.form.verb != "store":
+            found = marks.take(pieces.indices).view(np.uint8)
+            if np.count_nonzero(found):
+                self._read_memory(pieces, found)
+        if access.form.verb != "load":
+            marks.put(pieces.indices, np.zeros(1, marks.dtype))
+
+    def _read_memory(self, pieces: Pieces, marks: np.ndarray) -> None:
+        rows, within = np.divmod(marks.nonzero()[0], pieces.size)
+        place = self._describe(pieces.region.base + int(pieces.addresses[rows[0]] + within[0]))
+        doubt = int(marks.max()) if pieces.space == "global" else 0
+        if (fill := self._met(pieces.ids[rows[0]], place, doubt=doubt)) is not None:
             pieces.region.data[pieces.offsets[rows] + within] = fill
+
+    def settle(self) -> None:
+        """For the launch that counts, and not for a trial: what it wrote is now defined."""
+        for region, marks in self.doubted.items():
+            region.doubts = marks.data if marks.data.any() else None
 
     def _in_tmem(self, access: Access, tile: TmemTile) -> None:
         unwritten, area = self._tmem_of(tile.slot), (tile.lane_bits, tile.column_bits)
@@ -104,10 +122,10 @@ class Uninitialized(Listener):
             self._unwritten_tmem[slot] = Patchwork((ALL_LANES, column_bits(0, COLUMNS), 0))
         return self._unwritten_tmem[slot]
 
-    def _met(self, thread: int, place: str, role: str = "") -> int | None:
+    def _met(self, thread: int, place: str, role: str = "", doubt: int = 0) -> int | None:
         """Returns the byte to put there first, if any."""
         line, trial = self._report.location(), self._trial
         if line not in self.reads:
             site = self._report.site(thread, note=f"reads it as {role}" if role else "reads it")
-            self.reads[line] = UnwrittenRead(site, place, fix_for(place, role))
+            self.reads[line] = UnwrittenRead(site, place, fix_for(place, role), doubt)
         return trial.fill if trial and trial.line in (None, line) else None

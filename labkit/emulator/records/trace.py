@@ -33,7 +33,7 @@ def trace_of(log: EventLog, machine: Machine) -> Trace:
         list(map(register_write, of_kind("register"))),
         log.snapshots,
         list(map(barrier_event, of_kind("mbarrier"))),
-        {buffer.name: buffer.size for buffer in machine.job.buffers},
+        {region.name: len(region.data) for region in machine.memory.arrays.values()},
         machine.program.shared_arrays(machine.job.shared_mem),
         _omission(log),
     )

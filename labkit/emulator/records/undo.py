@@ -14,9 +14,11 @@ class Originals(Listener):
         self._contents: dict[int, np.ndarray] = {}
 
     def before_access(self, access: Access) -> None:
-        if access.form.verb != "load" and isinstance(access.footprint, Pieces):
+        if isinstance(access.footprint, Pieces):
             region = access.footprint.region
-            if region.space == "global" and region.base not in self.regions:
+            # A trial puts other bytes where a load finds no defined value.
+            may_change = access.form.verb != "load" or region.doubts is not None
+            if may_change and region.space == "global" and region.base not in self.regions:
                 self.regions[region.base] = region
                 self._contents[region.base] = region.data.copy()
 

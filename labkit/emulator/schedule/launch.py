@@ -57,11 +57,12 @@ class Launch:
         self.unwritten, self.originals = Uninitialized(machine, trial), Originals()
         self.log = None if traced is None else EventLog(machine, traced)
         has_own_memory = program.uses_tmem or machine.memory.has_shared
+        may_read_unwritten = has_own_memory or plan.memory.starts_unwritten
         for listener in (
             self.counter,
             machine.grid.cluster_size > 1 and Peers(machine),
-            has_own_memory and self.unwritten,
-            has_own_memory and self.originals,
+            may_read_unwritten and self.originals,
+            may_read_unwritten and self.unwritten,
             self.races,
             has_own_memory and ProxyFences(machine, self.races.shared),
             program.uses_tmem and TmemRaces(machine),
@@ -105,7 +106,8 @@ class Launch:
         if trace is not None and trace.left_out:
             findings = [omission_finding(trace), *findings]
         stdout = machine.stdout.decode(errors="replace")
-        return Run(machine.job.name, device, stdout, findings, self.counter.by_line(), trace)
+        counters, ended_early = self.counter.by_line(), machine.report.ended_early
+        return Run(machine.job.name, device, stdout, findings, counters, trace, ended_early)
 
 
 def run_side_by_side(launches: Sequence[Launch], deadline: float) -> None:

@@ -88,6 +88,7 @@ class AddressSpace:
         arguments = [device.map(buffer, job.name) for buffer in job.buffers]
         own = (*program.statics.regions.values(), *arguments)
         self.regions = {region.base >> WINDOW_BITS: region for region in own}
+        self.arrays = {region.base: region for region in arguments}  # and others, once reached
 
         parameters = np.zeros(program.parameter_bytes, np.uint8)
         linked = job.link([region.base for region in arguments], map_bits.encode)
@@ -126,9 +127,12 @@ class AddressSpace:
 
     def region_at(self, address: int) -> Region | None:
         window = address >> WINDOW_BITS
-        if window not in self.regions and (kept := self._device.find(address)):
+        if window in self.regions or not (kept := self._device.find(address)):
+            return self.regions.get(window)
+        self.arrays[kept.base] = kept
+        if self._device.has_window_to_itself(kept):
             self.regions[window] = kept
-        return self.regions.get(window)
+        return kept
 
     def describe(self, address: int) -> str:
         region = self.region_at(address)
@@ -160,7 +164,7 @@ class AddressSpace:
         if whole := self._place(threads.ids, slots, space, addresses, size, verb):
             return [(threads, whole)]
         parts = []
-        for rows in rows_by_value(addresses >> WINDOW_BITS):
+        for rows in rows_by_value(self._device.group(addresses)):
             some = threads[rows]
             part = self._place(some.ids, slots[rows], space, addresses[rows], size, verb)
             assert part
@@ -178,7 +182,7 @@ class AddressSpace:
         ids = issuer.ids[:1].repeat(len(addresses))
         slots = np.full(len(addresses), issuer.slot if slot is None else slot)
         if not (found := self._place(ids, slots, "", addresses, size, verb)):
-            for rows in rows_by_value(addresses >> WINDOW_BITS):  # one part may be the cause
+            for rows in rows_by_value(self._device.group(addresses)):  # one part may be the cause
                 self._place(ids[rows], slots[rows], "", addresses[rows], size, verb)
             self._report.fail("out-of-bounds", f"a {verb} spans several arrays", issuer)
         return Tile(found.region, size, ids, found.places, found.indices, found.extent)
@@ -192,7 +196,7 @@ class AddressSpace:
         size: int,
         verb: str,
     ) -> Scattered | None:
-        """None if the addresses are in several windows."""
+        """None if the addresses lead to several regions."""
         if space == "shared":
             region, keep, start = self.regions[SHARED], 0xFFFF_FFFF, 0
         elif found := self.regions.get(given.item(0) >> WINDOW_BITS) or self.region_at(
@@ -217,7 +221,8 @@ class AddressSpace:
             or region.space == "local"
             or not (region.writable or verb == "load")
         ):
-            if np.count_nonzero((places[0] + region.base ^ region.base) >> WINDOW_BITS):
+            groups = self._device.group(places[0] + region.base)
+            if np.count_nonzero(groups != groups[0]):
                 return None
             self._check(pieces, space, verb)
         return pieces
@@ -247,13 +252,9 @@ class AddressSpace:
     def _refuse_nowhere(
         self, ids: np.ndarray, generic: np.ndarray, size: int, verb: str
     ) -> NoReturn:
-        address = int(generic[0])
-        if self._device.has_given_out(address):
-            why = "which was kept from an earlier launch, and whose array is gone or out of reach"
-            fix = "keep that array alive, and pass it to this launch too"
-            self._refuse(ids, generic, size, verb, why, None, "lifetime", fix)
-        why = "through a null pointer" if abs(address) < 2**32 else "which is in no allocation"
-        self._refuse(ids, generic, size, verb, why)
+        absence, thread = self._device.absence(generic.item(0)), Threads(ids, self._grid.stride)
+        message = f"{verb} of {size} bytes at {self.describe(generic.item(0))}, {absence.message}"
+        self._report.fail(absence.kind, message, thread, 0, *absence.sites, fix=absence.fix)
 
     def _refuse(
         self,
@@ -264,8 +265,7 @@ class AddressSpace:
         why: str,
         culprits: np.ndarray | None = None,
         kind: Kind = "out-of-bounds",
-        fix: str = "",
     ) -> NoReturn:
         row = 0 if culprits is None else int(culprits.argmax())
         message = f"{verb} of {size} bytes at {self.describe(int(generic[row]))}, {why}"
-        self._report.fail(kind, message, Threads(ids[row : row + 1], self._grid.stride), fix=fix)
+        self._report.fail(kind, message, Threads(ids[row : row + 1], self._grid.stride))

@@ -8,7 +8,7 @@ pointer that has outlived its array is a finding, and never leads to another.
 import itertools
 import re
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from types import SimpleNamespace
@@ -18,9 +18,11 @@ import numpy as np
 from labkit.emulator.state.literals import literal
 from labkit.job import Binary, Buffer
 from labkit.ptx.syntax import Function, PtxModule, Variable, type_bytes
+from labkit.results import Finding
 
 WINDOW_BITS = 36
 SHARED, LOCAL, PARAMETERS, GRID_BARRIER, FIRST_ALLOCATION = range(1, 6)  # four are a launch's own
+NEVER_WRITTEN = 1  # among a region's `doubts`
 _INITIAL_ADDRESS = re.compile(r"(?:(0x\w+)\()?(?:generic\()?([A-Za-z_$][\w$]*)\)?(?:\+(\d+))?\)?")
 
 
@@ -39,6 +41,8 @@ class Region:
     data: np.ndarray  # bytes
     writable: bool = True
     pitch: int = 0  # where each block or thread has a copy, the bytes from one to the next
+    # For each byte: 0 if its value is defined, NEVER_WRITTEN, or a key of `DeviceMemory.doubts`.
+    doubts: np.ndarray | None = None
     _views: dict[tuple[int, np.dtype], np.ndarray] = field(default_factory=dict)
 
     def pieces(self, size: int, dtype: np.dtype) -> np.ndarray:
@@ -75,8 +79,13 @@ class _HostArray:
 
 
 class DeviceMemory:
-    def __init__(self) -> None:
-        self._windows = itertools.count(FIRST_ALLOCATION)
+    """It knows the arrays that Python passed. A whole program's allocations extend it."""
+
+    starts_unwritten = False  # whether a region can have `doubts`
+
+    def __init__(self, windows: Iterator[int] | None = None) -> None:
+        self.doubts: dict[int, Finding] = {}  # to report if such a value reaches the host
+        self._windows = windows or itertools.count(FIRST_ALLOCATION)
         self._newest = 0
         self._addresses: dict[Hashable, int] = {}  # by where the caller has the array
         self._arrays: dict[int, _HostArray] = {}  # by window, as are the variables
@@ -122,6 +131,29 @@ class DeviceMemory:
         layout = {"version": 3, "data": (start, False), "shape": (size,), "typestr": "|u1"}
         data = np.asarray(SimpleNamespace(__array_interface__=layout, owner=owner))
         return Region(array.name, "global", array.base, data, writable)
+
+    def has_window_to_itself(self, region: Region) -> bool:
+        return True
+
+    def group(self, addresses: np.ndarray) -> np.ndarray:
+        """A number for each, which is the same for those that lead to one region."""
+        return addresses >> WINDOW_BITS
+
+    def absence(self, address: int) -> Finding:
+        """Why `find` has nothing there. The message is to follow one that describes the access."""
+        if self.has_given_out(address):
+            why = "which was kept from an earlier launch, and whose array is gone or out of reach"
+            fix = "keep that array alive, and pass it to this launch too"
+            return Finding("lifetime", "error", why, fix=fix)
+        why = "through a null pointer" if abs(address) < 2**32 else "which is in no allocation"
+        return Finding("out-of-bounds", "error", why)
+
+    def doubt(self, finding: Finding) -> int:
+        """The byte that stands for it in a region's `doubts`. Past 254, they share the last."""
+        known = next((key for key, each in self.doubts.items() if each == finding), None)
+        key = known or min(NEVER_WRITTEN + 1 + len(self.doubts), 255)
+        self.doubts.setdefault(key, finding)
+        return key
 
     def has_given_out(self, address: int) -> bool:
         window = address >> WINDOW_BITS

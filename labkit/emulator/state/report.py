@@ -1,4 +1,4 @@
-"""Findings, with each thread's source line. The first error ends the launch."""
+"""Findings, with each thread's source line. An error ends the launch, unless it keeps going."""
 
 from typing import NoReturn
 
@@ -20,10 +20,14 @@ def _coordinates(linear: int, sizes: Dim3) -> Dim3:
 
 
 class Report:
-    def __init__(self, binary: Binary, program: Program, grid: Grid, cursor: Cursor) -> None:
+    def __init__(
+        self, binary: Binary, program: Program, grid: Grid, cursor: Cursor, keep_going: bool
+    ) -> None:
         self._binary, self._program, self._grid, self._cursor = binary, program, grid, cursor
         self.findings: list[Finding] = []
+        self.ended_early, self._keeps_going = False, keep_going
         self._warned: set[tuple[Kind, Location]] = set()
+        self._survived: set[tuple[Kind, frozenset[Location]]] = set()
 
     @property
     def errors(self) -> list[Finding]:
@@ -61,7 +65,23 @@ class Report:
 
     def stop(self, *findings: Finding) -> NoReturn:
         self.findings += findings
+        self.ended_early = True
         raise Fault
+
+    def error(
+        self, kind: Kind, message: str, threads: Threads, row: int = 0, *also: Site, fix: str = ""
+    ) -> None:
+        """As `fail`, for a mistake after which the launch could go on."""
+        self.add_error(Finding(kind, "error", message, (self.site(threads.ids[row]), *also), fix))
+
+    def add_error(self, finding: Finding) -> None:
+        """A launch that keeps going reports each set of lines once."""
+        if not self._keeps_going:
+            self.stop(finding)
+        key = finding.kind, frozenset((site.file, site.line) for site in finding.sites)
+        if key not in self._survived:
+            self._survived.add(key)
+            self.findings.append(finding)
 
     def warn(
         self, kind: Kind, message: str, threads: Threads, row: int = 0, *also: Site, fix: str = ""
