@@ -1,0 +1,60 @@
+"""Finding nvcc and g++, and running them."""
+
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from labkit.compiler.isolation import require_compiler
+from labkit.results import CompileError
+from labkit.support.processes import supervised
+
+NO_COMPILER = (
+    "a whole program needs g++, which is not here: install it with `apt install g++`, "
+    "`dnf install gcc-c++` or `conda install gxx`"
+)
+_SECONDS_BETWEEN_NOTICES = 10
+
+
+def has_host_compiler() -> bool:
+    return shutil.which("g++") is not None
+
+
+def nvcc() -> str:
+    require_compiler()
+    from cuda import pathfinder
+
+    if not has_host_compiler():
+        raise CompileError(NO_COMPILER)
+    if not (found := pathfinder.find_nvidia_binary_utility("nvcc")):
+        raise CompileError("nvcc is not here: install the nvidia-cuda-nvcc package, version 13.0")
+    return found
+
+
+@cache
+def version_of(tool: str) -> str:
+    return subprocess.check_output([tool, "--version"], text=True)
+
+
+def run_tool(command: Sequence[str], scratch: Path, activity: str) -> tuple[bool, str]:
+    """Whether it succeeded, and what it printed. A long run says that it is still going."""
+    environment = os.environ | {"TMPDIR": str(scratch), "LC_ALL": "C"}
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as log,
+        supervised(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
+        ) as process,
+    ):
+        for seconds in itertools.count(_SECONDS_BETWEEN_NOTICES, _SECONDS_BETWEEN_NOTICES):
+            try:
+                process.wait(_SECONDS_BETWEEN_NOTICES)
+                break
+            except subprocess.TimeoutExpired:
+                print(f"labkit: {activity}, {seconds} s so far", file=sys.stderr, flush=True)
+        log.seek(0)
+        return process.returncode == 0, log.read()
