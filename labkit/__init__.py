@@ -9,6 +9,7 @@ from labkit.core.numba_kernels import from_numba
 from labkit.core.structs import struct
 from labkit.core.tensor_maps import tensor_map
 from labkit.core.timing import benchmark
+from labkit.foreign.scripted import run_program
 from labkit.results.errors import CompileError, CompileWarning, KernelError
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "from_numba",
     "load_ptx",
     "pointers",
+    "run_program",
     "struct",
     "tensor_map",
 ]

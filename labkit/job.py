@@ -58,11 +58,16 @@ class Binary:
         return " ".join(lines[first:])
 
     def excerpt(self, file: str, line: int) -> tuple[tuple[int, str], ...]:
-        lines = self._text(file).split("\n", line + 1)[: line + 1] if self._text(file) else []
-        return tuple(enumerate(lines, 1))[max(line - 3, 0) :]
+        return excerpt_of(self._text(file), line)
 
     def _text(self, file: str) -> str:
         return self.ptx if file == PTX_FILE else self.sources.get(file, "")
+
+
+def excerpt_of(text: str, line: int) -> tuple[tuple[int, str], ...]:
+    """That line and its neighbours, numbered."""
+    lines = text.split("\n", line + 1)[: line + 1] if text else []
+    return tuple(enumerate(lines, 1))[max(line - 3, 0) :]
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,19 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.add_argument("--html", action="store_true", help="also write pages that need no kernel")
 
+    execute = commands.add_parser(
+        "exec",
+        help="build a whole CUDA program with nvcc, and run it on a GPU or the emulator",
+        usage="%(prog)s [OPTION...] [NVCC FLAG...] FILE... [-- ARGUMENT...]",
+        allow_abbrev=False,
+    )
+    execute.add_argument(
+        "--arch", help="the target, such as sm_90a (default: the GPU's, or sm_100a)"
+    )
+    execute.add_argument("--backend", help="auto, gpu or emulator, which alone finds mistakes")
+    execute.add_argument("--timeout", type=float, metavar="SECONDS", help="default: 600")
+    execute.add_argument("--seed", type=int, default=0, help="for the order in which threads run")
+
     copy = commands.add_parser(
         "copy", help="copy out the notebooks and kernels, keeping your edits"
     )
@@ -58,10 +71,14 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _prepare(options: argparse.Namespace, for_jupyter: Sequence[str]) -> Callable[[], int]:
+def _prepare(options: argparse.Namespace, passed_on: Sequence[str]) -> Callable[[], int]:
     """Checks the arguments, and returns the work. Each command imports its own slow libraries."""
     if options.command == "lab":
-        return partial(become, jupyter_command(for_jupyter))
+        return partial(become, jupyter_command(passed_on))
+    if options.command == "exec":
+        from labkit.cli import execute
+
+        return execute.prepare(options, passed_on)
     if options.command == "copy":
         folder = options.folder or workspace.existing() or workspace.DEFAULT
         workspace.update(folder)
@@ -97,12 +114,12 @@ def _prepare(options: argparse.Namespace, for_jupyter: Sequence[str]) -> Callabl
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
-    options, for_jupyter = parser.parse_known_args(argv)
-    if options.command != "lab":
+    options, passed_on = parser.parse_known_args(argv)
+    if options.command not in ("lab", "exec"):
         options = parser.parse_args(argv)
     try:
         try:
-            work = _prepare(options, for_jupyter)
+            work = _prepare(options, passed_on)
         except (ValueError, OSError) as error:
             parser.exit(2, f"labkit {options.command}: {error}\n")
         return work()

@@ -33,9 +33,13 @@ def variables_of(binary: Binary) -> dict[str, Variable]:
     for variable in binary.syntax.variables:
         is_own = not variable.name.startswith(("$", "__", "_ZZ", "_ZT"))  # the compiler made these
         if is_own and variable.size and variable.space in ("global", "const"):
-            name = demangle(variable.name) if variable.name.startswith("_Z") else variable.name
-            found[re.sub(r"_INTERNAL_\w+::|\(anonymous namespace\)::", "", name)] = variable
+            found[variable_name(variable.name)] = variable
     return {name: each for name, each in found.items() if not name.startswith(_LIBRARIES)}
+
+
+def variable_name(symbol: str) -> str:
+    name = demangle(symbol) if symbol.startswith("_Z") else symbol
+    return re.sub(r"_INTERNAL_\w+::|\(anonymous namespace\)::", "", name)
 
 
 def type_of(source: Source, variable: str) -> str:

@@ -72,6 +72,17 @@ class Entry:
         options = options.with_directives(self.binary.syntax.kernels[self.symbol])
         return replace(options, cooperative=options.cooperative or self.is_always_cooperative)
 
+    def job(
+        self, name: str, options: Options, buffers: list[Buffer], parameters: list[Value]
+    ) -> Job:
+        options = self.settled(options)
+        geometry = options.grid, options.block, options.shared_mem
+        job = Job(name, self.symbol, *geometry, options.timeout, buffers, parameters)
+        job.adjustable_registers = self.adjustable_registers
+        job.cluster, job.cooperative = options.cluster, options.cooperative
+        job.grid_counts_clusters = options.grid_counts_clusters
+        return job
+
     def cubin_for(self, device: Device) -> bytes:
         native = Target.parse(self.binary.arch).capability == Target.parse(device.arch).capability
         return self.binary.cubin if native else _reassembled(self.binary.ptx, device.arch)
@@ -136,13 +147,7 @@ class Kernel:
         if not isinstance(args, tuple | list):
             raise TypeError(f"args must be a tuple such as (array,), not a {type(args).__name__}")
         entry, buffers, parameters = self._bind(args)
-        geometry = options.grid, options.block, options.shared_mem
-        job = Job(self.name, entry.symbol, *geometry, options.timeout, buffers, parameters)
-        job.adjustable_registers = entry.adjustable_registers
-        options = entry.settled(options)
-        job.cluster, job.cooperative = options.cluster, options.cooperative
-        job.grid_counts_clusters = options.grid_counts_clusters
-        return entry, job
+        return entry, entry.job(self.name, options, buffers, parameters)
 
 
 class CompiledKernel(Kernel):

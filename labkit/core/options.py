@@ -18,6 +18,7 @@ BACKENDS = ("auto", "gpu", "emulator")
 DEFAULT_TIMEOUT = 120.0
 
 Dimensions = int | tuple[int, ...]
+Traced = bool | int | Iterable[Dimensions] | None
 
 
 def whole_number(name: str, value: Any, least: int = 0, most: float = math.inf) -> int:
@@ -36,6 +37,13 @@ def default_backend() -> str:
 
 def checked_backend(name: str | None) -> str:
     return default_backend() if name is None else _backend(name, "backend")
+
+
+def checked_timeout(seconds: float | None, default: float) -> float:
+    seconds = default if seconds is None else seconds
+    if not (isinstance(seconds, int | float) and seconds > 0):
+        raise ValueError(f"timeout must be a positive number of seconds, not {seconds!r}")
+    return seconds
 
 
 def _backend(name: str, origin: str) -> str:
@@ -66,7 +74,7 @@ class Options:
         shared_mem: int,
         backend: str | None,
         check: bool,
-        trace: bool | int | Iterable[Dimensions] | None,
+        trace: Traced,
         seed: int | None,
         timeout: float | None,
         stream: Any,
@@ -74,19 +82,13 @@ class Options:
         cooperative: bool = False,
     ) -> "Options":
         blocks = _dim3("grid", grid, MAX_GRID)
-        if trace is None or isinstance(trace, bool):
-            traced: bool | tuple[Dimensions, ...] = bool(trace)
-        else:
-            traced = tuple(trace) if isinstance(trace, Iterable) else (trace,)
+        traced = _traced(trace)
         if not isinstance(cooperative, bool):
             raise TypeError(f"cooperative must be True or False, not {cooperative!r}")
         if check or traced is not False:
             if backend is not None and _backend(backend, "backend") == "gpu":
                 raise ValueError("check and trace need the emulator, but backend is 'gpu'")
             backend = "emulator"
-        timeout = DEFAULT_TIMEOUT if timeout is None else timeout
-        if not (isinstance(timeout, int | float) and timeout > 0):
-            raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
         return cls(
             blocks,
             _dim3("block", block, MAX_BLOCK),
@@ -94,7 +96,7 @@ class Options:
             checked_backend(backend),
             traced,
             whole_number("seed", seed or 0),
-            timeout,
+            checked_timeout(timeout, DEFAULT_TIMEOUT),
             stream,
             None if cluster is None else _dim3("cluster", cluster, MAX_GRID),
             cooperative,
@@ -110,6 +112,9 @@ class Options:
             return range(math.prod(self.blocks)) if self.trace else None
         return frozenset(_linear_block(block, self.blocks) for block in self.trace)
 
+    def tracing(self, trace: Traced) -> "Options":
+        return replace(self, trace=_traced(trace))
+
     def with_directives(self, function: Function) -> "Options":
         """A kernel can fix its own cluster, or insist on having one."""
         x, y, z = required = function.dimensions("reqnctapercluster") or (0, 0, 0)
@@ -122,19 +127,8 @@ class Options:
 
     def check_fit(self, function: Function, resources: Resources, target: Target) -> None:
         """Refuse what the driver would, on both back ends and with the numbers."""
-        threads = math.prod(self.block)
-        most = math.prod(function.dimensions("maxntid") or (MAX_THREADS,))
-        if threads > most:
-            raise ValueError(f"a block of {threads} threads is past this kernel's limit of {most}")
-        required = function.dimensions("reqntid")
-        if required and required != self.block:
-            raise ValueError(f"this kernel requires a block of {required}, not {self.block}")
-        registers = math.ceil(threads / WARP) * registers_of_warp(resources.registers)
-        if registers > REGISTERS:
-            raise ValueError(
-                f"{threads} threads of {resources.registers} registers need {registers}, "
-                f"but a block has {REGISTERS}"
-            )
+        self.check_block(function)
+        self.check_registers(resources)
         if resources.shared_bytes + self.shared_mem > target.max_shared_bytes:
             raise ValueError(
                 f"{resources.shared_bytes} static and {self.shared_mem} dynamic bytes of shared "
@@ -142,6 +136,24 @@ class Options:
             )
         if self.cluster:
             self._check_cluster(self.cluster, function, target)
+
+    def check_block(self, function: Function) -> None:
+        threads = math.prod(self.block)
+        most = math.prod(function.dimensions("maxntid") or (MAX_THREADS,))
+        if threads > most:
+            raise ValueError(f"a block of {threads} threads is past this kernel's limit of {most}")
+        required = function.dimensions("reqntid")
+        if required and required != self.block:
+            raise ValueError(f"this kernel requires a block of {required}, not {self.block}")
+
+    def check_registers(self, resources: Resources) -> None:
+        threads = math.prod(self.block)
+        registers = math.ceil(threads / WARP) * registers_of_warp(resources.registers)
+        if registers > REGISTERS:
+            raise ValueError(
+                f"{threads} threads of {resources.registers} registers need {registers}, "
+                f"but a block has {REGISTERS}"
+            )
 
     def _check_cluster(self, cluster: Dim3, function: Function, target: Target) -> None:
         if target.max_cluster == 1:
@@ -165,6 +177,12 @@ class Options:
                 f"the {card} hold {fit.blocks * sms}, or {fit.blocks} each, as {fit.limited_by} "
                 "allow"
             )
+
+
+def _traced(trace: Traced) -> bool | tuple[Dimensions, ...]:
+    if trace is None or isinstance(trace, bool):
+        return bool(trace)
+    return tuple(trace) if isinstance(trace, Iterable) else (trace,)
 
 
 def _dim3(name: str, value: Any, limits: Dim3) -> Dim3:

@@ -10,12 +10,27 @@ from labkit.emulator.isa.decode import Code
 from labkit.emulator.schedule.launch import Launch, Plan, run_side_by_side
 from labkit.emulator.schedule.reruns import LONGEST_PADDING, investigate
 from labkit.emulator.state.address_space import POISON
-from labkit.emulator.state.device import NEVER_WRITTEN, WINDOW_BITS, DeviceMemory, Region, Statics
+from labkit.emulator.state.device import (
+    FIRST_ALLOCATION,
+    NEVER_WRITTEN,
+    WINDOW_BITS,
+    DeviceMemory,
+    Region,
+    Statics,
+)
 from labkit.emulator.state.program import Program
 from labkit.job import Binary, Job
 from labkit.results import CompileError, Device, Run
 
-__all__ = ["LONGEST_PADDING", "NEVER_WRITTEN", "POISON", "WINDOW_BITS", "DeviceMemory", "Region"]
+__all__ = [
+    "FIRST_ALLOCATION",
+    "LONGEST_PADDING",
+    "NEVER_WRITTEN",
+    "POISON",
+    "WINDOW_BITS",
+    "DeviceMemory",
+    "Region",
+]
 
 _memory = DeviceMemory()
 _decoded: WeakKeyDictionary[Binary, dict[str, Code]] = WeakKeyDictionary()

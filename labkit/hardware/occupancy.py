@@ -25,17 +25,30 @@ def registers_of_warp(registers: int) -> int:
     return WARP * align_up(registers, _REGISTER_STEP)
 
 
+def threads_by_registers(registers: int) -> int:
+    """The most that an SM, and so a block, has registers for."""
+    return REGISTERS // _PARTITIONS // registers_of_warp(registers) * _PARTITIONS * WARP
+
+
+def slots(target: Target) -> tuple[int, int]:
+    """The warps and the blocks that an SM can hold."""
+    return _SLOTS.get(target.capability, _SLOTS_ELSEWHERE)
+
+
+def reserved_shared_bytes(target: Target) -> int:
+    """Since sm_80, the system keeps some of each block's shared memory for itself."""
+    return 1024 if target.capability >= 80 else 0
+
+
 def occupancy(target: Target, threads: int, registers: int, shared_bytes: int) -> Occupancy:
-    warp_slots, block_slots = _SLOTS.get(target.capability, _SLOTS_ELSEWHERE)
+    warp_slots, block_slots = slots(target)
     warps = math.ceil(threads / WARP)
-    # Since sm_80, the system keeps 1 KiB of each block's shared memory for itself.
-    reserved, step = (1024, 128) if target.capability >= 80 else (0, 256)
+    reserved, step = reserved_shared_bytes(target), 128 if target.capability >= 80 else 256
     shared = max(align_up(shared_bytes + reserved, step), 1)
-    warps_by_registers = REGISTERS // _PARTITIONS // registers_of_warp(registers) * _PARTITIONS
     limits = {
         "threads": warp_slots // warps,
         "block slots": block_slots,
-        "registers": warps_by_registers // warps,
+        "registers": threads_by_registers(registers) // WARP // warps,
         "shared memory": (target.max_shared_bytes + reserved) // shared,
     }
     tightest = min(limits, key=limits.__getitem__)

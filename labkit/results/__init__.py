@@ -2,7 +2,7 @@
 
 from labkit.results.errors import CompileError, KernelError
 from labkit.results.findings import Finding, Site
-from labkit.results.run import Counters, Device, LineCounters, Run
+from labkit.results.run import Counters, Device, LineCounters, ProgramRun, Run
 from labkit.results.trace import Trace
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Finding",
     "KernelError",
     "LineCounters",
+    "ProgramRun",
     "Run",
     "Site",
     "Trace",

@@ -44,9 +44,11 @@ class Site:
     callers: tuple[tuple[str, int], ...] = ()  # (file, line) of each call it was inlined at
     note: str = ""  # the part that this thread plays in the finding
     excerpt: tuple[tuple[int, str], ...] = field(default=(), repr=False)  # numbered nearby lines
+    on_host: bool = False  # in a whole program's host code, where block and thread mean nothing
 
     def __str__(self) -> str:
-        lines = [f"{self.file}:{self.line}, block {self.block}, thread {self.thread}"]
+        who = "on the host" if self.on_host else f"block {self.block}, thread {self.thread}"
+        lines = [f"{self.file}:{self.line}, {who}"]
         if self.note:
             lines[0] += f": {self.note}"
         if self.source:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from labkit.results.findings import Finding
 from labkit.results.trace import Trace
+from labkit.support.words import counted
 
 
 @dataclass(frozen=True)
@@ -57,3 +58,31 @@ class Run:
         else:
             verdict = "checked, no findings" if self.checked else "not checked"
         return f"{self.kernel} ran on {self.device}: {verdict}"
+
+
+@dataclass(repr=False)
+class ProgramRun:
+    """The record of a whole program. On a GPU, its launches are not seen."""
+
+    name: str
+    device: Device
+    returncode: int  # minus the signal's number, if one ended it
+    runs: list[Run]
+    findings: list[Finding]
+    notes: list[str]
+    stdout: str = ""
+    stderr: str = ""
+
+    @property
+    def checked(self) -> bool:
+        return self.device.emulated
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [each for each in self.findings if each.severity == "error"]
+
+    def __repr__(self) -> str:
+        launches = f"{counted(len(self.runs), 'launch', 'launches')}, " * self.checked
+        verdict = "no findings" if self.checked else "not checked"
+        verdict = counted(len(self.findings), "finding") if self.findings else verdict
+        return f"{self.name} ran on {self.device}: status {self.returncode}, {launches}{verdict}"

@@ -61,6 +61,10 @@ class CommandLine:
             self.files.append(word)
 
     @property
+    def library_files(self) -> list[str]:
+        return [each for each in self.libraries if not each.startswith("-")]
+
+    @property
     def is_relocatable(self) -> bool:
         """Device code in one file can then call that in another."""
         return bool({"-rdc=true", "--relocatable-device-code=true"} & set(self.common))

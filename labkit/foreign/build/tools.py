@@ -58,3 +58,9 @@ def run_tool(command: Sequence[str], scratch: Path, activity: str) -> tuple[bool
                 print(f"labkit: {activity}, {seconds} s so far", file=sys.stderr, flush=True)
         log.seek(0)
         return process.returncode == 0, log.read()
+
+
+def run_or_refuse(command: Sequence[str], scratch: Path, activity: str) -> None:
+    succeeded, log = run_tool(command, scratch, activity)
+    if not succeeded:
+        raise CompileError(log.replace(f"{scratch}/", "").strip())

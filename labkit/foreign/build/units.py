@@ -49,7 +49,7 @@ class Unit:
 
     def own_files(self) -> list[str]:
         """The source, and then the headers that are neither the system's nor the toolkit's."""
-        others = ("/usr/", _toolkit())
+        others = ("/usr/", toolkit())
         headers = [name for name in self.inputs if not os.path.realpath(name).startswith(others)]
         return list(dict.fromkeys([self.source.name, *headers]))
 
@@ -71,11 +71,11 @@ def compiled(source: Source, arch: str, flags: Sequence[str]) -> Unit:
         )
     versions = [tools.version_of(tool) for tool in (tools.nvcc(), "g++")]
     key = json.dumps([source.name, source.text, arch, flags, versions])
-    entry = cache.directory() / f"programs-v{FORMAT_VERSION}" / f"{_digest(key.encode())}.zip"
+    entry = kept_folder() / f"{_digest(key.encode())}.zip"
     # An entry that is absent, damaged or out of date is built again.
     with suppress(Exception), zipfile.ZipFile(entry) as archive:
         products = {name: archive.read(name) for name in archive.namelist()}
-        about = json.loads(products.pop("about").replace(b"$TOOLKIT", _toolkit().encode()))
+        about = json.loads(products.pop("about").replace(b"$TOOLKIT", toolkit().encode()))
         if about["inputs"] == _digests(about["inputs"]):
             return Unit(source, arch, about["log"], about["inputs"], products)
     with tempfile.TemporaryDirectory(prefix="labkit-") as scratch:
@@ -86,12 +86,16 @@ def compiled(source: Source, arch: str, flags: Sequence[str]) -> Unit:
             zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive,
         ):
             about = json.dumps({"log": unit.log, "inputs": unit.inputs})
-            archive.writestr("about", about.replace(_toolkit(), "$TOOLKIT"))
+            archive.writestr("about", about.replace(toolkit(), "$TOOLKIT"))
             for name, data in unit.products.items():
                 archive.writestr(name, data)
     except OSError as error:
         warnings.warn(f"compiled code is not being cached: {error}", stacklevel=1)
     return unit
+
+
+def kept_folder() -> Path:
+    return cache.directory() / f"programs-v{FORMAT_VERSION}"
 
 
 def target_flag(arch: str) -> str:
@@ -108,7 +112,7 @@ def _compile(source: Source, arch: str, flags: Sequence[str], scratch: Path) -> 
     outputs = ["--keep", f"--keep-dir={scratch}", "-MD", f"-MF={scratch}/d", f"-o={scratch}/unit.o"]
     command = [tools.nvcc(), "-c", target_flag(arch), "-Xptxas=-v", *_HOST_FLAGS, *lines, *outputs]
     succeeded, log = tools.run_tool(
-        [*command, *flags, str(path)], scratch, f"building {source.name}"
+        [*command, *flags, str(path)], scratch, f"building {Path(source.name).name}"
     )
 
     rule = (scratch / "d").read_text().partition(" : ")[2] if (scratch / "d").exists() else ""
@@ -156,7 +160,7 @@ def _abridged(log: str) -> str:
     return "\n".join(shown + [f"... and {more} more lines"] * (more > 0))
 
 
-def _toolkit() -> str:
+def toolkit() -> str:
     return str(Path(tools.nvcc()).resolve().parents[1])
 
 

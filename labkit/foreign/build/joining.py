@@ -1,0 +1,32 @@
+"""The device code of several files as one PTX module, for -rdc=true."""
+
+import re
+from collections.abc import Sequence
+
+from labkit.job import Binary
+
+_PRIVATE = re.compile(
+    r"^\.(?:func\s+(?:\([^)]*\)\s*)?|(?:global|const|shared)\b[^;=\[]*\s)([\w$]+)", re.MULTILINE
+)
+_DEFINED_ELSEWHERE = re.compile(r"^\.extern \.(global|const)\b[^;]*;", re.MULTILINE)
+_FILE_NUMBER = re.compile(r"(\.file\s+|\.loc\s+|inlined_at\s+)(\d+)")
+_FILES_IN_ONE = 10_000
+
+
+def joined(binaries: Sequence[Binary]) -> Binary:
+    """For the emulator alone, whose parser lets a declaration follow the definition."""
+    texts: list[str] = []
+    taken: set[str] = set()
+    for number, binary in enumerate(binaries):
+        names = set(_PRIVATE.findall(binary.ptx))
+        texts.append(_set_apart(binary.ptx, number, names & taken))
+        taken |= names
+    sources = {name: text for binary in binaries for name, text in binary.sources.items()}
+    log = "\n".join(binary.log for binary in binaries)
+    return Binary(binaries[0].arch, "\n".join(texts), b"", log, sources)
+
+
+def _set_apart(ptx: str, number: int, clashing: set[str]) -> str:
+    ptx = _DEFINED_ELSEWHERE.sub("", ptx)
+    ptx = _FILE_NUMBER.sub(lambda m: f"{m[1]}{number * _FILES_IN_ONE + int(m[2])}", ptx)
+    return re.sub(r"[\w$]+", lambda m: m[0] + f"${number}" * (m[0] in clashing), ptx)

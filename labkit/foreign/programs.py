@@ -1,0 +1,122 @@
+"""A whole program: built, and then run on a GPU or against the stand-in."""
+
+import os
+import socket
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from labkit import emulator
+from labkit.core.launch import default_arch, gpu_for
+from labkit.foreign.build import linking
+from labkit.foreign.build.command_line import CommandLine
+from labkit.foreign.build.joining import joined
+from labkit.foreign.build.units import Source, compiled
+from labkit.foreign.console import Console, PastLimit, Sink
+from labkit.foreign.observer import Observer, crash_finding
+from labkit.foreign.runtime.errors import Stopped
+from labkit.foreign.runtime.host_lines import HostLines
+from labkit.foreign.settings import Settings, names_of
+from labkit.hardware.targets import Target
+from labkit.job import Binary
+from labkit.results import Finding, ProgramRun
+from labkit.support.processes import supervised
+from labkit.support.words import counted
+
+STOPPED = -9  # the status of a program that labkit had to kill
+
+
+@dataclass(frozen=True)
+class Streams:
+    stdout: Sink
+    stderr: Sink
+    say: Callable[[str], object]  # for what labkit has to say
+    stdin: Any = subprocess.DEVNULL
+
+
+class Program:
+    def __init__(self, sources: Sequence[Source], line: CommandLine, arch: str | None) -> None:
+        self._sources, self._line = sources, line
+        newest = max(line.targets, key=lambda each: (each.capability, each.suffix), default=None)
+        self.arch = str(Target.parse(arch) if arch else newest or default_arch())
+        self.name = ", ".join(source.name for source in sources)
+
+    def run(self, args: Sequence[str], settings: Settings, streams: Streams) -> ProgramRun:
+        gpu = gpu_for(self.arch, settings.backend)
+        observer = Observer(streams.say)
+        flags = [*self._line.language, *self._line.common]
+        self._units = [compiled(source, self.arch, flags) for source in self._sources]
+        for warnings in filter(None, (unit.warnings for unit in self._units)):
+            observer.say(warnings)
+        with tempfile.TemporaryDirectory(prefix="labkit-") as scratch:
+            run = self._run_on_gpu if gpu else self._run_on_emulator
+            try:
+                status = run(Path(scratch), args, settings, streams, observer)
+            except Stopped:
+                status = STOPPED
+            except PastLimit as why:
+                status = STOPPED
+                observer.report(Finding("limit", "error", f"the program was stopped: {why}"))
+        if status < 0 and not any(each.severity == "error" for each in observer.findings):
+            observer.report(crash_finding(-status))
+        launched = {key for n, run in enumerate(observer.runs) for key in names_of(n, run.kernel)}
+        for key in settings.trace.keys() - launched - {None}:
+            kernels = ", ".join(dict.fromkeys(run.kernel for run in observer.runs)) or "none"
+            launches = counted(len(observer.runs), "launch", "launches")
+            observer.note(f"trace names {key!r}, but the program made {launches}, of: {kernels}")
+        device = gpu or emulator.device(self.arch)
+        return ProgramRun(
+            self.name, device, status, observer.runs, observer.findings, observer.notes
+        )
+
+    def _run_on_gpu(
+        self, scratch: Path, args: Sequence[str], settings: Settings, streams: Streams, _: Observer
+    ) -> int:
+        objects = linking.write_objects(self._units, scratch)
+        executable = linking.link(objects, self._line, self.arch, scratch, ())
+        with _started(executable, args, settings, streams) as console:
+            return console.wait_for_exit()
+
+    def _run_on_emulator(
+        self,
+        scratch: Path,
+        args: Sequence[str],
+        settings: Settings,
+        streams: Streams,
+        observer: Observer,
+    ) -> int:
+        from labkit.foreign.runtime import library, session  # these need NVIDIA's packages
+
+        objects = linking.write_objects(self._units, scratch)
+        stand_ins = library.stand_ins([*objects, *self._line.library_files], scratch)
+        executable = linking.link(objects, self._line, self.arch, scratch, stand_ins)
+        ours, theirs = socket.socketpair()
+        # The search path would otherwise find a real driver first.
+        path = os.pathsep.join([str(scratch), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])])
+        variables = {"LABKIT_CONNECTION": str(theirs.fileno()), "LD_LIBRARY_PATH": path}
+        options = {"env": os.environ | variables, "pass_fds": [theirs.fileno()]}
+        with ours, theirs, _started(executable, args, settings, streams, **options) as console:
+            theirs.close()
+            lines, target = HostLines(executable, self._units), Target.parse(self.arch)
+            return session.run(ours, console, lines, target, self._binary_for, settings, observer)
+
+    def _binary_for(self, fat_binary: bytes) -> Binary | None:
+        with_kernels = [unit for unit in self._units if "ptx" in unit.products]
+        if self._line.is_relocatable:
+            return joined([unit.binary() for unit in with_kernels])
+        found = [unit for unit in with_kernels if unit.products["fatbin"] == fat_binary]
+        return found[0].binary() if found else None
+
+
+@contextmanager
+def _started(
+    executable: Path, args: Sequence[str], settings: Settings, streams: Streams, **options: Any
+) -> Iterator[Console]:
+    command = ["stdbuf", "--output=0", str(executable), *args]
+    pipes = {"stdin": streams.stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with supervised(command, **pipes, **options) as process:
+        yield Console(process, streams.stdout, streams.stderr, settings.timeout)

@@ -1,0 +1,82 @@
+"""The table of calls. A function's annotations say how C passes its arguments.
+
+A function can leave out the last arguments, if it has no use for them.
+"""
+
+import inspect
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar, get_args
+
+from labkit.foreign.runtime.errors import Error, Refused
+from labkit.foreign.runtime.wire import Wire
+
+Handler = TypeVar("Handler", bound=Callable[..., int | None])
+PER_THREAD_SUFFIXES = ("_ptsz", "_ptds")  # on the names, with --default-stream=per-thread
+
+
+@dataclass(frozen=True)
+class Out:
+    """A pointer through which a call gives a result."""
+
+    wire: Wire
+    address: int
+    layout: str
+
+    def set(self, *values: Any) -> None:
+        if not self.address:
+            raise Refused(Error.INVALID_VALUE, "the pointer for its result is null")
+        self.wire.write(self.address, struct.pack(self.layout, *values))
+
+    def offer(self, *values: Any) -> None:
+        """For a result that the caller need not want."""
+        if self.address:
+            self.set(*values)
+
+
+# The layouts are those of Python's `struct`. A plain `int` is C's.
+Word = Annotated[int, "Q"]  # a pointer, a handle or a size
+Dim3 = Annotated[tuple[int, int, int], "3I"]
+Extent = Annotated[tuple[int, int, int], "3Q"]
+IntOut = Annotated[Out, "i"]
+WordOut = Annotated[Out, "Q"]
+
+
+@dataclass(frozen=True)
+class Export:
+    handler: Callable[..., int | None]
+    parameters: tuple[tuple[Any, ...], ...]  # a type and a layout for each
+    fails_after_fault: bool
+
+    @property
+    def sizes(self) -> list[int]:
+        return [8 if kind is Out else struct.calcsize(layout) for kind, layout in self.parameters]
+
+    def arguments(self, data: bytes, wire: Wire) -> list[Any]:
+        values: list[Any] = []
+        for (kind, layout), size in zip(self.parameters, self.sizes, strict=True):
+            fields = struct.unpack("Q" if kind is Out else layout, data[:size])
+            value = fields[0] if len(fields) == 1 else fields
+            values.append(Out(wire, fields[0], layout) if kind is Out else value)
+            data = data[size:]
+        return values
+
+
+EXPORTS: dict[str, Export] = {}
+
+
+def export(*names: str, fails_after_fault: bool = True) -> Callable[[Handler], Handler]:
+    """The function takes the context first, and returns None for success."""
+
+    def register(handler: Handler) -> Handler:
+        _, *parameters = inspect.signature(handler).parameters.values()
+        layouts = tuple(get_args(each.annotation) or (int, "i") for each in parameters)
+        EXPORTS.update(dict.fromkeys(names, Export(handler, layouts, fails_after_fault)))
+        return handler
+
+    return register
+
+
+def plain_name(name: str) -> str:
+    return name[: -len("_ptsz")] if name.endswith(PER_THREAD_SUFFIXES) else name

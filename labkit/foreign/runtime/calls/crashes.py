@@ -1,0 +1,38 @@
+"""What shim.cpp says when the program crashes."""
+
+from signal import SIGSEGV
+
+from labkit.foreign.observer import crash_finding
+from labkit.foreign.runtime.api import Word, export
+from labkit.foreign.runtime.context import Context
+from labkit.foreign.runtime.memory import AFTER_LAST_USE, Allocation
+from labkit.results import Finding, Site
+
+_NO_ADDRESS = 128  # the signal's code where the processor does not say which was at fault
+
+
+@export("labkitCrashed", fails_after_fault=False)
+def crashed(
+    context: Context, signal: int, code: int, address: Word, registers: Word, size: Word
+) -> None:
+    suspects = [address]
+    if code == _NO_ADDRESS:
+        suspects = list(context.wire.unpack(f"{min(size // 8, 32)}Q", registers))
+    for each in suspects if signal == SIGSEGV else ():
+        if allocation := context.memory.at(each):
+            return context.observer.report(_touched(allocation, each, context.here()))
+    within = context.calls[-2].name if len(context.calls) > 1 else ""
+    detail = f" at address {address:#x}" * (signal == SIGSEGV and code != _NO_ADDRESS)
+    detail += f", within {within}" * bool(within)
+    context.observer.report(crash_finding(signal, detail, context.here()))
+
+
+def _touched(allocation: Allocation, address: int, here: tuple[Site, ...]) -> Finding:
+    what, sites = f"host code touches {allocation.describe(address)}", (*here, *allocation.history)
+    if allocation.freed is not None:
+        return Finding("lifetime", "error", f"{what}, which was freed", sites, AFTER_LAST_USE)
+    if allocation.placement != "device":
+        message = f"{what}, which has {allocation.size} bytes"
+        return Finding("out-of-bounds", "error", message, sites, "guard the index")
+    fix = "copy it to the host with cudaMemcpy, or allocate it with cudaMallocManaged"
+    return Finding("out-of-bounds", "error", f"{what}, which is device memory", sites, fix)

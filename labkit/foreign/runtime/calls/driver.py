@@ -1,0 +1,126 @@
+"""Finding the driver's functions by name, and its tensor map encoders."""
+
+from typing import Any
+
+from cuda.bindings import driver
+
+from labkit.foreign.runtime.api import EXPORTS, IntOut, Word, WordOut, export
+from labkit.foreign.runtime.context import Context
+from labkit.foreign.runtime.errors import Error, Lacking, Refused, refusing
+from labkit.hardware import map_bits
+from labkit.hardware.descriptors import CHUNK
+from labkit.hardware.tensor_maps import MAP_BYTES, MAX_RANK, TYPE_CODES, Corners, TensorLayout
+
+_NOT_FOUND = 1
+# In the driver's order: the width of the swizzle, its atom, and whether that flips.
+_SWIZZLES = [(width, CHUNK, False) for width in (0, 32, 64, 128)]
+_SWIZZLES += [(128, 32, False), (128, 32, True), (128, 64, False)]
+_MAP_ALIGNMENT = 64
+
+
+@export("cudaGetDriverEntryPointByVersion", "cuGetProcAddress_v2", fails_after_fault=False)
+def find_for_version(
+    context: Context, name: Word, result: WordOut, version: int, flags: Word, status: IntOut
+) -> None:
+    wanted = context.wire.text(name)
+    had = [each for each in (f"{wanted}_v2", wanted) if each in EXPORTS]
+    if not had and hasattr(driver, wanted):
+        raise Lacking(wanted)
+    result.set(context.wire.symbol(had[0]) if had else 0)
+    status.offer(0 if had else _NOT_FOUND)
+
+
+@export("cudaGetDriverEntryPoint", fails_after_fault=False)
+def find(context: Context, name: Word, result: WordOut, flags: Word, status: IntOut) -> None:
+    find_for_version(context, name, result, 0, flags, status)
+
+
+@export("cuTensorMapEncodeTiled", fails_after_fault=False)
+def encode_tiled(
+    context: Context,
+    result: Word,
+    element: int,
+    rank: int,
+    address: Word,
+    sizes: Word,
+    strides: Word,
+    box: Word,
+    steps: Word,
+    interleave: int,
+    swizzle: int,
+    promotion: int,
+    fill: int,
+) -> None:
+    tensor = _tensor(context, element, rank, sizes, strides, steps, interleave, swizzle, fill)
+    _encode(context, result, address, promotion, box=context.wire.unpack(f"{rank}I", box), **tensor)
+
+
+@export("cuTensorMapEncodeIm2col", fails_after_fault=False)
+def encode_im2col(
+    context: Context,
+    result: Word,
+    element: int,
+    rank: int,
+    address: Word,
+    sizes: Word,
+    strides: Word,
+    lower: Word,
+    upper: Word,
+    channels: int,
+    pixels: int,
+    steps: Word,
+    interleave: int,
+    swizzle: int,
+    promotion: int,
+    fill: int,
+) -> None:
+    tensor = _tensor(context, element, rank, sizes, strides, steps, interleave, swizzle, fill)
+    corners = Corners(*(context.wire.unpack(f"{max(rank - 2, 0)}i", n) for n in (lower, upper)))
+    _encode(context, result, address, promotion, box=(channels, pixels), corners=corners, **tensor)
+
+
+@export("cuTensorMapReplaceAddress", fails_after_fault=False)
+def replace_address(context: Context, result: WordOut, address: Word) -> None:
+    _check_addresses(result.address, address)
+    result.set(address)
+
+
+def _tensor(
+    context: Context,
+    element: int,
+    rank: int,
+    sizes: int,
+    strides: int,
+    steps: int,
+    interleave: int,
+    swizzle: int,
+    fill: int,
+) -> dict[str, Any]:
+    """The fields of a TensorLayout that both kinds of map have."""
+    types = {each.value: each.name for each in driver.CUtensorMapDataType}
+    if element not in types or not (0 < rank <= MAX_RANK and 0 <= swizzle < len(_SWIZZLES)):
+        raise Refused(Error.INVALID_VALUE, "its type, rank or swizzle is none that exists")
+    if interleave:
+        raise Lacking("a tensor map with interleaving")
+    return {
+        "element_type": TYPE_CODES[types[element].removeprefix("CU_TENSOR_MAP_DATA_TYPE_")],
+        "sizes": context.wire.unpack(f"{rank}Q", sizes),
+        "strides": context.wire.unpack(f"{rank - 1}Q", strides),
+        "steps": context.wire.unpack(f"{rank}I", steps),
+        "nan_fill": bool(fill),
+        **dict(zip(("swizzle", "atom", "flips"), _SWIZZLES[swizzle], strict=True)),
+    }
+
+
+def _check_addresses(result: int, address: int) -> None:
+    if result % _MAP_ALIGNMENT or address % CHUNK:
+        why = f"a map must be aligned to {_MAP_ALIGNMENT} bytes, and its tensor to {CHUNK}"
+        raise Refused(Error.INVALID_VALUE, why)
+
+
+def _encode(context: Context, result: int, address: int, promotion: int, **fields: Any) -> None:
+    _check_addresses(result, address)
+    with refusing(Error.INVALID_VALUE):
+        bits = int.from_bytes(map_bits.encode(TensorLayout(**fields), address), "little")
+    bits = map_bits.replaced(bits, "l2_promotion", promotion)
+    context.wire.write(result, bits.to_bytes(MAP_BYTES, "little"))

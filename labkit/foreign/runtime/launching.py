@@ -1,0 +1,123 @@
+"""A launch: refused as the runtime would, or else run on the emulator."""
+
+import math
+import struct
+from dataclasses import dataclass, replace
+
+from labkit import emulator
+from labkit.core.options import Options
+from labkit.foreign.runtime.context import Context
+from labkit.foreign.runtime.errors import Error, Lacking, Refused, Stopped, refusing
+from labkit.foreign.runtime.modules import Function
+from labkit.foreign.runtime.streams import Work
+from labkit.foreign.runtime.transfers import report_doubts
+from labkit.foreign.runtime.wire import Wire
+from labkit.job import Job, Value
+from labkit.results import Finding, Site
+from labkit.results.findings import Dim3
+
+_ATTRIBUTE = struct.Struct("i4x3I52x")
+_COOPERATIVE, _CLUSTER, _UPDATABLE_FROM_DEVICE = 2, 4, 13
+_FAULTS = {"out-of-bounds": Error.ILLEGAL_ADDRESS, "misaligned": Error.MISALIGNED_ADDRESS}
+
+
+@dataclass(frozen=True)
+class Configuration:
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+    stream: int = 0
+    cluster: Dim3 | None = None
+    cooperative: bool = False
+
+    @classmethod
+    def read(cls, wire: Wire, address: int) -> "Configuration":
+        """A cudaLaunchConfig_t or a CUlaunchConfig. The other attributes only change the timing."""
+        fields = wire.unpack("7IQQI", address)
+        shared_bytes, stream, start, count = fields[6:]
+        listed = _ATTRIBUTE.iter_unpack(wire.read(start, count * _ATTRIBUTE.size))
+        given = {number: (x, y, z) for number, x, y, z in listed}
+        if given.get(_UPDATABLE_FROM_DEVICE, (0,))[0]:
+            raise Lacking("a launch that the device can update")
+        cooperative = bool(given.get(_COOPERATIVE, (0,))[0])
+        return cls(fields[:3], fields[3:6], shared_bytes, stream, given.get(_CLUSTER), cooperative)
+
+
+def launch(context: Context, function: Function, asked: Configuration, arguments: int) -> Work:
+    """Check it and take its arguments now, and return the work."""
+    entry, options = function.entry, _options(context, function, asked)
+    variables = entry.binary.syntax.kernels[entry.symbol].parameters
+    places = context.wire.unpack(f"{len(variables)}Q", arguments)
+    parameters: list[Value] = [
+        bytes(context.wire.read(place, each.size))
+        for place, each in zip(places, variables, strict=True)
+    ]
+    job = replace(entry.job(function.name, options, [], parameters), keep_going=True)
+    frames = (context.thread.launched_by or context.calls[-1]).frames
+    return lambda: _run(context, function, job, options, frames)
+
+
+def _options(context: Context, function: Function, asked: Configuration) -> Options:
+    entry, card, shared = function.entry, context.card, asked.shared_bytes
+    code, resources = entry.binary.syntax.kernels[entry.symbol], entry.resources
+    with refusing(Error.INVALID_VALUE):
+        options = Options.checked(
+            asked.grid, asked.block, shared, "emulator", False, False, 0, None, None
+        )
+        options.check_block(code)
+    with refusing(Error.OUT_OF_RESOURCES):
+        options.check_registers(resources)
+    if shared > function.most_dynamic_bytes:
+        raise Refused(
+            Error.INVALID_VALUE,
+            f"it asks for {shared} bytes of dynamic shared memory, but {function.name} may have "
+            f"{function.most_dynamic_bytes}. cudaFuncSetAttribute raises that limit",
+        )
+    x, y, z = function.cluster
+    cluster = asked.cluster or ((x, y, z) if x else None)
+    with refusing(Error.INVALID_CLUSTER_SIZE):
+        if cluster and 0 in cluster:
+            raise ValueError(f"a cluster of {cluster} has no blocks")
+        options = entry.settled(replace(options, cluster=cluster, cooperative=asked.cooperative))
+        options.check_fit(code, resources, card.target)
+        if math.prod(options.cluster or ()) > (most := function.largest_cluster(card.target)):
+            raise ValueError(f"a cluster of over {most} blocks must be allowed as not portable")
+    if options.cooperative:
+        with refusing(Error.COOPERATIVE_TOO_LARGE):
+            options.check_residency(resources, card.target, card.model, card.multiprocessors)
+    return options
+
+
+def _run(
+    context: Context, function: Function, job: Job, options: Options, frames: tuple[int, ...]
+) -> None:
+    def launched() -> tuple[Site, ...]:
+        return context.lines.sites(frames, f"launches {job.name}")
+
+    memory, observer, settings = context.memory, context.observer, context.settings
+    traced = options.tracing(settings.traced_blocks(len(observer.runs), job.name)).traced_blocks
+    jobs = [(function.entry.binary, replace(job, timeout=context.console.seconds_left()))]
+    with memory.for_launch() as on_host:
+        (run,) = emulator.run(jobs, traced, settings.seed, memory)
+    observer.runs.append(run)
+    context.unprinted += run.stdout
+    for finding in run.findings:
+        observer.report(finding, also=launched())
+    if run.ended_early:
+        if run.findings[-1].kind in ("unsupported", "limit"):
+            raise Stopped
+        context.fault = _fault(run.findings[-1])
+    for allocation in on_host:
+        region = allocation.region
+        if region.doubts is not None:
+            report_doubts(context, allocation, region.base, region.doubts, launched())
+            region.doubts = None
+
+
+def _fault(finding: Finding) -> Error:
+    """What a GPU reports for it. What would hang one, or go unnoticed, is a plain failure."""
+    if finding.kind == "trap" and "assertion" in finding.message:
+        return Error.ASSERT
+    if finding.kind == "lifetime" and any(site.on_host for site in finding.sites):
+        return Error.ILLEGAL_ADDRESS
+    return _FAULTS.get(finding.kind, Error.LAUNCH_FAILURE)
