@@ -9,6 +9,9 @@ from labkit.core.numba_kernels import from_numba
 from labkit.core.structs import struct
 from labkit.core.tensor_maps import tensor_map
 from labkit.core.timing import benchmark
+from labkit.foreign.frontends.cute_kernels import from_cute
+from labkit.foreign.frontends.tensors import as_tensor
+from labkit.foreign.frontends.triton_kernels import from_triton
 from labkit.foreign.scripted import run_program
 from labkit.results.errors import CompileError, CompileWarning, KernelError
 
@@ -16,9 +19,12 @@ __all__ = [
     "CompileError",
     "CompileWarning",
     "KernelError",
+    "as_tensor",
     "benchmark",
     "compile",
+    "from_cute",
     "from_numba",
+    "from_triton",
     "load_ptx",
     "pointers",
     "run_program",

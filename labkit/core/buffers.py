@@ -43,7 +43,7 @@ def is_array(value: object) -> bool:
     return isinstance(value, np.ndarray) or hasattr(value, "__cuda_array_interface__")
 
 
-def _described(address: int, owner: object, **interface: Any) -> np.ndarray:
+def described(address: int, owner: object, **interface: Any) -> np.ndarray:
     """An array over memory that `owner` keeps alive."""
     description = {"version": 3, "data": (address, False), **interface}
     return np.asarray(SimpleNamespace(__array_interface__=description, owner=owner))
@@ -69,7 +69,7 @@ class ArrayInfo:
             interface = array.__cuda_array_interface__
             address, read_only = interface["data"]
             layout = {key: interface.get(key) for key in ("shape", "strides", "typestr")}
-            view = _described(address or 1, array, **layout)  # for NumPy's arithmetic; never read
+            view = described(address or 1, array, **layout)  # for NumPy's arithmetic; never read
             dtype = array.dtype if isinstance(getattr(array, "dtype", None), np.dtype) else None
         else:
             view, dtype = array, array.dtype
@@ -163,6 +163,6 @@ def _buffer(group: dict[str, ArrayInfo], start: int) -> Buffer:
     if arrays[0].on_device:
         buffer.device_address = start
     else:
-        buffer.host = _described(start, arrays, shape=(size,), typestr="|u1")
+        buffer.host = described(start, arrays, shape=(size,), typestr="|u1")
         buffer.owner = arrays[0].root
     return buffer

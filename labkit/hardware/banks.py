@@ -3,6 +3,7 @@
 import numpy as np
 
 from labkit.hardware.targets import WARP
+from labkit.support.loops import inner_loop
 
 BANKS = 32
 BANK_BYTES = 4
@@ -43,9 +44,19 @@ def served_together(
     return group & ~paired[threads // WARP].astype(int)
 
 
+@inner_loop
 def sectors(threads: np.ndarray, addresses: np.ndarray) -> int:
-    """The 32-byte sectors that each warp touches, summed over the warps."""
-    return len(_distinct(threads // WARP, addresses // SECTOR_BYTES)[0])
+    """The 32-byte sectors that each warp touches, summed over the warps. The threads ascend."""
+    count = 0
+    for n in range(len(threads)):
+        warp, sector, earlier = threads[n] // WARP, addresses[n] // SECTOR_BYTES, n - 1
+        while earlier >= 0 and threads[earlier] // WARP == warp:
+            if addresses[earlier] // SECTOR_BYTES == sector:
+                break
+            earlier -= 1
+        else:
+            count += 1
+    return count
 
 
 def _distinct(groups: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

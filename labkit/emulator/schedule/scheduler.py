@@ -16,6 +16,9 @@ from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.threads import Threads
 
 TURN = 2000  # steps, after which a loop lets others run
+# Threads that were waiting for the loop's end then go ahead, and the two groups may never meet
+# again. So each turn that is used up doubles the next.
+LONGEST_TURN = 64 * TURN
 COHORTS = 3  # with a seed, the warps are dealt into this many sets, which run one after another
 _IDLE_BEFORE_NOTING = 16
 _COMPARED_ROUNDS = 4
@@ -27,7 +30,7 @@ class Scheduler:
         self.ready, self.waiting = Queue(), Queue()  # for now, and for the next round
         self._cohorts: list[Queue] = []  # for later in this round
         self.in_round = False
-        self._turn_began = 0
+        self._turn_began, self._turn = 0, TURN
         self._states_seen: set[int] = set()
         self.timed_out = False
 
@@ -135,8 +138,9 @@ class Scheduler:
     def _should_give_way(self, threads: Threads) -> bool:
         activity, step = self._machine.activity, self._machine.cursor.step
         if not (activity.anyone_polling and np.count_nonzero(activity.polling[threads.index])):
-            if step - self._turn_began < TURN:
+            if step - self._turn_began < self._turn:
                 return False
+            self._turn = min(2 * self._turn, LONGEST_TURN)
             activity.worked()
         self._turn_began = step
         return True

@@ -44,6 +44,8 @@ def bits_dtype(dtype: np.dtype) -> np.dtype:
 
 def integer(text: str) -> int:
     """An integer, or a constant expression such as `4*8+16`."""
+    if text.isdecimal() and text[0] != "0":  # a table can have a million of these
+        return int(text)
     python = re.sub(r"\b0(?=\d)", "0o", re.sub(r"(?<=[\da-fA-F])U\b", "", text))
 
     def evaluate(node: ast.expr) -> int:

@@ -1,46 +1,20 @@
 """A launch: refused as the runtime would, or else run on the emulator."""
 
 import math
-import struct
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from labkit import emulator
 from labkit.core.options import Options
+from labkit.foreign.runtime.configurations import Configuration
 from labkit.foreign.runtime.context import Context
-from labkit.foreign.runtime.errors import Error, Lacking, Refused, Stopped, refusing
+from labkit.foreign.runtime.errors import Error, Refused, Stopped, refusing
 from labkit.foreign.runtime.modules import Function
 from labkit.foreign.runtime.streams import Work
 from labkit.foreign.runtime.transfers import report_doubts
-from labkit.foreign.runtime.wire import Wire
 from labkit.job import Job, Value
 from labkit.results import Finding, Site
-from labkit.results.findings import Dim3
 
-_ATTRIBUTE = struct.Struct("i4x3I52x")
-_COOPERATIVE, _CLUSTER, _UPDATABLE_FROM_DEVICE = 2, 4, 13
 _FAULTS = {"out-of-bounds": Error.ILLEGAL_ADDRESS, "misaligned": Error.MISALIGNED_ADDRESS}
-
-
-@dataclass(frozen=True)
-class Configuration:
-    grid: Dim3
-    block: Dim3
-    shared_bytes: int
-    stream: int = 0
-    cluster: Dim3 | None = None
-    cooperative: bool = False
-
-    @classmethod
-    def read(cls, wire: Wire, address: int) -> "Configuration":
-        """A cudaLaunchConfig_t or a CUlaunchConfig. The other attributes only change the timing."""
-        fields = wire.unpack("7IQQI", address)
-        shared_bytes, stream, start, count = fields[6:]
-        listed = _ATTRIBUTE.iter_unpack(wire.read(start, count * _ATTRIBUTE.size))
-        given = {number: (x, y, z) for number, x, y, z in listed}
-        if given.get(_UPDATABLE_FROM_DEVICE, (0,))[0]:
-            raise Lacking("a launch that the device can update")
-        cooperative = bool(given.get(_COOPERATIVE, (0,))[0])
-        return cls(fields[:3], fields[3:6], shared_bytes, stream, given.get(_CLUSTER), cooperative)
 
 
 def launch(context: Context, function: Function, asked: Configuration, arguments: int) -> Work:

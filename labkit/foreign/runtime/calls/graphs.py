@@ -5,9 +5,10 @@ from typing import Annotated
 from labkit.foreign.runtime import transfers
 from labkit.foreign.runtime.api import Out, Word, WordOut, export
 from labkit.foreign.runtime.calls import copies
+from labkit.foreign.runtime.configurations import Configuration
 from labkit.foreign.runtime.context import Context
 from labkit.foreign.runtime.errors import Error, Lacking, Refused, refusing
-from labkit.foreign.runtime.launching import Configuration, launch
+from labkit.foreign.runtime.launching import launch
 from labkit.foreign.runtime.streams import Graph, Node, ReadyGraph, Work
 from labkit.foreign.runtime.transfers import Place
 

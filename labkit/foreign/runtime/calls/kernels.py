@@ -5,9 +5,9 @@ from typing import Annotated
 
 from labkit.foreign.runtime.api import IntOut, Out, Word, WordOut, export
 from labkit.foreign.runtime.calls.copies import variable
+from labkit.foreign.runtime.configurations import Configuration
 from labkit.foreign.runtime.context import Context
 from labkit.foreign.runtime.errors import Error, Refused
-from labkit.foreign.runtime.launching import Configuration
 from labkit.foreign.runtime.modules import Function, Module
 from labkit.hardware.occupancy import occupancy, threads_by_registers
 from labkit.hardware.targets import MAX_THREADS
@@ -112,7 +112,7 @@ def active_blocks(
 @export("cudaOccupancyMaxActiveClusters")
 def active_clusters(context: Context, result: IntOut, kernel: Word, configuration: Word) -> None:
     """As if any SMs could share a cluster. On a card, only neighbours can."""
-    function, asked = context.function(kernel), Configuration.read(context.wire, configuration)
+    function, asked = context.function(kernel), Configuration.read(context.wire.read, configuration)
     required = function.entry.binary.syntax.kernels[function.symbol].dimensions("reqnctapercluster")
     blocks = _resident_blocks(context, function, math.prod(asked.block), asked.shared_bytes)
     size = math.prod(asked.cluster or required or (1,))

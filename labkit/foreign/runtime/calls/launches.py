@@ -3,9 +3,10 @@
 from typing import Annotated
 
 from labkit.foreign.runtime.api import Dim3, Out, Word, WordOut, export
+from labkit.foreign.runtime.configurations import Configuration
 from labkit.foreign.runtime.context import Context
 from labkit.foreign.runtime.errors import Lacking
-from labkit.foreign.runtime.launching import Configuration, launch
+from labkit.foreign.runtime.launching import launch
 
 Dim3Out = Annotated[Out, "3I"]
 
@@ -46,7 +47,7 @@ def cooperative(
 
 @export("cudaLaunchKernelExC", "cuLaunchKernelEx")
 def with_attributes(context: Context, configuration: Word, kernel: Word, args: Word) -> None:
-    _submit(context, kernel, Configuration.read(context.wire, configuration), args)
+    _submit(context, kernel, Configuration.read(context.wire.read, configuration), args)
 
 
 @export("cuLaunchKernel")

@@ -1,0 +1,34 @@
+"""The shape of a launch, as a program asks for it."""
+
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from labkit.foreign.runtime.errors import Lacking
+from labkit.results.findings import Dim3
+
+_FIELDS = struct.Struct("7IQQI")
+_ATTRIBUTE = struct.Struct("i4x3I52x")
+_COOPERATIVE, _CLUSTER, _UPDATABLE_FROM_DEVICE = 2, 4, 13
+
+
+@dataclass(frozen=True)
+class Configuration:
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+    stream: int = 0
+    cluster: Dim3 | None = None
+    cooperative: bool = False
+
+    @classmethod
+    def read(cls, read: Callable[[int, int], bytes | bytearray], address: int) -> "Configuration":
+        """A cudaLaunchConfig_t or a CUlaunchConfig. The other attributes only change the timing."""
+        fields = _FIELDS.unpack(read(address, _FIELDS.size))
+        shared_bytes, stream, start, count = fields[6:]
+        listed = _ATTRIBUTE.iter_unpack(read(start, count * _ATTRIBUTE.size))
+        given = {number: (x, y, z) for number, x, y, z in listed}
+        if given.get(_UPDATABLE_FROM_DEVICE, (0,))[0]:
+            raise Lacking("a launch that the device can update")
+        cooperative = bool(given.get(_COOPERATIVE, (0,))[0])
+        return cls(fields[:3], fields[3:6], shared_bytes, stream, given.get(_CLUSTER), cooperative)
