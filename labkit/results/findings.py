@@ -20,6 +20,7 @@ Kind = Literal[
     "fault",
 ]
 
+_LONGEST_LINE, _MOST_CALLS = 300, 6
 _USUAL_FIXES: dict[Kind, str] = {
     "out-of-bounds": "guard the index, or check the sizes, strides and shared_mem of the launch",
     "misaligned": "align the pointer and its strides to the access, or use a narrower one",
@@ -52,8 +53,13 @@ class Site:
         if self.note:
             lines[0] += f": {self.note}"
         if self.source:
-            lines.append(f"    {self.source}")
-        lines += [f"    called from {file}:{line}" for file, line in self.callers]
+            lines.append(
+                f"    {self.source[:_LONGEST_LINE]}{' ...' * (len(self.source) > _LONGEST_LINE)}"
+            )
+        calls = [f"    called from {file}:{line}" for file, line in self.callers]
+        if len(calls) > _MOST_CALLS:  # a template library has dozens, and the outer ones say most
+            calls[: 1 - _MOST_CALLS] = [f"    within {len(calls) + 1 - _MOST_CALLS} inlined calls"]
+        lines += calls
         return "\n  ".join(lines)
 
 

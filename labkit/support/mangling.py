@@ -1,6 +1,7 @@
 """C++ names, read back from the symbols that the compiler makes of them."""
 
 import ctypes
+import re
 from functools import cache
 
 
@@ -15,3 +16,14 @@ def demangle(symbol: str) -> str:
     declaration = (text.value or b"").decode()
     ctypes.CDLL(None).free(text)
     return declaration
+
+
+def plain_name(symbol: str) -> str:
+    """A function's name with no types, which can be read even where `demangle` gives up."""
+    parts, rest = [], re.sub("^_ZN?L?", "", symbol)
+    while symbol.startswith("_Z") and (length := re.match(r"\d+", rest)):
+        end = length.end() + int(length[0])
+        parts.append(rest[length.end() : end])
+        rest = rest[end:] if symbol.startswith("_ZN") else rest[end : end + 1].strip("0123456789")
+    named = "::".join(part for part in parts if not part.startswith("_GLOBAL__N"))
+    return named + "<...>" * rest.startswith("I") if named else symbol

@@ -18,8 +18,7 @@ class EarlyUses(Listener):
 
     def result_read(self, threads: Threads, register: Register) -> None:
         tickets = self._registers.owed(register)[threads.index]
-        if not (latest := int(tickets.max())):
-            return
+        latest = int(tickets.max())
         ready = self._operations.are_finished(agent_of(latest), threads, tickets)
         if not ready.all():
             row, unit = int(ready.argmin()), UNITS[agent_of(latest)]

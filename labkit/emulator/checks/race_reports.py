@@ -1,5 +1,6 @@
 """What to say of two accesses that nothing orders, and whether hardware tolerates them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -82,15 +83,20 @@ class RaceReports:
             lanes = (ids[converged] // WARP * WARP)[:, None] + np.arange(WARP)
             unknown = ordering.unknown(lanes.ravel(), earlier[converged].repeat(WARP))
             converged[converged] = ~unknown.reshape(-1, WARP).all(axis=1)
-        times, which = np.unique(earlier & TIME, return_inverse=True)
         return {
             "unfenced": ordering.in_clocks(ids, earlier | UNFENCED),
             "converged": converged,
-            "peek": np.array([self._is_peek(ordering.pc_of(t)) for t in times.tolist()])[which],
+            "peek": self.forms_are(earlier, self._is_peek),
         }
 
-    def _is_peek(self, other_pc: int) -> bool:
-        pair = self.forms[self._cursor.pc], self.forms[other_pc]
+    def forms_are(self, tickets: np.ndarray, test: Callable[[Form], bool]) -> np.ndarray:
+        """For each ticket, whether the instruction of its access passes the test."""
+        times, which = np.unique(tickets & TIME, return_inverse=True)
+        forms = (self.forms.get(self._ordering.pc_of(time)) for time in times.tolist())
+        return np.array([form is not None and test(form) for form in forms])[which]
+
+    def _is_peek(self, other: Form) -> bool:
+        pair = self.forms[self._cursor.pc], other
         return any(f.is_ordinary_load for f in pair) and any(f.is_conditional for f in pair)
 
     def _finding(self, race: Race, row: int, excuse: str = "") -> Finding:

@@ -152,10 +152,20 @@ class Races(Listener):
                     self._judge(access, cells, found, offsets, "read")
         if not shadow.any_reads:
             return
-        if (
-            found := self._unknown(cells, shadow.reads, shadow.newest, shadow.is_shared)
-        ) is not None:
+        found = self._unknown(cells, shadow.reads, shadow.newest, shadow.is_shared)
+        if found is not None:
+            if access.form.verb == "store":
+                found = found[~self._precede_a_ticket(shadow, found)]
             self._judge(access, cells, found, found[:, 1] * shadow.cell - shadow.skew, "read")
+
+    def _precede_a_ticket(self, shadow: Shadow, found: np.ndarray) -> np.ndarray:
+        """Atomics on a cell have one order. So whoever drew the last ticket may reset the counter.
+
+        That the store is ordered after that ticket is for the check of writes to say.
+        """
+        latest, earlier = shadow.written[0][found[:, 1]], found[:, 2]
+        draws = self._reports.forms_are(latest, lambda form: form.draws_ticket)
+        return draws & self._reports.forms_are(earlier, lambda form: form.verb == "atomic")
 
     def _unknown(
         self,

@@ -65,6 +65,7 @@ class Atomic:
             semantics,
             is_conditional=name in _CONDITIONAL,
             returns_value=d.name == "atom",
+            draws_ticket=name in ("add", "inc", "dec") and names[0] in d.program.names_read,
         )
         self.size = len(names) * self.form.dtype.itemsize
 

@@ -151,7 +151,7 @@ class Box:
             report.fail("out-of-bounds", f"a TMA store cannot start at {tuple(at)}", thread)
         # One tile is often loaded in slices, which then start anywhere in its pattern.
         is_slice = self._is_slice or layout.rows * layout.swizzle < period
-        if period and start % period and not is_slice:
+        if period and start % period and not is_slice and machine.program.may_swizzle_by_offset:
             message = (
                 f"the tile at shared address {start:#x} is not aligned to {period} bytes. The "
                 "swizzle follows the address, so it is not the one that a kernel computes from an "

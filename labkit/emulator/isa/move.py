@@ -59,13 +59,13 @@ def move(d: Decoder) -> Execute:
 def _passing_tickets_on(
     d: Decoder, execute: Execute, targets: list[str], sources: list[str]
 ) -> Execute:
-    """Compilers copy a wgmma's unfinished result, and ptxas removes the copy. That is no read."""
+    """Compilers copy an unfinished result, and ptxas removes the copy. That is no read."""
 
-    def accumulators(names: list[str]) -> list[Register]:
+    def followed(names: list[str]) -> list[Register]:
         symbols = map(d.symbol, names)
-        return [s for s in symbols if isinstance(s, Register) and s in d.program.accumulators]
+        return [s for s in symbols if isinstance(s, Register) and s in d.program.late_results]
 
-    origins, copies = accumulators(sources), accumulators(targets)
+    origins, copies = followed(sources), followed(targets)
     if not origins:
         return execute
 

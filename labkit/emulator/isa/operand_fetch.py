@@ -89,14 +89,14 @@ def fetch(
 
 def _check(machine: Machine, issuer: Threads, operand: MatrixOperand, layout: _Layout) -> None:
     descriptor, addresses = layout.descriptor, layout.addresses
-    if descriptor.phase:
+    if descriptor.phase and machine.program.may_swizzle_by_offset:
         period = 128 * descriptor.swizzle // descriptor.atom
         message = (
             f"{operand.name} starts at shared address {descriptor.start:#x}, {descriptor.phase} "
             "lines of 128 bytes into the swizzle's pattern, which follows the address and not the "
             "tile"
         )
-        fix = f"align the tile to {period} bytes, unless it was stored by absolute address too"
+        fix = f"align the tile to {period} bytes, or let the threads swizzle by address too"
         machine.report.warn("misaligned", message, issuer, fix=fix)
     last = machine.memory.shared_end - operand.dtype.itemsize
     if layout.lowest < SHARED_START or layout.highest > last:

@@ -90,7 +90,7 @@ class Operands:
     def plain_register(self, operand: Operand, ptx_type: str) -> RegisterView | None:
         """If the operand is a register of just that size, which no check needs to hear about."""
         register = self.symbol(operand)
-        if not isinstance(register, Register) or register in self.program.accumulators:
+        if not isinstance(register, Register) or register in self.program.late_results:
             return None
         fits = type_bytes(register.type) == _dtype(ptx_type).itemsize
         return self._view(register, _dtype(ptx_type)) if fits else None
@@ -120,10 +120,10 @@ class Operands:
             return machine.registers[view][threads.index]
 
         def read_result(machine: Machine, threads: Threads) -> np.ndarray:
-            machine.listeners.result_read(threads, register)
+            machine.read_result(threads, register)
             return read(machine, threads)
 
-        return read_result if register in self.program.accumulators and not peek else read
+        return read_result if register in self.program.late_results and not peek else read
 
     def target(self, operand: Operand, ptx_type: str) -> Writer:
         """A signed type is sign-extended into a wider register."""
@@ -136,12 +136,12 @@ class Operands:
         widens = type_bytes(register.type) > dtype.itemsize
         view = self._view(register, bits_dtype(DTYPES[register.type]) if widens else dtype)
         narrow = dtype if dtype.kind in "biu" else bits_dtype(dtype)
-        is_accumulator = register in self.program.accumulators
+        can_be_owed = register in self.program.late_results
 
         def write(machine: Machine, threads: Threads, values: np.ndarray) -> None:
             stored = values.astype(dtype, copy=False).view(narrow) if widens else values
             machine.registers[view][threads.index] = stored
-            if is_accumulator:
+            if can_be_owed:
                 machine.registers.owed(register)[threads.index] = 0
             if machine.listeners.wants_registers:
                 machine.listeners.register_written(threads, name, values.astype(dtype, copy=False))

@@ -23,6 +23,7 @@ from labkit.emulator.state.threads import Threads
 from labkit.emulator.state.tickets import Agent
 from labkit.hardware import tmem
 from labkit.hardware.targets import WARP
+from labkit.ptx.syntax import Register
 
 _STORE_ADDRESS = Form("store", np.dtype(np.uint32))
 
@@ -151,14 +152,17 @@ def load(d: Decoder) -> Wait:
     """Its registers can be used at once, because the hardware tracks them."""
     transfer = _Transfer(d, address=1, registers=0, half_split=2)
     form = Form("load", transfer.part, transfer.names)
-    writers = [d.target(name, "b32") for name in transfer.names]
+    writers, first = [d.target(name, "b32") for name in transfer.names], d.symbol(transfer.names[0])
 
     def execute(machine: Machine, threads: Threads) -> None:
-        parts = [
-            machine.perform(Access(form, warp, tile, None, machine.issue(Agent.TMEM_LOAD, warp)))
-            for _, warp, tile in transfer.tiles(machine, threads)
-        ]
+        parts, tickets = [], []
+        for _, warp, tile in transfer.tiles(machine, threads):
+            operation = machine.issue(Agent.TMEM_LOAD, warp)
+            parts.append(machine.perform(Access(form, warp, tile, None, operation)))
+            tickets.append(operation.ticket)
         write_all(machine, threads, writers, np.concatenate(parts).view(np.uint32)[:, :, 0])
+        if isinstance(first, Register):
+            machine.registers.owed(first)[threads.index] = np.repeat(tickets, WARP)
 
     return Together(d, execute)
 

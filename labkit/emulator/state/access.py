@@ -30,6 +30,7 @@ class Form:
     is_ordinary_load: bool = False  # threads can share its passes, and it can be a peek
     is_conditional: bool = False  # an atomic that often changes nothing, so code peeks first
     returns_value: bool = True  # false for an atomic that tells its thread nothing
+    draws_ticket: bool = False  # an atomic that counts, and whose result is looked at
     is_traced: bool = True
     role: str = ""  # what the values are to the instruction, where a finding should say so
     must_be_written: bool = False  # whatever the result, it is undefined otherwise

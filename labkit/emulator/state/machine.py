@@ -21,9 +21,10 @@ from labkit.emulator.state.program import Program
 from labkit.emulator.state.registers import Registers
 from labkit.emulator.state.report import Report
 from labkit.emulator.state.tensor_memory import TensorMemory
-from labkit.emulator.state.threads import Threads
-from labkit.emulator.state.tickets import Agent
+from labkit.emulator.state.threads import Threads, whole_warps
+from labkit.emulator.state.tickets import TIME, Agent, agent_of
 from labkit.job import Binary, Job
+from labkit.ptx.syntax import Register
 
 
 class Machine:
@@ -127,6 +128,16 @@ class Machine:
         """For all but the threads' latest groups, or else for all that they have issued."""
         self.operations.finish(unit, threads, spare_groups)
         self.listeners.operations_finished(unit, threads)
+
+    def read_result(self, threads: Threads, register: Register) -> None:
+        """The hardware holds a warp that uses a tcgen05.ld's register until that load is over."""
+        tickets = self.registers.owed(register)[threads.index]
+        if not (latest := int(tickets.max())):
+            return
+        if agent_of(latest) is not Agent.TMEM_LOAD:
+            self.listeners.result_read(threads, register)
+        elif whole_warps(threads.ids):
+            self.operations.finish_until(Agent.TMEM_LOAD, threads, tickets & TIME)
 
     def signal_when_done(self, operation: Operation, signal: Signal, knowledge: Clock) -> None:
         """The schedule will choose the moment to `complete` it."""

@@ -129,6 +129,11 @@ class Operations:
         if spare_groups is not None:
             place = queues.commits[threads.index] - 1 - min(spare_groups, _GROUPS_KEPT - 1)
             until = queues.committed[place % _GROUPS_KEPT, threads.ids].astype(np.int64)
+        self.finish_until(unit, threads, until)
+
+    def finish_until(self, unit: Agent, threads: Threads, until: np.ndarray) -> None:
+        """Each thread knows that all which it issued up to its time is done."""
+        queues = self.queues[unit]
         news = until > queues.finished[threads.index]
         threads, until = threads.where(news), until[news]
         if not threads:

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from labkit.emulator.state.device import Statics
 from labkit.emulator.state.registers import RegisterView
 from labkit.hardware.targets import align_up
+from labkit.ptx.flow import names
+from labkit.ptx.swizzling import may_swizzle_by_offset
 from labkit.ptx.syntax import Function, Instruction, PtxModule, Register, Scope, Variable
 from labkit.support.mangling import demangle
 
@@ -63,14 +66,24 @@ class Program:
         self.shared_offsets = offsets | dict.fromkeys(dynamic, self.dynamic_start)
         self.parameter_offsets, self.parameter_bytes = lay_out(kernel.parameters)
 
-        names = {instruction.name.partition(".")[0] for instruction in self.instructions}
-        self.uses_tmem = "tcgen05" in names
-        self.maps_addresses, self.steals_work = "mapa" in names, "clusterlaunchcontrol" in names
+        opcodes = {instruction.name.partition(".")[0] for instruction in self.instructions}
+        self.uses_tmem = "tcgen05" in opcodes
+        self.maps_addresses, self.steals_work = "mapa" in opcodes, "clusterlaunchcontrol" in opcodes
         # Cooperative groups keep the barriers of large tiles in the reserved first KiB.
         operands = " ".join(text for each in self.instructions for text in each.operands)
         self.uses_reserved = "%reserved_smem" in operands
         self.uses_grid_barrier = "%envreg" in operands
-        self.accumulators = _wgmma_accumulators(self.instructions)
+        self.late_results = _late_results(self.instructions)
+
+    @cached_property
+    def names_read(self) -> set[str]:
+        return names(*(text for each in self.instructions for text in each.operands[1:]))
+
+    @cached_property
+    def may_swizzle_by_offset(self) -> bool:
+        """Whether a tile's place in the swizzle's pattern can matter to the threads' own code."""
+        shared = {variable.name for variable in self.shared_offsets}
+        return any(may_swizzle_by_offset(each.instructions, shared) for each in self.routines)
 
     def view_of(self, register: Register, dtype: np.dtype) -> RegisterView:
         return self._views.setdefault((register, dtype), RegisterView(register, dtype))
@@ -133,13 +146,16 @@ class _Uses:
             if isinstance(symbol, Function):
                 texts = [text for each in symbol.instructions for text in each.operands]
             symbols = self._module.scope.symbols
-            names = set(_NAME.findall(" ".join(texts))) & symbols.keys()
-            self._direct[symbol] = {symbols[name] for name in names}
+            mentioned = set(_NAME.findall(" ".join(texts))) & symbols.keys()
+            self._direct[symbol] = {symbols[name] for name in mentioned}
         return self._direct[symbol]
 
 
-def _wgmma_accumulators(instructions: list[Instruction]) -> set[Register]:
-    """The registers that can hold a wgmma's unfinished result: its own, and copies of them."""
+def _late_results(instructions: list[Instruction]) -> set[Register]:
+    """The registers that can hold the unfinished result of a wgmma or a tcgen05.ld, and copies.
+
+    Of a load's registers, the first stands for all, since to follow one costs time.
+    """
 
     def registers(instruction: Instruction, operand: int) -> set[Register]:
         symbols = map(instruction.scope.find, _NAME.findall(instruction.operands[operand]))
@@ -149,6 +165,9 @@ def _wgmma_accumulators(instructions: list[Instruction]) -> set[Register]:
     for instruction in instructions:
         if instruction.name.startswith("wgmma.mma_async"):
             found |= registers(instruction, 0)
+        elif instruction.name.startswith("tcgen05.ld"):
+            first = instruction.scope.find(_NAME.findall(instruction.operands[0])[0])
+            found |= {first} if isinstance(first, Register) else set()
     if not found:
         return found
     moves = [(registers(i, 0), registers(i, 1)) for i in instructions if i.name.startswith("mov.")]

@@ -25,7 +25,7 @@ class Launch:
     parameters: list[bytes]
 
 
-def launches_of(compiled: Any, binary: Binary, arguments: tuple[Any, ...]) -> list[Launch]:
+def launches_of(compiled: Any, binary: Binary, arguments: dict[str, Any]) -> list[Launch]:
     from cutlass._mlir.execution_engine import ExecutionEngine
 
     runtime, engine = _Runtime(binary), ExecutionEngine(compiled.ir_module, opt_level=0)
@@ -46,7 +46,7 @@ def launches_of(compiled: Any, binary: Binary, arguments: tuple[Any, ...]) -> li
     its_address = _POINTER(ctypes.addressof(library))
     call("cuda_init", ctypes.addressof(its_address))
     call("cuda_load_to_device", ctypes.addressof(its_address), ctypes.addressof(device))
-    addresses, _kept_alive = compiled.execution_args.generate_execution_args(arguments, {})
+    addresses, _kept_alive = compiled.execution_args.generate_execution_args((), arguments)
     call(compiled.function_name, *addresses)
     return runtime.launches
 

@@ -4,12 +4,14 @@ import inspect
 import re
 import tempfile
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from labkit import emulator
-from labkit.core.launch import Entry, default_arch
+from labkit.core.launch import Entry, default_arch, gpu_for
 from labkit.core.module import Module
 from labkit.core.variables import Variables
 from labkit.foreign.frontends import prepared
@@ -78,8 +80,10 @@ class CuteFunction:
         arguments.settle(self._arrays)
         with arguments.in_global_memory():
             compiled, binary = self._compile(bound)
-            at_run_time = compiled.execution_args.get_rectified_args_from_original_args
-            launches = launches_of(compiled, binary, at_run_time(bound.args, bound.kwargs))
+            bound.apply_defaults()
+            not_constant = compiled.execution_args.signature.parameters
+            passed = {name: bound.arguments[name] for name in not_constant}
+            launches = launches_of(compiled, binary, passed)
         self._latest, self.runs, variables = binary, [], Variables(binary)
         for launch in launches:
             kernel = Prepared(self.name, Entry(binary, launch.symbol, variables))
@@ -101,7 +105,7 @@ class CuteFunction:
         import cutlass
         from cutlass.base_dsl.common import DSLBaseError
 
-        with tempfile.TemporaryDirectory(prefix="labkit-") as scratch:
+        with tempfile.TemporaryDirectory(prefix="labkit-") as scratch, _on_a_card(self._arch):
             flags = f"--gpu-arch {self._arch} --keep-ptx --generate-line-info --dump-dir {scratch}"
             try:
                 compiled = cutlass.cute.compile(
@@ -114,3 +118,21 @@ class CuteFunction:
         main = inspect.unwrap(_method_of(self._function)).__code__.co_filename
         library = f"{Path(cutlass.__file__).parent}/"
         return compiled, prepared.assembled(compiled.__ptx__, self._arch, main, library)
+
+
+def _on_a_card(arch: str) -> AbstractContextManager[Any]:
+    """A function can ask the DSL about the GPU as it is compiled, which would need a driver."""
+    from cutlass.utils import HardwareInfo
+
+    from labkit.foreign.runtime.card import Card
+
+    if gpu_for(arch, "auto"):
+        return nullcontext()
+    card = Card(Target.parse(arch))
+    return mock.patch.multiple(
+        HardwareInfo,
+        __init__=lambda *_, **__: None,
+        get_device_multiprocessor_count=lambda _: card.multiprocessors,
+        get_l2_cache_size_in_bytes=lambda _: card.cache_bytes,
+        get_max_active_clusters=lambda _, cluster_size, *__: card.multiprocessors // cluster_size,
+    )

@@ -36,6 +36,7 @@ class Card:
             self._attributes["L2CacheSize"] = self._properties["l2CacheSize"] = cache * 2**20
         self.name = f"NVIDIA {self.model} (emulated)"
         self.memory_bytes: int = self._properties["totalGlobalMem"]
+        self.cache_bytes: int = self._properties["l2CacheSize"]
 
     def _differences(self) -> list[tuple[str, str, int]]:
         target, reserved = self.target, reserved_shared_bytes(self.target)

@@ -1,6 +1,5 @@
 """The device code that a program registers as it starts: its kernels and its variables."""
 
-import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,6 +9,7 @@ from labkit.core.variables import Variables
 from labkit.foreign.runtime.errors import Lacking
 from labkit.hardware.targets import PORTABLE_CLUSTER, Target
 from labkit.job import Binary
+from labkit.support.mangling import plain_name
 
 DEFAULT_SHARED_BYTES = 48 * 1024  # that a block can have without asking
 _LONGEST_NAME = 80
@@ -48,7 +48,7 @@ class Function:
     @cached_property
     def name(self) -> str:
         name = signature_of(self.module.binary, self.symbol).name
-        return re.sub("<.*>", "<...>", name) if len(name) > _LONGEST_NAME else name
+        return plain_name(self.symbol) if len(name) > _LONGEST_NAME else name
 
     @property
     def most_dynamic_bytes(self) -> int:
