@@ -6,6 +6,7 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
+  - gxx>=12,<16  # whole programs need it. nvcc 13.0 takes nothing newer
   - pip
   - pip:
       - -e .

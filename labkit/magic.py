@@ -1,16 +1,24 @@
 """The `%%cuda` cell, which `import labkit` or `%load_ext labkit` switches on."""
 
+import argparse
+import shlex
+import sys
 import warnings
+from contextlib import redirect_stderr
 from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, magics_class
-from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
+from IPython.core.magic_arguments import argument, argument_group, magic_arguments
+from IPython.utils.process import arg_split
 
 from labkit.compiler.messages import abridged
 from labkit.core.module import Module, compile, listed
+from labkit.foreign.scripted import run_program
 from labkit.results.errors import CompileError, CompileWarning
 from labkit.support.words import counted
+
+_ONLY_WITH_RUN = ("options", "backend", "trace", "seed", "timeout", "may_fail")
 
 
 class _Uncompiled:
@@ -29,34 +37,86 @@ class _Uncompiled:
         raise (CompileError if hasattr(Module, name) else AttributeError)(self._message)
 
 
+class ProgramFailed(Exception):
+    def _render_traceback_(self) -> list[str]:
+        """For IPython: the findings have been shown, and labkit's own frames do not matter."""
+        return [f"ProgramFailed: {self}"]
+
+
 @magics_class
 class CudaMagics(Magics):
     shell: Any
 
     @magic_arguments()
-    @argument("name", nargs="?", default="module", help="the variable that gets the module")
+    @argument("name", nargs="?", help="the variable to set: `module`, or `program` with --run")
     @argument("--arch", help="the target, such as sm_100a")
     @argument("-D", dest="defines", action="append", default=[], metavar="NAME[=VALUE]")
+    @argument("--run", action="store_true", help="build a whole program, and run its main")
+    @argument_group("with --run", "The program's own arguments come last, after --")
+    @argument("--options", help='more flags and files for nvcc, as in --options="-O2 other.cu"')
+    @argument("--backend", help="auto, gpu or emulator")
+    @argument("--trace", action="append", metavar="KERNEL", help="its name, or a launch's number")
+    @argument("--seed", type=int, help="the order in which the emulator runs warps")
+    @argument("--timeout", type=float, metavar="SECONDS")
+    @argument("--may-fail", action="store_true", default=None, help="go on to the next cell anyway")
     @cell_magic
     def cuda(self, line: str, cell: str) -> None:
         """Compile the cell as CUDA C++."""
-        options = parse_argstring(self.cuda, line)
-        if not options.name.isidentifier():
-            raise UsageError(f"{options.name!r} cannot be the name of a variable")
+        try:
+            # A program's line is read as a shell would. A module's -D keeps its quotes.
+            words = shlex.split(line) if "--run" in line.split() else arg_split(line)
+            end = words.index("--") if "--" in words else len(words)
+            options, args = self.cuda.parser.parse_args(words[:end]), words[end + 1 :]
+            options.name = options.name or ("program" if options.run else "module")
+            if not options.name.isidentifier():
+                raise UsageError(f"{options.name!r} cannot be the name of a variable")
+            source = "\n" * self._lines_above(cell) + cell
+            if options.run:
+                self._run(source, options, args)
+            elif args or any(getattr(options, each) is not None for each in _ONLY_WITH_RUN):
+                raise UsageError("without --run, %%cuda takes only a name, --arch and -D")
+            else:
+                self._compile(source, options)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+
+    def _compile(self, source: str, options: argparse.Namespace) -> None:
         pairs = (define.partition("=") for define in options.defines)
         defines = {name: value if equals else None for name, equals, value in pairs}
-        source = "\n" * self._lines_above(cell) + cell
         self.shell.user_ns[options.name] = _Uncompiled(options.name)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", CompileWarning)  # they are part of the report
-            try:
-                module = compile(source, options.arch, defines, name=f"{options.name}.cu")
-            except ValueError as error:
-                raise UsageError(str(error)) from None
+            module = compile(source, options.arch, defines, name=f"{options.name}.cu")
         self.shell.user_ns[options.name] = module
         if module.warnings:
             print(abridged(module.warnings, "warning"), end="\n\n")
         print(_report(options.name, module))
+
+    def _run(self, source: str, options: argparse.Namespace, args: list[str]) -> None:
+        flags = [*(f"-D{each}" for each in options.defines), *shlex.split(options.options or "")]
+        self.shell.user_ns[options.name] = None  # an earlier result must not pass for this one's
+        try:
+            with redirect_stderr(sys.stdout):  # a notebook keeps the order only within one stream
+                result = run_program(
+                    source,
+                    args,
+                    arch=options.arch,
+                    options=flags,
+                    backend=options.backend,
+                    trace=[int(each) if each.isdigit() else each for each in options.trace or ()],
+                    seed=options.seed or 0,
+                    timeout=options.timeout,
+                    name=f"{options.name}.cu",
+                )
+        except CompileError as error:
+            if not options.may_fail:
+                raise
+            print(f"It was not built: {error}")
+            return
+        self.shell.user_ns[options.name] = result
+        if (result.returncode or result.errors) and not options.may_fail:
+            raise ProgramFailed(result)
+        print(result)
 
     def _lines_above(self, cell: str) -> int:
         """As the editor counts: the %%cuda line, and the blank ones that IPython has dropped."""
@@ -79,5 +139,5 @@ def _report(variable: str, module: Module) -> str:
         lines.append(f"Left out as host code: {listed(module.left_out)}")
     if "main" in module.left_out:
         launch = f'{variable}["{kernels[0] if kernels else "name"}"](grid, block, args)'
-        lines.append(f"main was not run. Launch a kernel from Python: {launch}")
+        lines.append(f"main was not run. Add --run, or launch a kernel from Python: {launch}")
     return "\n".join(lines)

@@ -11,6 +11,8 @@ from labkit import gpu
 from labkit.compiler import cache, nvrtc
 from labkit.core.module import compile
 from labkit.core.options import default_backend
+from labkit.foreign.build import tools
+from labkit.foreign.frontends.prepared import EXTRAS
 from labkit.topics.lessons import UNREADABLE, lessons, parts, place
 
 _SOURCE = """#include <cstdint>
@@ -37,6 +39,18 @@ def _launch(backend: str) -> str:
     return f"{run.device} ran a test kernel"
 
 
+def _whole_programs() -> str:
+    if not tools.has_host_compiler():
+        return f"none: {tools.NO_COMPILER}"
+    release = tools.version_of(tools.nvcc()).partition("release ")[2].partition(",")[0]
+    return f"nvcc {release}, with {tools.version_of('g++').splitlines()[0]}"
+
+
+def _extra(name: str) -> str:
+    objection = EXTRAS[name].objection()
+    return f"none: {objection}" if objection else version(EXTRAS[name].package)
+
+
 def _line(name: str, check: Callable[[], str]) -> bool:
     try:
         print(f"{name:<43} {check()}")
@@ -57,6 +71,8 @@ def report() -> int:
         },
         "compiler": _compiler,
         "SASS": _disassembler,
+        "whole programs": _whole_programs,
+        **{f"from_{name}": partial(_extra, name) for name in EXTRAS},
         "cache": lambda: str(cache.directory()),
         "default back end": default_backend,
         "emulator": partial(_launch, "emulator"),

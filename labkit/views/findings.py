@@ -4,19 +4,20 @@ from html import escape
 
 from IPython.core.getipython import get_ipython
 
-from labkit.results import Finding, Site
+from labkit.results import Finding, ProgramRun, Site
 from labkit.support.words import counted
 from labkit.views.outcomes import Outcome, run_of
 from labkit.views.picture import Picture
 
 
 def explain(outcome: Outcome) -> Picture:
-    run = run_of(outcome)
+    run = outcome if isinstance(outcome, ProgramRun) else run_of(outcome)
+    name = run.name if isinstance(run, ProgramRun) else run.kernel
     count = len(run.findings)
     verdict = counted(count, "finding") if count else "no findings"
     verdict = verdict if count or run.checked else "not checked; launch it with check=True"
     body = "".join(map(_finding, run.findings))
-    return Picture(f"{run.kernel}: {verdict}", body, origin=f"Run on: {run.device}")
+    return Picture(f"{name}: {verdict}", body, origin=f"Run on: {run.device}")
 
 
 def _finding(finding: Finding) -> str:

@@ -31,8 +31,11 @@ def link(
     else:
         libraries = [*map(_installed, line.libraries), _installed("-lcuda")]
     searched = [flag for each in folders for flag in (f"-L{each}", f"-Xlinker=-rpath={each}")]
-    command = [tools.nvcc(), target_flag(arch), *line.common, *objects, *searched, *libraries]
-    tools.run_or_refuse([*command, f"-o={executable}"], scratch, "linking")
+    command = [tools.nvcc(), target_flag(arch), *line.common, *objects, *searched]
+    if stand_ins and line.is_relocatable:  # with -cudart=none, nvcc leaves this step out
+        tools.run_or_refuse([*command, "-dlink", f"-o={scratch}/device.o"], scratch, "linking")
+        command.append(f"{scratch}/device.o")
+    tools.run_or_refuse([*command, *libraries, f"-o={executable}"], scratch, "linking")
     return executable
 
 

@@ -22,14 +22,12 @@ from labkit.hardware.targets import Target
 from labkit.job import Binary
 from labkit.results import CompileError, Run
 
-_PACKAGE = "nvidia-cutlass-dsl"
-
 
 def from_cute(
     function: Any, arch: str | None = None, arrays: Iterable[Any] = (), **options: Any
 ) -> "CuteFunction":
     """Call it as you would `function`. `arrays` are those that its bare pointers lead into."""
-    prepared.optional("cutlass.cute", _PACKAGE, "4.9", extra="cute")
+    prepared.EXTRAS["cute"].require()
     if not hasattr(_method_of(function), "__wrapped__"):
         raise TypeError(f"from_cute takes a @cute.jit function, not {function!r}")
     target = Target.parse(default_arch() if arch is None else arch)

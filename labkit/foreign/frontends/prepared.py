@@ -1,11 +1,10 @@
 """What the front ends share: PTX that came from Python, and arguments that are already laid out."""
 
-import importlib
 import linecache
 import re
 from collections.abc import Sequence
-from importlib.metadata import version
-from types import ModuleType
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from labkit.compiler.assembler import assemble
@@ -15,16 +14,36 @@ from labkit.job import Binary, Buffer, Value
 LAUNCH_OPTIONS = ("backend", "check", "trace", "seed", "timeout", "stream")
 
 
-def optional(module: str, package: str, tested: str, extra: str) -> ModuleType:
+@dataclass(frozen=True)
+class Extra:
     """labkit relies on the package's internals, so it takes only the release that it knows."""
-    remedy = f"install labkit's `{extra}` extra, or run: pip install '{package}=={tested}.*'"
-    try:
-        found = importlib.import_module(module)
-    except ImportError:
-        raise ImportError(f"from_{extra} needs {package}, which is not here: {remedy}") from None
-    if not (installed := version(package)).startswith(f"{tested}."):
-        raise ImportError(f"from_{extra} needs {package} {tested}, not {installed}: {remedy}")
-    return found
+
+    name: str
+    package: str
+    release: str
+
+    def objection(self) -> str | None:
+        try:
+            installed = version(self.package)
+        except PackageNotFoundError:
+            installed = ""
+        if installed.startswith(f"{self.release}."):
+            return None
+        return (
+            f"from_{self.name} needs {self.package} {self.release}, "
+            f"{f'not {installed}' if installed else 'which is not here'}: install labkit's "
+            f"`{self.name}` extra, or run: pip install '{self.package}=={self.release}.*'"
+        )
+
+    def require(self) -> None:
+        if objection := self.objection():
+            raise ImportError(objection)
+
+
+EXTRAS = {
+    "triton": Extra("triton", "triton", "3.9"),
+    "cute": Extra("cute", "nvidia-cutlass-dsl", "4.9"),
+}
 
 
 def checked_options(options: dict[str, Any]) -> dict[str, Any]:

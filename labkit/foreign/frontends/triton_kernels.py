@@ -32,7 +32,9 @@ _NEWEST_PTX = 90
 
 def from_triton(function: Any, arch: str | None = None, **options: Any) -> "TritonKernel":
     """Launch it as `from_triton(f)[grid](*args)`. `options`, such as `check`, are each launch's."""
-    triton = prepared.optional("triton", "triton", "3.9", extra="triton")
+    prepared.EXTRAS["triton"].require()
+    import triton
+
     jitted = function
     while not isinstance(jitted, triton.JITFunction):
         if not isinstance(jitted, triton.runtime.Autotuner | triton.runtime.Heuristics):
@@ -144,7 +146,7 @@ class TritonKernel:
         from triton.runtime.errors import PTXASError
 
         self._bound(args, kwargs)
-        kwargs = {"ptx_version": _NEWEST_PTX, **kwargs}
+        kwargs = {"ptx_version": _ptx_version(self._target), **kwargs}
         try:
             with _compiling_for(self._target):
                 compiled = self._jitted.run(*args, grid=None, warmup=True, **kwargs)
@@ -210,6 +212,13 @@ def _configurations(
             yield from _configurations(function.fn, args, kwargs | chosen, label)
     else:
         yield config, kwargs
+
+
+def _ptx_version(target: Target) -> int:
+    """The newest that both Triton's assembler and labkit's can read."""
+    from triton.backends.nvidia.compiler import get_ptxas, ptx_get_version
+
+    return min(_NEWEST_PTX, ptx_get_version(get_ptxas(target.capability).version))
 
 
 @contextmanager

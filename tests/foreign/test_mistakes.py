@@ -1,0 +1,119 @@
+"""What only a whole program can get wrong, and how it can end."""
+
+import re
+import time
+from pathlib import Path
+
+import pytest
+
+import labkit
+from labkit import views
+from tests.foreign import needs_compiler
+
+pytestmark = needs_compiler
+SOURCE = Path(__file__).with_name("mistakes.cu")
+
+
+def run(mistake, **options):
+    return labkit.run_program(SOURCE, [mistake], arch="sm_90a", check=True, **options)
+
+
+def line_marked(mistake):
+    lines = SOURCE.read_text().splitlines()
+    return next(
+        n for n, line in enumerate(lines, 1) if mistake in line.partition("  // ")[2].split()
+    )
+
+
+@pytest.mark.parametrize(
+    ("mistake", "severity", "kind", "said", "goes_on"),
+    [
+        ("freed_in_kernel", "error", "lifetime", "of in until that was freed", True),
+        ("freed_in_copy", "error", "lifetime", "cudaMemcpy .* which was freed", True),
+        ("freed_on_host", "error", "lifetime", "byte 12 of pinned, which was freed", False),
+        ("double_free", "error", "lifetime", "a second time", True),
+        ("long_copy", "error", "out-of-bounds", "512 bytes .* has 256", True),
+        ("long_fill", "error", "out-of-bounds", "256 bytes at byte 4", True),
+        ("swapped_copy", "error", "out-of-bounds", "none was allocated", True),
+        ("host_pointer", "error", "out-of-bounds", "a host pointer", True),
+        ("device_pointer", "error", "out-of-bounds", "byte 20 of in, which is device", False),
+        ("unwritten", "error", "uninitialized", "of in is read before", True),
+        ("race", "error", "race", "another block", True),
+        ("leak", "warning", "lifetime", "leaks 256 bytes", True),
+        ("big_block", "warning", "fault", "2048", True),
+        ("crash", "error", "fault", "signal 11", False),
+        ("abort", "error", "fault", "signal 6", False),
+        ("library", "error", "unsupported", "lacks cublasCreate_v2", False),
+        ("lacking", "error", "unsupported", "lacks cudaFreeMipmappedArray", False),
+    ],
+)
+def test_it_is_found_at_its_line(mistake, severity, kind, said, goes_on):
+    program = run(mistake)
+    finding = program.findings[0]
+    assert (finding.severity, finding.kind) == (severity, kind) and re.search(said, finding.message)
+    assert (finding.sites[0].file, finding.sites[0].line) == (str(SOURCE), line_marked(mistake))
+    assert program.stdout.endswith("the end\n") == goes_on == (program.returncode == 0)
+
+
+@pytest.mark.parametrize("mistake", ["none", "unused"])
+def test_a_right_program_has_no_finding_even_if_it_reads_garbage_that_it_never_uses(mistake):
+    program = run(mistake)
+    assert (program.returncode, program.findings, len(program.runs)) == (0, [], 1)
+
+
+def test_its_own_status_is_kept():
+    assert run("exit").returncode == 7
+
+
+def test_a_kernel_that_would_hang_is_a_finding():
+    assert [each.kind for each in run("endless_kernel").findings] == ["deadlock"]
+
+
+def survivors(printed):
+    def is_alive(process):
+        status = Path(f"/proc/{process}/status")
+        return status.exists() and "zombie" not in status.read_text()
+
+    processes = re.findall(r"process (\d+)", printed)
+    assert len(processes) == 2  # the program, and one that it started
+    deadline = time.monotonic() + 10
+    while any(map(is_alive, processes)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return list(filter(is_alive, processes))
+
+
+@pytest.mark.slow
+def test_a_time_out_leaves_no_process():
+    program = run("endless_host", timeout=3)
+    assert [each.kind for each in program.errors] == ["limit"] and not survivors(program.stdout)
+
+
+@pytest.mark.slow
+def test_ctrl_c_leaves_no_process_and_what_was_printed_has_been_shown(interrupt_after, capsys):
+    run("none")
+    capsys.readouterr()
+    interrupt_after(4)
+    with pytest.raises(KeyboardInterrupt):
+        run("endless_host")
+    assert not survivors(capsys.readouterr().out)
+
+
+def test_a_chosen_launch_is_traced_and_drawn():
+    program = run("race", trace="twice")
+    assert [(each.kernel, each.trace is not None) for each in program.runs] == [
+        ("all_write", False),
+        ("twice", True),
+    ]
+    stores = program.runs[1].trace.where(access="store", buffer="out")
+    assert sorted(zip(stores.thread, stores.address, strict=True)) == [
+        (t, 4 * t) for t in range(64)
+    ]
+    assert views.draw_accesses(program).title == "twice: who touches what"
+    assert "on the host: launches all_write" in views.explain(program).body
+
+
+def test_a_picture_of_several_launches_asks_which_and_a_wrong_name_is_told():
+    program = run("race", trace="thrice")
+    assert "of: all_write, twice" in program.notes[0]
+    with pytest.raises(ValueError, match="made 2 launches: trace just one"):
+        views.draw_accesses(program)

@@ -1,0 +1,159 @@
+"""`from_triton`, with launches written as Triton's users write them."""
+
+import inspect
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import labkit
+from tests.from_triton import test_triton as expected
+
+triton = pytest.importorskip("triton")
+tl = triton.language
+pytestmark = pytest.mark.slow
+
+
+@triton.jit
+def add(x, y, out, n, BLOCK: tl.constexpr, GUARD: tl.constexpr = True):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    total = tl.load(x + at, at < n) + tl.load(y + at, at < n)
+    tl.store(out + at, total, at < n if GUARD else None)
+
+
+@triton.jit
+def scale(x, rows, columns, strides, factor, bias):
+    row, column = tl.arange(0, 16)[:, None], tl.arange(0, 16)[None, :]
+    places, inside = x + row * strides[0] + column * strides[1], (row < rows) & (column < columns)
+    values = tl.load(places, inside) * factor
+    if bias is not None:
+        values += tl.load(bias)
+    tl.store(places, values, inside)
+
+
+def vectors(n=1000):
+    x, y = np.random.default_rng(0).random((2, n), np.float32)
+    return x.copy(), y.copy(), np.zeros(n, np.float32)
+
+
+def blocks_for(meta):
+    return (triton.cdiv(meta["n"], meta["BLOCK"]),)
+
+
+def test_a_grid_function_sees_the_arguments(backend):
+    x, y, out = vectors()
+    kernel = labkit.from_triton(add, "sm_90a", backend=backend)
+    run = kernel[blocks_for](x, y, out, 1000, BLOCK=256, num_warps=2)
+    assert np.array_equal(out, x + y) and not run.findings
+    assert run.device.emulated == (backend == "emulator") and ".reqntid 64" in kernel.module.ptx
+
+
+def test_it_specialises_on_alignment_as_triton_does():
+    (x, y, out), kernel = vectors(1025), labkit.from_triton(add, check=True)
+    kernel[(1,)](x, y, out, 1024, 1024)
+    assert "ld.global.v4" in kernel.module.ptx
+    out[:] = 0
+    kernel[(1,)](x[1:], y[1:], out[1:], 1024, 1024)
+    assert "ld.global.v4" not in kernel.module.ptx and np.array_equal(out[1:], (x + y)[1:])
+
+
+@pytest.mark.parametrize("bias", [None, np.float32([3])])
+def test_strided_arrays_tuples_floats_and_none(bias, backend):
+    whole = np.arange(400, dtype=np.float32).reshape(20, 20)
+    wanted, part = whole.copy(), whole[2:9, 1::2].T
+    wanted[2:9, 1::2] = wanted[2:9, 1::2] / 2 + (0 if bias is None else 3)
+    strides = labkit.as_tensor(part).stride()
+    labkit.from_triton(scale, "sm_90a")[(1,)](part, 10, 7, strides, 0.5, bias, backend=backend)
+    assert np.array_equal(whole, wanted)
+
+
+def test_a_finding_names_the_python_line_and_the_argument():
+    with pytest.raises(labkit.KernelError) as failure:
+        labkit.from_triton(add, check=True)[blocks_for](*vectors(), 1000, 256, GUARD=False)
+    (finding,), (lines, first) = failure.value.findings, inspect.getsourcelines(add.fn)
+    assert finding.kind == "out-of-bounds" and " out" in finding.message
+    assert (finding.sites[0].file, finding.sites[0].line) == (__file__, first + len(lines) - 1)
+    assert finding.sites[0].source.startswith("tl.store")
+
+
+def test_each_configuration_starts_from_the_same_arrays():
+    configs = [triton.Config({"BLOCK": 32 << n}, num_warps=1 << n) for n in range(3)]
+    tuned = triton.autotune(configs, key=["n"])(
+        triton.heuristics({"GUARD": lambda args: args["n"] % args["BLOCK"] != 0})(add)
+    )
+    x, y, _ = vectors(192)
+    wanted = x + y
+    runs = labkit.from_triton(tuned, trace=True).each_config[blocks_for](x, y, x, 192)
+    assert [run.trace.threads_per_block for run in runs] == [32, 64, 128]
+    assert "BLOCK=64" in runs[1].kernel and np.array_equal(x, wanted)
+
+
+def test_a_mistake_in_one_configuration_is_named_by_it():
+    tuned = triton.autotune([triton.Config({"BLOCK": each}) for each in (64, 128)], key=[])(add)
+    with pytest.raises(labkit.KernelError, match=r"add \[BLOCK=128"):
+        labkit.from_triton(tuned, check=True).each_config[blocks_for](
+            *vectors(192), 192, GUARD=False
+        )
+
+
+@pytest.mark.parametrize(
+    "name",
+    "sm80_attention sm90_bf16_2ctas sm90_own_maps sm90_statistics sm100_bf16_kn_3stage sm100_nvfp4 sm100_gluon_a_tmem sm120_nvfp4".split(),
+)
+def test_tensor_cores_clusters_scratch_and_gluon(name):
+    from tools import triton_kernels
+
+    about = expected.LAUNCHES[name]
+    function = getattr(triton_kernels, about["kernel"])
+    kernel = labkit.from_triton(function, f"sm_{name[2:].partition('_')[0]}", check=True)
+
+    def launch(grid, *args):
+        bits = [
+            a.view(np.uint8) if getattr(a, "dtype", 0) == ml_dtypes.float8_e8m0fnu else a
+            for a in args
+        ]
+        assert not kernel[grid](*bits, **about["constants"], num_ctas=about["blocks"]).findings
+
+    getattr(expected, about["kernel"])(launch, about)
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a", "sm_100a"])
+def test_tensor_descriptors(arch):
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    from tools.triton_kernels import mapped_product
+
+    a, b = (expected.whole_numbers((rows, 336), ml_dtypes.bfloat16, rows) for rows in (150, 72))
+    out = np.full((150, 72), np.nan, np.float32)
+    tiles = [
+        TensorDescriptor.from_tensor(labkit.as_tensor(array), [rows, 64])
+        for array, rows in ((a, 128), (b, 64), (out, 128))
+    ]
+    run = labkit.from_triton(mapped_product, arch, check=True)[2, 2](*tiles, 336, arch == "sm_100a")
+    assert np.array_equal(out, a.astype(float) @ b.astype(float).T) and not run.findings
+
+
+@pytest.mark.parametrize("library", ["torch", pytest.param("cupy", marks=pytest.mark.gpu)])
+def test_other_libraries_arrays(library, backend):
+    module = pytest.importorskip(library)
+    x, y, out = vectors()
+    place = {"device": "cuda"} if (library, backend) == ("torch", "gpu") else {}
+    arrays = [module.asarray(each, **place) for each in (x, y, out)]
+    labkit.from_triton(add, "sm_90a", backend=backend)[blocks_for](*arrays, 1000, 256)
+    assert arrays[2].tolist() == (x + y).tolist()
+
+
+def test_mistakes_in_a_launch_say_what_they_are():
+    kernel, arrays = labkit.from_triton(add), vectors()
+    with pytest.raises(TypeError, match="needs its grid"):
+        kernel(*arrays, 1000, 256)
+    with pytest.raises(TypeError, match=r"missing .*BLOCK"):
+        kernel[(1,)](*arrays, 1000)
+    with pytest.raises(labkit.CompileError, match="power of 2"):
+        kernel[(1,)](*arrays, 1000, 1000)
+    with pytest.raises(KeyError, match="BLOK"):
+        kernel[(1,)](*arrays, 1000, 256, BLOK=3)
+    with pytest.raises(TypeError, match="list"):
+        kernel[(1,)]([1.0], *arrays[1:], 1000, 256)
+    with pytest.raises(TypeError, match=r"takes a @triton\.jit"):
+        labkit.from_triton(add.fn)
