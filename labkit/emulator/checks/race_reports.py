@@ -133,6 +133,8 @@ class RaceReports:
             who = "another block of the cluster"
         else:
             who = "another warp" if thread_of(ticket ^ mine) >= WARP else "its own warp"
+        if past == "read" and self.forms_are(np.array([ticket]), lambda f: f.verb == "store")[0]:
+            past = "wrote"  # what was there already, which is kept track of as a read
         subject = "a bulk copy" if overwrites_a_peer else "one thread"
         message = f"{subject} {verb} {place}, which a thread of {who} {past}"
         if self._ordering.knows(thread, ticket):

@@ -95,10 +95,10 @@ def _element_type(dtype: np.dtype) -> Any:
 
 
 def _pointer(info: ArrayInfo) -> Any:
-    from cutlass import cute
+    from cutlass import AddressSpace, cute
 
     alignment = 16 if info.address % 16 == 0 else info.dtype.itemsize
-    space = cute.AddressSpace.gmem
+    space = AddressSpace.gmem
     return cute.runtime.make_ptr(_element_type(info.dtype), info.address, space, alignment)
 
 
@@ -114,7 +114,7 @@ def _tensor(info: ArrayInfo) -> Any:
 
 def _memory_of(name: str, tensor: Any) -> Any:
     """The bytes from a tensor's first element to its last."""
-    from cutlass import cute
+    from cutlass import AddressSpace
 
     if not hasattr(tensor, "_dlpack_data"):
         raise TypeError(
@@ -123,7 +123,7 @@ def _memory_of(name: str, tensor: Any) -> Any:
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride, strict=True))
     bits = 8 if tensor.element_type.width == 1 else tensor.element_type.width
     layout = {"shape": (-(-(last + 1) * bits // 8) * (0 not in tensor.shape),), "typestr": "|u1"}
-    if tensor.memspace != cute.AddressSpace.gmem:
+    if tensor.memspace != AddressSpace.gmem:
         return described(tensor.data_ptr, tensor, **layout)
     interface = {"data": (tensor.data_ptr, False), "version": 3, **layout}
     return SimpleNamespace(__cuda_array_interface__=interface, owner=tensor)

@@ -16,9 +16,9 @@ NAME = "libcuda.so.1"  # the driver's, so that a program that opens it by name g
 LIBRARIES = (
     "cublas cufft curand cusolver cusparse cudnn cutensor nccl npp nvrtc nvjpeg nvml".split()
 )
-_NVIDIAS = re.compile(
-    rf"(__cuda(?!RegisterLinked)|cuda|cu|nvJitLink|{'|'.join(LIBRARIES)})[a-z]?[A-Z]\w*"
-)
+# nvcc's device linker defines the __cudaRegisterLinked functions.
+_PREFIXES = ["__cuda(?!RegisterLinked)", "cuda", "cu", "nvJitLink", *LIBRARIES]
+_NVIDIAS = re.compile(rf"({'|'.join(_PREFIXES)})[a-z]?[A-Z]\w*")
 
 
 def stand_ins(objects: Sequence[str], scratch: Path) -> list[str]:
