@@ -1,4 +1,4 @@
-"""What a block leaves behind when it exits: TMEM, or a store that still needs its shared memory."""
+"""What a block leaves behind when it exits: TMEM, or a store that nothing can wait for."""
 
 import numpy as np
 
@@ -25,9 +25,10 @@ class Exits(Listener):
             self._check_stores(block)
 
     def _check_stores(self, block: Block) -> None:
+        """CUTLASS leaves its last committed stores to the exit, and an H100 finishes them."""
         threads = self._grid.threads_in(np.array([block.slot]))
-        for ticket in self._operations.unfinished(Agent.BULK_READ, threads)[:1].tolist():
-            message = "the block exits while a bulk store may still be reading its shared memory"
+        for ticket in self._operations.uncommitted(Agent.BULK_READ, threads)[:1].tolist():
+            message = "the block exits with a bulk store that was never committed"
             site, wait = self._ordering.site(ticket, "the store"), UNITS[Agent.BULK_READ].wait
             self._report.add_warning(
                 Finding("lifetime", "warning", message, (site,), f"add {wait}")

@@ -12,7 +12,7 @@ from labkit.emulator.state.footprints import TmemTile
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.operations import UNITS
 from labkit.emulator.state.threads import Threads
-from labkit.emulator.state.tickets import Agent, agent_of, recast
+from labkit.emulator.state.tickets import Agent, agent_of, recast, thread_of
 from labkit.hardware.targets import WARP
 
 
@@ -39,6 +39,8 @@ class TmemRaces(Listener):
         if access.form.verb == "load":
             queue = unit if unit is Agent.MMA else None
             early = self._unfinished(threads, history.written.under(*area), queue)
+            if early and unit is Agent.TMEM_LOAD:
+                early = self._excuse_handed_over(threads, tile, early, "read")
             self._announce(threads, tile, early, "read")
             history.read[threads.first // WARP].paint(*area, operation.ticket)
             return
@@ -53,10 +55,21 @@ class TmemRaces(Listener):
 
     def tmem_freed(self, warp: Threads, tile: TmemTile) -> None:
         history, area = self._histories[tile.slot], (tile.lane_bits, tile.column_bits)
-        self._announce(warp, tile, self._unfinished(warp, history.written.under(*area)), "freed")
+        early = self._unfinished(warp, history.written.under(*area))
+        self._announce(warp, tile, self._excuse_handed_over(warp, tile, early, "freed"), "freed")
         self._check_readers(warp, tile, "freed")
         for patchwork in (history.written, *history.read.values()):
             patchwork.erase(*area)
+
+    def _excuse_handed_over(
+        self, threads: Threads, tile: TmemTile, patches: list[Patch], verb: str
+    ) -> list[Patch]:
+        """CUTLASS's attention signals another warp straight after a store. Returns the rest."""
+        warp = threads.first % threads.stride // WARP
+        others = [patch for patch in patches if thread_of(patch[2]) // WARP != warp]
+        begun = [patch for patch in others if self._has_begun(threads, patch[2], Agent.TMEM_STORE)]
+        self._announce(threads, tile, begun, verb, only_warn=True)
+        return [patch for patch in patches if patch not in begun]
 
     def _check_readers(
         self, threads: Threads, tile: TmemTile, verb: str, queue: Agent | None = None

@@ -151,10 +151,11 @@ class Operations:
         queues = self.queues.get(unit)
         return tickets & TIME <= (queues.finished[threads.index] if queues else 0)
 
-    def unfinished(self, unit: Agent, threads: Threads) -> np.ndarray:
-        """The ticket of each thread's latest operation, if it has not waited for that."""
+    def uncommitted(self, unit: Agent, threads: Threads) -> np.ndarray:
+        """The ticket of each thread's latest operation, if that is in no group yet."""
         queues, ids = self.queues[unit], threads.ids
-        ids = ids[queues.issued[ids] > queues.finished[ids]]
+        latest_group = queues.committed[(queues.commits[ids] - 1) % _GROUPS_KEPT, ids]
+        ids = ids[queues.issued[ids] > latest_group]
         return self._tickets_at(unit, ids, queues.issued[ids])
 
     def _tickets_at(self, unit: Agent, index: Any, times: np.ndarray) -> np.ndarray:

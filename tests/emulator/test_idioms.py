@@ -1,0 +1,107 @@
+"""Habits of NVIDIA's own kernels, each beside the mistake that it must not be taken for."""
+
+import numpy as np
+import pytest
+
+import labkit
+from tests.emulator.helpers import kernel
+
+
+def verdicts(launchable, grid, block, *args):
+    try:
+        findings = launchable(grid, block, args, check=True).findings
+    except labkit.KernelError as error:
+        findings = error.findings
+    return {(each.severity, each.kind) for each in findings}
+
+
+TMEM = """#define STORE(value) asm volatile("tcgen05.st.sync.aligned.32x32b.x1.b32 [%0], {%1};" :: "r"(base), "r"(value))
+#define LOAD asm volatile("tcgen05.ld.sync.aligned.32x32b.x1.b32 {%0}, [%1];" : "=r"(got) : "r"(base))
+#define WAIT(kind) asm volatile("tcgen05.wait::" #kind ".sync.aligned;" ::: "memory")
+#define SYNC asm volatile("tcgen05.fence::before_thread_sync; bar.sync 0; tcgen05.fence::after_thread_sync;" ::: "memory")
+#define WARP(n) if (threadIdx.x / 32 == n)"""
+
+
+@pytest.mark.parametrize(
+    ("steps", "severity"),
+    [  # warps 0 and 4 have the same lanes
+        (
+            "WARP(0) { STORE(1); WAIT(st); LOAD; out[threadIdx.x] = got; } SYNC; WARP(4) { STORE(2); WAIT(st); }",
+            None,
+        ),
+        (
+            "WARP(0) { STORE(1); WAIT(st); LOAD; } SYNC; WARP(4) { STORE(2); WAIT(st); } WARP(0) WAIT(ld);",
+            "error",
+        ),
+        ("WARP(0) { STORE(1); WAIT(st); } SYNC; WARP(4) { LOAD; WAIT(ld); }", None),
+        ("WARP(0) STORE(1); SYNC; WARP(4) { LOAD; WAIT(ld); }", "warning"),
+        ("WARP(0) { STORE(1); WAIT(st); } WARP(4) { LOAD; WAIT(ld); }", "error"),
+        ("WARP(0) { STORE(1); LOAD; WAIT(ld); WAIT(st); }", "error"),
+    ],
+    ids=["used load", "unused load", "waited store", "signalled store", "no signal", "own store"],
+)
+def test_tmem_passes_between_warps(steps, severity):
+    body = f"""__shared__ unsigned base; unsigned got;
+        WARP(1) asm volatile("tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%0], 32;" :: "r"(shared_address(&base)) : "memory");
+        SYNC; {steps} SYNC;
+        WARP(1) asm volatile("tcgen05.dealloc.cta_group::1.sync.aligned.b32 %0, 32;" :: "r"(base));"""
+    found = verdicts(kernel(body, "unsigned* out", before=TMEM), 1, 160, np.zeros(32, np.uint32))
+    assert found == ({(severity, "race")} if severity else set())
+
+
+@pytest.mark.parametrize(
+    ("ticket", "found"),
+    [("gridDim.x - 1", set()), ("0", {("error", "race")})],
+    ids=["last", "first"],
+)
+def test_only_the_last_ticket_may_reset_the_counter(ticket, found):
+    reset = kernel(
+        f"__threadfence(); if (atomicAdd(count, 1) == {ticket}) *count = 0;", "int* count"
+    )
+    assert verdicts(reset, 4, 1, np.zeros(1, np.int32)) == found
+
+
+@pytest.mark.parametrize(
+    ("ending", "found"), [("cp.async.bulk.commit_group;", set()), ("", {("warning", "lifetime")})]
+)
+def test_a_committed_bulk_store_can_be_left_to_the_exit(ending, found, backend):
+    body = f"""__shared__ alignas(16) int tile[4];
+        for (int& each : tile) each = blockIdx.x;
+        asm volatile("fence.proxy.async; cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 16; {ending}"
+                     :: "l"(out + 4 * blockIdx.x), "r"(shared_address(tile)) : "memory");"""
+    out = np.full((300, 4), -1, np.int32)
+    run = kernel(body, "int* out", "sm_90a")(300, 1, (out,), backend=backend)
+    assert (out.T == np.arange(300)).all()
+    assert {(each.severity, each.kind) for each in run.findings} == (
+        found if run.checked else set()
+    )
+
+
+def test_a_store_of_what_was_there_is_called_a_write():
+    body = "if (threadIdx.x == 0) *x = 0; if (threadIdx.x == 32) { for (int n = 0; n < 9; n++) __nanosleep(1); *x = 1; }"
+    with pytest.raises(labkit.KernelError) as failure:
+        kernel(body, "int* x")(1, 64, (np.zeros(1, np.int32),), check=True)
+    assert [site.note for site in failure.value.findings[0].sites] == ["writes it", "wrote it"]
+
+
+@pytest.mark.parametrize(
+    ("place", "found"),
+    [
+        ("start + (offset ^ (offset >> 3 & 0x70))", {("warning", "misaligned")}),
+        ("(start + offset) ^ ((start + offset) >> 3 & 0x70)", set()),
+    ],
+    ids=["by offset", "by address"],
+)
+def test_a_tile_off_its_pattern_matters_only_to_code_that_swizzles_by_offset(place, found):
+    body = f"""__shared__ alignas(1024) int room[32 * 9];
+        __shared__ MBarrier arrived;
+        if (threadIdx.x == 0) {{ arrived.init(1); arrived.arrive_and_expect(1024); tma::load(room + 32, map, 0, 0, arrived); }}
+        __syncthreads();
+        arrived.wait(0);
+        unsigned start = shared_address(room + 32), offset = 4 * threadIdx.x;
+        asm volatile("ld.shared.b32 %0, [%1];" : "=r"(out[threadIdx.x]) : "r"({place}));"""
+    parameters = "const __grid_constant__ CUtensorMap map, int* out"
+    fetch = kernel(body, parameters, "sm_90a", before='#include "common/copies.cuh"')
+    x, out = np.arange(256, dtype=np.int32).reshape(8, 32), np.zeros((8, 32), np.int32)
+    assert verdicts(fetch, 1, 256, labkit.tensor_map(x, (8, 32), swizzle=128), out) == found
+    assert np.array_equal(out, x) == (not found)
