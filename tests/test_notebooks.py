@@ -111,9 +111,20 @@ def test_other_parameters_work(path, tmp_path, monkeypatch):
             "matrix_shape": "4096 x 4096",
             "weights_file": str(ROOT / "labkit/topics/escha/data/minilm_slice.npy"),
         },
+        "10": {"programs": 7},
     }[path.name[:2]]
     outputs = execute(notebook, tmp_path, monkeypatch, **parameters)
     assert printed(outputs).count("Correct.") == len(exercises(notebook))
+
+
+def test_your_own_code_says_what_is_missing_and_goes_on(tmp_path, monkeypatch):
+    notebook = nbformat.read(ROOT / "notebooks/10_your_own_code.ipynb", as_version=4)
+    bare = """from labkit.foreign.build import tools
+from labkit.foreign.frontends import prepared
+tools.has_host_compiler, prepared.version = lambda: False, lambda package: ''"""
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(bare))
+    said = printed(execute(notebook, tmp_path, monkeypatch))
+    assert "apt install g++" in said and "pip install 'triton" in said
 
 
 def test_a_finding_in_a_numba_cell_is_placed_by_the_cells_number(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import pytest
 
 import labkit
+from tests.foreign import needs_compiler
 
 
 @pytest.fixture
@@ -36,3 +37,12 @@ def test_the_third_kernel_is_undefined_at_its_store(path):
         launch(path, "test_per_lane_columns")
     (finding,) = caught.value.findings
     assert finding.kind == "divergence" and "tcgen05.st" in finding.sites[0].source
+
+
+@needs_compiler
+@pytest.mark.slow
+def test_it_runs_from_its_own_main(path):
+    program = labkit.run_program(path, arch="sm_100a", check=True)
+    assert "read back (12,13,14,15)" in program.stdout and "PASS" in program.stdout
+    found = [(each.severity, each.kind) for each in program.findings]
+    assert found == [("warning", "race"), ("error", "divergence")]

@@ -17,6 +17,7 @@ from labkit.ptx.syntax import (
 )
 
 _STRING_OR_COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_INLINE_ASM = re.compile(r"// begin inline asm.*?(?:// end inline asm|\Z)", re.DOTALL)
 # A line's end means nothing in PTX, so a directive with no semicolon ends with its last operand.
 _PIECE = re.compile(
     r"""\s*(?:
@@ -54,9 +55,14 @@ def without_comments(text: str) -> str:
     return _STRING_OR_COMMENT.sub(lambda m: m[1] or "\n" * m[0].count("\n") or " ", text)
 
 
+def _with_asm_at_its_call(text: str) -> str:
+    """LLVM counts an inline asm's lines on from its call, as if the source had them there."""
+    return _INLINE_ASM.sub(lambda asm: re.sub(r"(?m)^[ \t]*\.loc\b.*//.*", "", asm[0]), text)
+
+
 class _Parser:
     def __init__(self, text: str) -> None:
-        self.text = without_comments(text)
+        self.text = without_comments(_with_asm_at_its_call(text))
         files = re.findall(r'\.file\s+(\d\w*)\s*"([^"]*)"', self.text)
         self.files = {integer(number): name for number, name in files}
         self.module = PtxModule(Scope(), [], {})

@@ -21,6 +21,7 @@ _LESSONS = (
     "07_qk_pipeline",
     "08_clusters_and_pairs",
     "09_block_scaled_mma",
+    "10_your_own_code",
 )
 UNREADABLE = "its file is missing or damaged"
 

@@ -15,6 +15,7 @@ from labkit.views.picture import BadInput, Picture
 
 MAX_CELLS = 4096
 _DRAWN_WHOLE = 1024  # elements; of a longer array, only the rows in use are drawn
+_PIXELS_A_CHARACTER = 7
 _TITLES = {"load": "loaded from", "store": "stored to", "atomic": "updated in"}
 
 
@@ -76,6 +77,8 @@ def _grid(array: _Array, access: str, columns: int, many_blocks: bool) -> Grid:
             (block, thread),
             block * warps_per_block + thread // WARP,
         )
+    longest = max(len(cell.text) for cell in grid.cells.values())
+    grid.cell_width = max(grid.cell_width, _PIXELS_A_CHARACTER * longest + 4)
     return grid
 
 

@@ -71,7 +71,7 @@ def test_a_committed_bulk_store_can_be_left_to_the_exit(ending, found, backend):
                      :: "l"(out + 4 * blockIdx.x), "r"(shared_address(tile)) : "memory");"""
     out = np.full((300, 4), -1, np.int32)
     run = kernel(body, "int* out", "sm_90a")(300, 1, (out,), backend=backend)
-    assert (out.T == np.arange(300)).all()
+    assert (np.arange(300) == out.T).all()
     assert {(each.severity, each.kind) for each in run.findings} == (
         found if run.checked else set()
     )

@@ -76,6 +76,13 @@ def test_a_finding_names_the_python_line_and_the_argument():
     assert finding.sites[0].source.startswith("tl.store")
 
 
+def test_a_load_is_at_its_line_though_its_assembly_has_several():
+    x, y, out = vectors(100)
+    with pytest.raises(labkit.KernelError) as failure:
+        labkit.from_triton(add, check=True)[(1,)](x[:50].copy(), y, out, 100, 128)
+    assert failure.value.findings[0].sites[0].source.startswith("total = tl.load")
+
+
 def test_each_configuration_starts_from_the_same_arrays():
     configs = [triton.Config({"BLOCK": 32 << n}, num_warps=1 << n) for n in range(3)]
     tuned = triton.autotune(configs, key=["n"])(

@@ -236,7 +236,9 @@ def _compiling_for(target: Target) -> Iterator[None]:
         mock.patch.object(triton.runtime.driver, "_active", driver),
         tempfile.TemporaryDirectory(prefix="labkit-") as scratch,
         triton.knobs.cache.scope(),
+        warnings.catch_warnings(),
     ):
+        warnings.filterwarnings("ignore", "TRITON_DEFAULT_FP_FUSION")  # it is about a later Triton
         triton.knobs.cache.dir = scratch
         yield
 
