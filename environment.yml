@@ -6,7 +6,8 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
-  - gxx>=12,<16  # whole programs need it. nvcc 13.0 takes nothing newer
+  - binutils  # whole programs need it, and a g++ that nvcc 13.0 knows
+  - gxx>=12,<16
   - pip
   - pip:
       - -e .

@@ -17,11 +17,13 @@ import pytest
 
 import labkit
 from labkit.support.paths import ROOT
+from tests.foreign import needs_compiler, needs_extras
 
 README, TESTING = ROOT / "README.md", ROOT / "docs" / "testing.md"
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
 CANNOT_RUN_HERE = {
     "./lab": "it installs an environment, and serves until it is stopped",
+    "./lab exec mine.cu": "the file is the reader's. docs/programs.md runs one of its own",
     "./lab test": "it is what runs this test",
     "ssh -L 8888:localhost:8888 MACHINE": "it needs another machine",
     "labkit lab --no-browser --port 8888": "test_browser.py runs it, on a free port",
@@ -87,7 +89,15 @@ def readers_folder(tmp_path, monkeypatch):
     nbformat.write(nbformat.v4.new_notebook(cells=cells), "team/ours.ipynb")
 
 
-@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda path: path.name)
+def with_its_needs(page):
+    marks = {
+        "programs.md": [needs_compiler, needs_extras, pytest.mark.slow],
+        "testing.md": [needs_compiler],
+    }
+    return pytest.param(page, id=page.name, marks=marks.get(page.name, ()))
+
+
+@pytest.mark.parametrize("page", [*map(with_its_needs, filter(examples, PAGES))])
 def test_every_example_runs(page, readers_folder):
     variables = {}
     for example in examples(page):

@@ -126,3 +126,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print(f"\nlabkit {options.command}: interrupted", file=sys.stderr)
         return 128 + signal.SIGINT  # what a shell reports
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        return 128 + signal.SIGPIPE

@@ -1,7 +1,6 @@
 """`labkit exec`: build a whole program and run it, as a step in a script or in CI."""
 
 import argparse
-import signal
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -33,8 +32,6 @@ def _run(program: Program, args: Sequence[str], settings: Settings) -> int:
     except (CompileError, RuntimeError, ValueError) as error:
         say(f"labkit exec: {error}")
         return 1
-    except BrokenPipeError:
-        return 128 + signal.SIGPIPE
     if result.returncode < 0 and result.returncode != STOPPED:
         return 128 - result.returncode  # what a shell reports
     return max(result.returncode, 0) or int(bool(result.errors))

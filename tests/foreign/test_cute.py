@@ -1,5 +1,7 @@
 """`from_cute`, on small functions of our own. NVIDIA's examples are tried outside the checkout."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 
@@ -83,6 +85,24 @@ def test_each_launch_is_a_run_and_the_dsls_own_tensors_are_taken(backend):
     (x, out), function = matrices(), labkit.from_cute(add_twice, "sm_90a", backend=backend)
     function(cute.runtime.from_dlpack(x), cute.runtime.from_dlpack(out))
     assert np.array_equal(out, 2 * x + 1) and len(function.runs) == 2
+
+
+class Pair(NamedTuple):
+    x: object
+    out: object
+
+
+@cute.jit
+def add_pair(pair, stream):
+    add_kernel(*pair, cutlass.Float32(0), True).launch(
+        grid=(3, 1, 1), block=(32, 1, 1), stream=stream
+    )
+
+
+def test_a_named_tuple_of_arrays_and_a_placeholder_for_the_stream():
+    pair = Pair(*matrices())
+    labkit.from_cute(add_pair, check=True)(pair, cute.runtime.make_fake_stream())
+    assert np.array_equal(pair.out, pair.x + 1)
 
 
 def test_a_bare_pointer_needs_its_array():

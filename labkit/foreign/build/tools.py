@@ -16,7 +16,7 @@ from labkit.support.processes import supervised
 
 NO_COMPILER = (
     "a whole program needs g++, which is not here: install it with `apt install g++`, "
-    "`dnf install gcc-c++` or `conda install gxx`"
+    "`dnf install gcc-c++` or `conda install gxx=14 binutils`"
 )
 _SECONDS_BETWEEN_NOTICES = 10
 

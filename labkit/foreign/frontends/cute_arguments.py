@@ -24,10 +24,14 @@ class Arguments:
         self._addresses: dict[str, int] = {}  # of pointers that came with no array
 
     def for_cute(self, name: str, value: Any, wants_pointer: bool = False) -> Any:
-        from cutlass import cute
+        from cuda.bindings.driver import CUstream
+        from cutlass import cute, runtime
 
-        if type(value) in (tuple, list):
-            return type(value)(self.for_cute(f"{name}[{n}]", item) for n, item in enumerate(value))
+        if type(value) in (tuple, list) or hasattr(value, "_make"):
+            items = (self.for_cute(f"{name}[{n}]", item) for n, item in enumerate(value))
+            return getattr(value, "_make", type(value))(items)
+        if isinstance(value, runtime.FakeStream):
+            return CUstream(0)
         if isinstance(value, cute.Pointer):
             self._addresses[name] = value.__tvm_ffi_opaque_ptr__()
         elif isinstance(value, cute.Tensor):

@@ -47,6 +47,8 @@ def launches_of(compiled: Any, binary: Binary, arguments: dict[str, Any]) -> lis
     call("cuda_init", ctypes.addressof(its_address))
     call("cuda_load_to_device", ctypes.addressof(its_address), ctypes.addressof(device))
     addresses, _kept_alive = compiled.execution_args.generate_execution_args((), arguments)
+    if not all(getattr(each, "value", each) for each in addresses):
+        raise TypeError("an argument is a placeholder that is only for compiling: give a real one")
     call(compiled.function_name, *addresses)
     return runtime.launches
 

@@ -32,7 +32,8 @@ class Extra:
         return (
             f"from_{self.name} needs {self.package} {self.release}, "
             f"{f'not {installed}' if installed else 'which is not here'}: install labkit's "
-            f"`{self.name}` extra, or run: pip install '{self.package}=={self.release}.*'"
+            f"`{self.name}` extra, or run: pip install '{self.package}=={self.release}.*'. "
+            "In a clone, `./lab extras` does it"
         )
 
     def require(self) -> None:
