@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from labkit.ptx.syntax import Function, Instruction, Label
 
 _ARITHMETIC = """abs add and cvt cvta div fma mad max min mov mul neg not or rem selp setp shl shr
     sub xor""".split()
+_MATHS = "bfe bfi copysign cos ex2 lg2 lop3 prmt rcp rsqrt set shf sin sqrt tanh".split()
 _CONTROL = ("bra", "ret", "exit", "trap")
 _CHANGING = re.compile(r"volatile|relaxed|acquire|mmio|\.c[gv]\b|%clock|%globaltimer")
 
@@ -49,6 +51,28 @@ def derived(
     ):
         found |= more
     return found
+
+
+@dataclass(frozen=True)
+class Outlets:
+    stores: frozenset[int] = frozenset()  # their positions
+    via_warp: bool = False  # the value can pass to another thread of the warp first
+
+
+def outlets(code: Sequence[Instruction], load: int) -> Outlets:
+    """The stores to global memory that get a load's value. Empty if anything else needs it."""
+    values = derived(code, lambda each: each is code[load])
+    users = {n: each for n, each in enumerate(code) if names(each.guard, *each.operands) & values}
+    stores = {n for n, each in users.items() if each.name.startswith("st.global")}
+    others = {opcode(each) for n, each in users.items() if n != load and n not in stores}
+    is_steered = any(names(code[n].guard) & values for n in stores)
+    if (
+        is_steered
+        or opcode(code[load]) != "ld"
+        or others - {*_ARITHMETIC, *_MATHS, "shfl", "redux"}
+    ):
+        return Outlets()
+    return Outlets(frozenset(stores), via_warp=bool(others & {"shfl", "redux"}))
 
 
 def loops(function: Function) -> Iterator[tuple[list[Instruction], list[Instruction]]]:

@@ -7,9 +7,9 @@ import labkit
 from tests.emulator.helpers import kernel
 
 
-def verdicts(launchable, grid, block, *args):
+def verdicts(launchable, grid, block, *args, **options):
     try:
-        findings = launchable(grid, block, args, check=True).findings
+        findings = launchable(grid, block, args, check=True, **options).findings
     except labkit.KernelError as error:
         findings = error.findings
     return {(each.severity, each.kind) for each in findings}
@@ -105,3 +105,25 @@ def test_a_tile_off_its_pattern_matters_only_to_code_that_swizzles_by_offset(pla
     x, out = np.arange(256, dtype=np.int32).reshape(8, 32), np.zeros((8, 32), np.int32)
     assert verdicts(fetch, 1, 256, labkit.tensor_map(x, (8, 32), swizzle=128), out) == found
     assert np.array_equal(out, x) == (not found)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("also", "is_race"),
+    [
+        ("", False),
+        ("if (threadIdx.x == 0) out[0] = old;", False),
+        ("if (threadIdx.x == 64) out[0] = old;", True),
+        ("out[threadIdx.x] = old;", True),
+        ("if (old == 1) out[threadIdx.x] = 1;", True),
+        ("old = __shfl_xor_sync(~0, old, 1); if (threadIdx.x == 65) out[0] = old;", True),
+    ],
+)
+def test_all_may_load_what_one_updates_unless_another_uses_it(also, is_race, seed):
+    body = f"""int old = 0;
+        asm volatile("{{ .reg .pred p; setp.eq.u32 p, %2, 0; @p ld.global.b32 %0, [%1]; }}" : "+r"(old) : "l"(count), "r"(threadIdx.x % 64));
+        if (threadIdx.x == 0) *count = old + 1;
+        {also}"""
+    args = np.zeros(1, np.int32), np.zeros(96, np.int32)
+    found = verdicts(kernel(body, "int* count, int* out"), 1, 96, *args, seed=seed)
+    assert found == ({("error", "race")} if is_race else set())

@@ -125,7 +125,7 @@ def test_device_code_calls_into_another_file(backend):
     [
         ("int main() {\n  nonsense;\n}", r"program\.cu\(2\): error"),
         ("__global__ void k() {}", "undefined reference to `main'"),
-        ("#include <cusparse.h>\nint main() {}", "nvidia-cusparse package"),
+        ("#include <cudnn.h>\nint main() {}", "nvidia-cudnn package"),
     ],
 )
 def test_what_does_not_build_says_why(source, said):

@@ -6,17 +6,21 @@ from pathlib import Path
 import pytest
 
 import labkit
+from labkit import gpu
 from labkit.support.paths import ROOT
 from tests.foreign import needs_compiler
 
 pytestmark = needs_compiler
 PROGRAMS = Path(__file__).with_name("programs")
-RECORDED = json.loads((ROOT / "tests/data/runtime/h100.json").read_text())["stdout"]
+RECORDING = json.loads((ROOT / "tests/data/runtime/h100.json").read_text())
+RECORDED = RECORDING["stdout"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", RECORDED)
 def test_it_prints_what_an_h100_printed(command, backend):
+    if backend == "gpu" and gpu.device().name != RECORDING["card"]:
+        pytest.skip("the programs print the properties of the card")
     file, *args = command.split()
     program = labkit.run_program(PROGRAMS / file, args, arch="sm_90a", backend=backend, timeout=120)
     assert program.stdout.splitlines() == RECORDED[command]

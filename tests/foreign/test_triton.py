@@ -83,6 +83,24 @@ def test_a_load_is_at_its_line_though_its_assembly_has_several():
     assert failure.value.findings[0].sites[0].source.startswith("total = tl.load")
 
 
+@triton.jit
+def centre(x, BLOCK: tl.constexpr):
+    at = x + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    values = tl.load(at)
+    tl.store(at, values - tl.max(values))
+
+
+@pytest.mark.parametrize("block", [1, 16, 32, 64])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tensor_smaller_than_its_block_can_be_updated_in_place(block, seed):
+    (x, y, _), options = vectors(3 * block), {"check": True, "seed": seed}
+    wanted = (x + y).reshape(3, block)
+    assert not labkit.from_triton(add, **options)[(3,)](x, y, x, len(x), block).findings
+    run = labkit.from_triton(centre, **options)[(3,)](x, block)
+    assert np.array_equal(x, (wanted - wanted.max(axis=1, keepdims=True)).ravel())
+    assert not run.findings
+
+
 def test_each_configuration_starts_from_the_same_arrays():
     configs = [triton.Config({"BLOCK": 32 << n}, num_warps=1 << n) for n in range(3)]
     tuned = triton.autotune(configs, key=["n"])(

@@ -1,7 +1,8 @@
 """What to say of two accesses that nothing orders, and whether hardware tolerates them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -58,26 +59,34 @@ class Race:
     verb: str  # what the threads do
     past: str  # and what the others did
     operation: Operation | None  # if the threads do it through a unit
+    pc: int  # of what they do
+
+    def only(self, rows: Any) -> "Race":
+        ids, earlier, offsets = self.ids[rows], self.earlier[rows], self.offsets[rows]
+        return replace(self, ids=ids, earlier=earlier, offsets=offsets)
+
+
+def _is_peek(*pair: Form) -> bool:
+    return any(f.is_ordinary_load for f in pair) and any(f.is_conditional for f in pair)
 
 
 class RaceReports:
     def __init__(self, machine: Machine) -> None:
         self._ordering, self._report = machine.ordering, machine.report
-        self._cursor, self._memory = machine.cursor, machine.memory
-        self._grid = machine.grid
+        self._grid, self._memory = machine.grid, machine.memory
         self.forms: dict[int, Form] = {}  # by instruction
 
     def announce(self, race: Race) -> None:
         """An error for the first pair that hardware does not tolerate, or else warnings."""
-        excuses = self._excuses(race.ids, race.earlier)
+        excuses = self._excuses(race)
         if not (excused := np.any(list(excuses.values()), axis=0)).all():
             self._report.add_error(self._finding(race, int(excused.argmin())))
         for excuse, rows in excuses.items():
             if rows.any():
                 self._report.add_warning(self._finding(race, int(rows.argmax()), excuse))
 
-    def _excuses(self, ids: np.ndarray, earlier: np.ndarray) -> dict[str, np.ndarray]:
-        ordering = self._ordering
+    def _excuses(self, race: Race) -> dict[str, np.ndarray]:
+        ordering, ids, earlier = self._ordering, race.ids, race.earlier
         converged = earlier & TIME < ordering.converged[ids]
         if converged.any():
             lanes = (ids[converged] // WARP * WARP)[:, None] + np.arange(WARP)
@@ -86,7 +95,7 @@ class RaceReports:
         return {
             "unfenced": ordering.in_clocks(ids, earlier | UNFENCED),
             "converged": converged,
-            "peek": self.forms_are(earlier, self._is_peek),
+            "peek": self.forms_are(earlier, lambda form: _is_peek(self.forms[race.pc], form)),
         }
 
     def forms_are(self, tickets: np.ndarray, test: Callable[[Form], bool]) -> np.ndarray:
@@ -95,16 +104,13 @@ class RaceReports:
         forms = (self.forms.get(self._ordering.pc_of(time)) for time in times.tolist())
         return np.array([form is not None and test(form) for form in forms])[which]
 
-    def _is_peek(self, other: Form) -> bool:
-        pair = self.forms[self._cursor.pc], other
-        return any(f.is_ordinary_load for f in pair) and any(f.is_conditional for f in pair)
-
     def _finding(self, race: Race, row: int, excuse: str = "") -> Finding:
         ticket, thread = int(race.earlier[row]), int(race.ids[row])
         message, fix, note = self._describe(race, row, ticket, thread)
         if excuse:
             message, fix = f"{message}. {_TOLERATED[excuse][0]}", _TOLERATED[excuse][1]
-        sites = self._report.site(thread, note=f"{race.verb} it"), self._ordering.site(ticket, note)
+        here = self._report.site(thread, race.pc, f"{race.verb} it")
+        sites = here, self._ordering.site(ticket, note)
         return Finding("race", "warning" if excuse else "error", message, sites, fix)
 
     def _place(self, region: Region, offset: int) -> str:

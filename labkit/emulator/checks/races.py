@@ -4,6 +4,7 @@ import numpy as np
 
 from labkit.emulator.checks.race_reports import Race, RaceReports
 from labkit.emulator.checks.shadow import LARGEST_CELL, Cells, GlobalShadow, Shadow, SharedShadow
+from labkit.emulator.checks.spare_loads import SpareLoads
 from labkit.emulator.state.access import Access
 from labkit.emulator.state.device import Region, piece_dtype
 from labkit.emulator.state.events import Listener
@@ -24,7 +25,7 @@ class Races(Listener):
     def __init__(self, machine: Machine) -> None:
         grid, memory = machine.grid, machine.memory
         self._ordering, self._reports = machine.ordering, RaceReports(machine)
-        self._cursor = machine.cursor
+        self._cursor, self._spare_loads = machine.cursor, SpareLoads(machine, self._reports)
         self._times, self._identity = machine.ordering.known.times, machine.ordering.known.identity
         self.shared = SharedShadow(grid, memory.shared.shape[1])
         # Only a block that has its shared memory to itself knows all of it after its own barrier.
@@ -36,6 +37,7 @@ class Races(Listener):
 
     def blocks_started(self, slots: np.ndarray) -> None:
         self.shared.forget(slots)
+        self._spare_loads.blocks_started(slots)
 
     def before_access(self, access: Access) -> None:
         pieces = access.footprint
@@ -49,6 +51,8 @@ class Races(Listener):
         cells, verb = shadow.cells(pieces), access.form.verb
         self._reports.forms[self._cursor.pc] = access.form
         if verb == "store":
+            if not shadow.is_shared:
+                self._spare_loads.stored(self._cursor.pc, access.threads)
             self._store(access, pieces, shadow, cells)
             return
         self._check_writes(access, shadow, cells, "wrote")
@@ -206,7 +210,9 @@ class Races(Listener):
             assert isinstance(access.footprint, Pieces)
             region, verb = access.footprint.region, _VERBS[access.form.verb]
             pairs = ids[rows], earlier[rows], offsets[rows]
-            self._reports.announce(Race(*pairs, region, verb, past, access.operation))
+            race = Race(*pairs, region, verb, past, access.operation, self._cursor.pc)
+            if not (spare := self._spare_loads.hold_back(race)).all():
+                self._reports.announce(race.only(~spare))
 
     def latest_store(self, base: int, offset: int) -> Site | None:
         shadow = self._shadows.get(base)
