@@ -75,6 +75,25 @@ def outlets(code: Sequence[Instruction], load: int) -> Outlets:
     return Outlets(frozenset(stores), via_warp=bool(others & {"shfl", "redux"}))
 
 
+def rounded_apart(code: Sequence[Instruction]) -> set[int]:
+    """The stores to shared memory of a warp's sum that its lanes may each have rounded their way.
+
+    That happens when a product is fused with the first step of a butterfly of shuffles.
+    """
+    traded = {r for each in code if each.name.startswith("shfl.sync.bfly") for r in written(each)}
+    if not traded:
+        return set()
+    traded |= {
+        r
+        for i in code
+        if opcode(i) == "mov" and names(*i.operands[1:]) & traded
+        for r in written(i)
+    }
+    sums = derived(code, lambda each: opcode(each) == "fma" and each.operands[-1] in traded)
+    stores = (n for n, each in enumerate(code) if each.name.startswith("st.shared"))
+    return {n for n in stores if names(*code[n].operands[1:]) & sums}
+
+
 def loops(function: Function) -> Iterator[tuple[list[Instruction], list[Instruction]]]:
     """Each loop's instructions, and those among them at which it can be left."""
     code = function.instructions

@@ -127,3 +127,17 @@ def test_all_may_load_what_one_updates_unless_another_uses_it(also, is_race, see
     args = np.zeros(1, np.int32), np.zeros(96, np.int32)
     found = verdicts(kernel(body, "int* count, int* out"), 1, 96, *args, seed=seed)
     assert found == ({("error", "race")} if is_race else set())
+
+
+@pytest.mark.parametrize(
+    ("slot", "found"), [("threadIdx.x / 32", set()), ("0", {("error", "race")})]
+)
+def test_lanes_may_all_store_their_warps_sum_but_warps_may_not_share_a_place(slot, found):
+    body = f"""__shared__ float sums[2];
+        float own = x[threadIdx.x], sum = fmaf(own, own, __shfl_xor_sync(~0, own * own, 16));
+        for (int far = 8; far; far /= 2) sum += __shfl_xor_sync(~0, sum, far);
+        sums[{slot}] = sum;
+        __syncthreads();
+        if (threadIdx.x == 0) x[64] = sums[0];"""
+    for x in np.random.default_rng(0).random((10, 65), np.float32):
+        assert verdicts(kernel(body, "float* x"), 1, 64, x) == found

@@ -101,6 +101,26 @@ def test_a_tensor_smaller_than_its_block_can_be_updated_in_place(block, seed):
     assert not run.findings
 
 
+@triton.jit
+def swap_and_dot(x, y, out, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    left, right = tl.load(x + at), tl.load(y + at)
+    if out is None:
+        tl.store(x + at, right)
+        tl.store(y + at, left)
+    else:
+        tl.store(out + tl.program_id(0), tl.sum(left * right))
+
+
+@pytest.mark.parametrize("block", [64, 128, 512])
+def test_a_swap_and_a_sum_whose_lanes_round_apart(block):
+    (x, y, _), out = vectors(20 * block), np.zeros(20, np.float32)
+    kernel, before = labkit.from_triton(swap_and_dot, check=True), x.copy()
+    assert not kernel[(20,)](x, y, None, block).findings and np.array_equal(y, before)
+    assert not kernel[(20,)](x, y, out, block).findings
+    np.testing.assert_allclose(out, (x * y.astype(float)).reshape(20, -1).sum(axis=1), rtol=1e-6)
+
+
 def test_each_configuration_starts_from_the_same_arrays():
     configs = [triton.Config({"BLOCK": 32 << n}, num_warps=1 << n) for n in range(3)]
     tuned = triton.autotune(configs, key=["n"])(

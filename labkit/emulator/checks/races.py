@@ -26,6 +26,7 @@ class Races(Listener):
         grid, memory = machine.grid, machine.memory
         self._ordering, self._reports = machine.ordering, RaceReports(machine)
         self._cursor, self._spare_loads = machine.cursor, SpareLoads(machine, self._reports)
+        self._program = machine.program
         self._times, self._identity = machine.ordering.known.times, machine.ordering.known.identity
         self.shared = SharedShadow(grid, memory.shared.shape[1])
         # Only a block that has its shared memory to itself knows all of it after its own barrier.
@@ -86,6 +87,8 @@ class Races(Listener):
             else (-1, ordering.tick(access.form.semantics.strength))
         )
         new, changed = access.values.view(unit), cells
+        if shadow.is_shared and self._cursor.pc in self._program.stores_rounded_apart:
+            new = new[_last_in_warp(pieces)]  # Triton lets every lane store, and any will do
         if count := _count_same(pieces.indices, pieces.region.pieces(pieces.size, unit), new):
             same, idle = pieces.read(unit) == new, cells
             if shadow.is_shared or count < same.size:
@@ -218,6 +221,13 @@ class Races(Listener):
         shadow = self._shadows.get(base)
         ticket = int(shadow.written[0, (offset + shadow.skew) // shadow.cell]) if shadow else 0
         return self._ordering.site(ticket, "stores the result") if ticket else None
+
+
+def _last_in_warp(pieces: Pieces) -> np.ndarray:
+    """For each piece, the last one that its warp has at the same place."""
+    keys = (pieces.ids // WARP << 32 | pieces.indices)[::-1]
+    _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+    return (len(keys) - 1 - first[group])[::-1]
 
 
 @inner_loop

@@ -58,12 +58,12 @@ class SpareLoads:
         is_local = (block_of(race.earlier) == block_of(mine)) & (race.earlier & KIND == 0)
         others = race.ids - thread_of(mine) + thread_of(race.earlier)
         for time in np.unique(race.earlier[is_local] & TIME).tolist():
-            pcs = race.pc, self._ordering.pc_of(time)
-            (load, store), loaders = (pcs[::-1], others) if race.past == "read" else (pcs, race.ids)
-            held = self._held_for(load)
-            if store in held.outlets.stores:
+            is_earlier = race.past == "read"
+            held = self._held_for(self._ordering.pc_of(time) if is_earlier else race.pc)
+            loaders = others if is_earlier else race.ids
+            if held.outlets.stores:
                 rows = np.flatnonzero(is_local & (race.earlier & TIME == time))
-                if held.outlets.via_warp and race.past == "read":
+                if held.outlets.via_warp and is_earlier:
                     # A load is over once its value has been through a shuffle with the writer.
                     ids, same_warp = race.ids[rows], race.ids[rows] // WARP == others[rows] // WARP
                     spare[rows] = same_warp & (time < self._ordering.converged[ids])

@@ -10,7 +10,7 @@ import numpy as np
 from labkit.emulator.state.device import Statics
 from labkit.emulator.state.registers import RegisterView
 from labkit.hardware.targets import align_up
-from labkit.ptx.flow import names
+from labkit.ptx.flow import names, rounded_apart
 from labkit.ptx.swizzling import may_swizzle_by_offset
 from labkit.ptx.syntax import Function, Instruction, PtxModule, Register, Scope, Variable
 from labkit.support.mangling import demangle
@@ -78,6 +78,10 @@ class Program:
     @cached_property
     def names_read(self) -> set[str]:
         return names(*(text for each in self.instructions for text in each.operands[1:]))
+
+    @cached_property
+    def stores_rounded_apart(self) -> set[int]:
+        return rounded_apart(self.instructions)
 
     @cached_property
     def may_swizzle_by_offset(self) -> bool:
