@@ -250,3 +250,14 @@ def test_memory_does_not_grow_with_the_grid():
         return used
 
     assert peak(16384) < 1.1 * peak(64)
+
+
+def test_a_warp_is_not_broken_up_for_good_by_loops_of_different_lengths():
+    """Each part of it would cost as much to emulate as the whole."""
+    body = """for (int row = 0; row < 20; ++row) {
+            for (volatile int i = 0; i < 10 * ((threadIdx.x * 7 + row * 11) % 32); ++i) {}
+            out[threadIdx.x] = __activemask();
+        }"""
+    masks = np.zeros(32, np.uint32)
+    kernel(body, "unsigned* out")(1, 32, (masks,), check=True)
+    assert len(set(masks)) <= 3  # 7, if a turn never grew

@@ -17,7 +17,7 @@ from labkit.emulator.state.threads import Threads
 
 TURN = 2000  # steps, after which a loop lets others run
 # Threads that were waiting for the loop's end then go ahead, and the two groups may never meet
-# again. So each turn that is used up doubles the next.
+# again. So each turn that ends in that way doubles the next.
 LONGEST_TURN = 64 * TURN
 COHORTS = 3  # with a seed, the warps are dealt into this many sets, which run one after another
 _IDLE_BEFORE_NOTING = 16
@@ -31,6 +31,7 @@ class Scheduler:
         self._cohorts: list[Queue] = []  # for later in this round
         self.in_round = False
         self._turn_began, self._turn = 0, TURN
+        self._began_at: set[int] = set()  # where threads stood at the start of this round
         self._states_seen: set[int] = set()
         self.timed_out = False
 
@@ -65,6 +66,7 @@ class Scheduler:
         if not machine.activity.lull.quiet_rounds:
             self._states_seen.clear()
         machine.activity.begin_round()
+        self._began_at = set(self.waiting)
         self._cohorts, self.waiting, self.in_round = self._deal(self.waiting), Queue(), True
         return True
 
@@ -140,7 +142,8 @@ class Scheduler:
         if not (activity.anyone_polling and np.count_nonzero(activity.polling[threads.index])):
             if step - self._turn_began < self._turn:
                 return False
-            self._turn = min(2 * self._turn, LONGEST_TURN)
+            if self.ready.keys() - self._began_at:
+                self._turn = min(2 * self._turn, LONGEST_TURN)
             activity.worked()
         self._turn_began = step
         return True
