@@ -62,12 +62,13 @@ def test_only_the_last_ticket_may_reset_the_counter(ticket, found):
 
 
 @pytest.mark.parametrize(
-    ("ending", "found"), [("cp.async.bulk.commit_group;", set()), ("", {("warning", "lifetime")})]
+    ("ending", "found"),
+    [("cp.async.bulk.wait_group.read 1;", set()), ("", {("warning", "lifetime")})],
 )
-def test_a_committed_bulk_store_can_be_left_to_the_exit(ending, found, backend):
+def test_the_last_bulk_store_of_a_pipeline_can_be_left_to_the_exit(ending, found, backend):
     body = f"""__shared__ alignas(16) int tile[4];
         for (int& each : tile) each = blockIdx.x;
-        asm volatile("fence.proxy.async; cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 16; {ending}"
+        asm volatile("fence.proxy.async; cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 16; cp.async.bulk.commit_group; {ending}"
                      :: "l"(out + 4 * blockIdx.x), "r"(shared_address(tile)) : "memory");"""
     out = np.full((300, 4), -1, np.int32)
     run = kernel(body, "int* out", "sm_90a")(300, 1, (out,), backend=backend)

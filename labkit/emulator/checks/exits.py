@@ -1,4 +1,4 @@
-"""What a block leaves behind when it exits: TMEM, or a store that nothing can wait for."""
+"""What a block leaves behind when it exits: TMEM, or stores that it never waited for."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from labkit.emulator.state.block import Block
 from labkit.emulator.state.events import Listener
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.operations import UNITS
+from labkit.emulator.state.threads import Threads
 from labkit.emulator.state.tickets import Agent
 from labkit.results import Finding
 
@@ -14,6 +15,14 @@ class Exits(Listener):
     def __init__(self, machine: Machine) -> None:
         self._grid, self._report = machine.grid, machine.report
         self._ordering, self._operations = machine.ordering, machine.operations
+        self._has_waited = np.zeros(machine.grid.size, bool)  # by thread, for any bulk store
+
+    def blocks_started(self, slots: np.ndarray) -> None:
+        self._has_waited.reshape(-1, self._grid.stride)[slots] = False
+
+    def operations_finished(self, unit: Agent, threads: Threads) -> None:
+        if unit is Agent.BULK_READ:
+            self._has_waited[threads.index] = True
 
     def block_ended(self, block: Block) -> None:
         if block.tmem and (allocations := block.tmem.allocations.values()):
@@ -25,10 +34,11 @@ class Exits(Listener):
             self._check_stores(block)
 
     def _check_stores(self, block: Block) -> None:
-        """CUTLASS leaves its last committed stores to the exit, and an H100 finishes them."""
+        """CUTLASS's pipelines wait for all but their last stores, which an H100 still finishes."""
         threads = self._grid.threads_in(np.array([block.slot]))
-        for ticket in self._operations.uncommitted(Agent.BULK_READ, threads)[:1].tolist():
-            message = "the block exits with a bulk store that was never committed"
+        threads = threads.where(~self._has_waited[threads.index])
+        for ticket in self._operations.unfinished(Agent.BULK_READ, threads)[:1].tolist():
+            message = "the block exits while a bulk store may still be reading its shared memory"
             site, wait = self._ordering.site(ticket, "the store"), UNITS[Agent.BULK_READ].wait
             self._report.add_warning(
                 Finding("lifetime", "warning", message, (site,), f"add {wait}")

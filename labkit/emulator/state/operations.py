@@ -151,11 +151,10 @@ class Operations:
         queues = self.queues.get(unit)
         return tickets & TIME <= (queues.finished[threads.index] if queues else 0)
 
-    def uncommitted(self, unit: Agent, threads: Threads) -> np.ndarray:
-        """The ticket of each thread's latest operation, if that is in no group yet."""
+    def unfinished(self, unit: Agent, threads: Threads) -> np.ndarray:
+        """The ticket of each thread's latest operation, if it has not waited for that."""
         queues, ids = self.queues[unit], threads.ids
-        latest_group = queues.committed[(queues.commits[ids] - 1) % _GROUPS_KEPT, ids]
-        ids = ids[queues.issued[ids] > latest_group]
+        ids = ids[queues.issued[ids] > queues.finished[ids]]
         return self._tickets_at(unit, ids, queues.issued[ids])
 
     def _tickets_at(self, unit: Agent, index: Any, times: np.ndarray) -> np.ndarray:
