@@ -89,6 +89,7 @@ class MatrixDescriptor:
     swizzle: int = 0
     base_offset: int = 0
     atom: int = CHUNK  # what the swizzle moves; tcgen05's 128-byte one can also move 32 bytes
+    lbo_is_address: bool = False  # at which a row of K = 96 goes on, past the end of its line
 
     def __post_init__(self) -> None:
         if self.swizzle not in SWIZZLES:
@@ -115,17 +116,23 @@ class MatrixDescriptor:
             lbo=self.lbo // CHUNK,
             sbo=self.sbo // CHUNK,
             version=1,
+            lbo_mode=self.lbo_is_address,
             base_offset=self.base_offset,
             swizzle=codes[self.swizzle] if self.atom == CHUNK else 1,
         )
 
     @classmethod
-    def decode(cls, word: int, family: str = "tcgen05") -> "MatrixDescriptor":
+    def decode(cls, word: int, family: str = "tcgen05", k96: bool = False) -> "MatrixDescriptor":
         """Raises ValueError for an illegal word."""
         raw = _unpack(matrix_fields(family), word)
-        if raw.get("lbo_mode"):
-            raise ValueError("bit 52 makes LBO an absolute address, which only sm_103a allows")
         start, lbo, sbo = (raw[field.name] * CHUNK for field in _ADDRESSING)
+        if raw.get("lbo_mode"):
+            if not (k96 and SWIZZLE_OF_CODE[family].get(raw["swizzle"]) == 128):
+                raise ValueError(
+                    "bit 52 makes LBO an absolute address, which only sm_103a allows, for K = 96 "
+                    "and the 128-byte swizzle"
+                )
+            return cls(start, lbo, sbo, 128, raw["base_offset"], lbo_is_address=True)
         if family == "tcgen05" and raw["swizzle"] == 1:
             return cls(start, lbo, sbo, 128, raw["base_offset"], atom=32)
         if raw["swizzle"] not in SWIZZLE_OF_CODE[family]:
@@ -146,6 +153,9 @@ class MatrixDescriptor:
         else:
             offset = line // group * self.sbo + byte // width * self.lbo + byte % width
         plain = self.start + offset + line % group * width
+        if self.lbo_is_address:
+            next_line = self.start // width * width + width
+            plain += (self.start + byte >= next_line) * (self.lbo - next_line)
         return swizzled(plain, self.swizzle, self.base_offset, self.atom)
 
 
@@ -209,6 +219,7 @@ class InstructionDescriptor:
     a_scale_id: int = 0  # the byte of its cell at which a row's scales begin
     b_scale_id: int = 0
     max_shift: int = 0  # a key of MAX_SHIFTS, for tcgen05.mma.ws
+    k96: bool = False  # sm_103a takes half as many 4-bit numbers again
 
     def encode(self) -> int:
         if self.m % 16 or self.n % 8:
@@ -232,13 +243,12 @@ class InstructionDescriptor:
             a_scale_id=self.a_scale_id,
             b_scale_id=self.b_scale_id,
             max_shift=self.max_shift,
+            k96=self.k96,
         )
 
     @classmethod
     def decode(cls, word: int, kind: str = "f16") -> "InstructionDescriptor":
         raw = {"d": 1, "scale": 1} | _unpack(instruction_fields(kind), word)
-        if raw.get("k96"):
-            raise NotImplementedError("K = 96, which bit 31 of the instruction descriptor asks for")
         operands = kind_named(kind).operands
         types = {"a": operands, "b": operands, "d": RESULT_TYPES}
         for name, codes in types.items():
@@ -262,4 +272,5 @@ class InstructionDescriptor:
             a_scale_id=raw.get("a_scale_id", 0),
             b_scale_id=raw.get("b_scale_id", 0),
             max_shift=raw.get("max_shift", 0),
+            k96=bool(raw.get("k96")),
         )

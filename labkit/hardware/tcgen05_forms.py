@@ -34,6 +34,8 @@ class Variant:
             raise NotImplementedError(f"the sparsity selector {mma.sparse_id}")
         if mma.sparse and (self.blocks, mma.m) == (2, 128):
             raise NotImplementedError("a sparse MMA on a pair with M = 128")
+        if mma.k96 and (mma.sparse or KINDS[self.kind].bits != 4):
+            raise ValueError("its bit 31 asks for K = 96, which only a dense 4-bit MMA has")
         if self.scales:
             self._check_scales(mma)
 
@@ -70,9 +72,10 @@ class Variant:
             raise ValueError(
                 f"with {self.scales} to a row, scales are {' or '.join(types)}, not {mma.scale}"
             )
-        if mma.a_scale_id % self.scales or mma.b_scale_id % self.scales:
+        step = self.scales // 2 if mma.k96 else self.scales
+        if mma.a_scale_id % step or mma.b_scale_id % step:
             raise ValueError(
-                f"the scales' ids must be multiples of {self.scales}, not {mma.a_scale_id} and "
+                f"the scales' ids must be multiples of {step}, not {mma.a_scale_id} and "
                 f"{mma.b_scale_id}"
             )
 

@@ -16,7 +16,7 @@ from labkit.support.loops import inner_loop
 KEPT_BITS = 25  # below the largest term's exponent; lower bits are cut off before the sum
 WGMMA_FP8_BITS = 13  # Hopper keeps only these, in the sum and in its result
 FOUR_BIT_KEPT_BITS = 35  # for the kinds mxf4 and mxf4nvf4, which sum in runs
-_RUNS = 4
+_RUN = 16  # 4-bit products, which are summed exactly
 FP8 = ("e4m3", "e5m2")
 ELEMENTS: dict[str, np.dtype] = {name: each.dtype for name, each in FORMATS.items()}
 ELEMENTS |= {"s8": np.dtype(np.int8), "u8": np.dtype(np.uint8), "s32": np.dtype(np.int32)}
@@ -69,7 +69,7 @@ def multiply_accumulate(
     A sparse A has K / 2 numbers in a row, and `positions` gives the k of each.
     """
     if scales and scales.sums_in_runs:
-        return _sum_in_runs(_dense(a, positions), b, c, scales)
+        return _sum_in_runs(_dense(a, positions), b, c, scales, a.shape[-1] // _RUN)
     if types[0] == "s32":
         exact = (_dense(a, positions) @ b.swapaxes(-1, -2) + c).astype(np.int64)
         return (exact.clip(-(2**31), 2**31 - 1) if saturate else exact).astype(np.int32)
@@ -107,15 +107,17 @@ def _dense(a: np.ndarray, positions: np.ndarray | None) -> np.ndarray:
     return dense
 
 
-def _sum_in_runs(a: np.ndarray, b: np.ndarray, c: np.ndarray, scales: Scales) -> np.ndarray:
+def _sum_in_runs(
+    a: np.ndarray, b: np.ndarray, c: np.ndarray, scales: Scales, count: int
+) -> np.ndarray:
     """Each run of 16 products is summed exactly. Only its scales decide how it is aligned."""
 
     def by_run(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """As [..., run, M, N]."""
-        x, y = (np.stack(np.split(each, _RUNS, axis=-1), axis=-3) for each in (x, y))
+        x, y = (np.stack(np.split(each, count, axis=-1), axis=-3) for each in (x, y))
         return x @ y.swapaxes(-1, -2)
 
-    factors = [each.repeat(_RUNS // each.shape[-1], axis=-1) for each in (scales.a, scales.b)]
+    factors = [each.repeat(count // each.shape[-1], axis=-1) for each in (scales.a, scales.b)]
     runs = by_run(a, b) * by_run(*factors)
     powers = by_run(*(_powers(each, FORMATS[scales.element]) for each in factors))
     has_products = by_run(np.abs(a), np.abs(b)) > 0

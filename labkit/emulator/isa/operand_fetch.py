@@ -28,6 +28,7 @@ class MatrixOperand:
     depth: int
     major: str
     dtype: np.dtype
+    k96: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class _Layout:
 @lru_cache(maxsize=512)
 def _layout(word: int, family: str, operand: MatrixOperand, warps: int) -> _Layout:
     """A loop comes back to the same few descriptors, and so does every block."""
-    size, descriptor = operand.dtype.itemsize, MatrixDescriptor.decode(word, family)
+    size, descriptor = operand.dtype.itemsize, MatrixDescriptor.decode(word, family, operand.k96)
     if (descriptor.atom != CHUNK) != (operand.major == "MN" and size == 4):
         raise ValueError("MN-major tf32, and nothing else, takes 32-byte atoms (code 1)")
     addresses = descriptor.addresses(operand.rows, operand.depth, operand.major, size)

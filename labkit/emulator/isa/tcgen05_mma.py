@@ -38,8 +38,10 @@ _COLLECTORS = [
 
 
 @lru_cache(maxsize=256)
-def _decoded(word: int, variant: Variant) -> InstructionDescriptor:
+def _decoded(word: int, variant: Variant, arch: str) -> InstructionDescriptor:
     mma = InstructionDescriptor.decode(word, variant.kind)
+    if mma.k96 and arch != "sm_103a":
+        raise ValueError("its bit 31 asks for K = 96, which only sm_103a has")
     variant.check(mma)
     return mma
 
@@ -84,7 +86,7 @@ class Multiply:
     def _descriptor(self, machine: Machine, thread: Threads) -> InstructionDescriptor:
         word, report = self._read_idesc(machine, thread).item(0), machine.report
         try:
-            return _decoded(word, self._variant)
+            return _decoded(word, self._variant, machine.arch)
         except ValueError as error:
             report.fail("descriptor", f"the instruction descriptor {word:#010x}: {error}", thread)
         except NotImplementedError as gap:

@@ -48,17 +48,26 @@ def corner_of(
 
 
 @cache
-def _in_shared(name: str, rows: int, element: str, major: str, steps: int) -> MatrixOperand:
+def _in_shared(name: str, rows: int, mma: InstructionDescriptor) -> MatrixOperand:
+    """A sparse MMA's B is twice as deep."""
+    element, major = (mma.a, mma.a_major) if name == "A" else (mma.b, mma.b_major)
     dtype = _BYTE if element in narrow.BITS else ELEMENTS[element]
-    return MatrixOperand(name, rows, steps * ROW_BITS // 8 // dtype.itemsize, major, dtype)
+    bits = _stretched(ROW_BITS, mma) * (1 + (mma.sparse and name == "B"))
+    return MatrixOperand(name, rows, bits // 8 // dtype.itemsize, major, dtype, mma.k96)
+
+
+def _stretched(count: int, mma: InstructionDescriptor) -> int:
+    return count * 3 // 2 if mma.k96 else count
 
 
 @cache
-def _scale_shape(name: str, rows: int) -> TmemShape:
-    """As [quarter, row]. A quarter has the scales of its own rows of A, and of all B's."""
+def _scale_shape(name: str, rows: int, cells: int) -> TmemShape:
+    """As [quarter, row, cell]. A quarter has the scales of its own rows of A, and of all B's."""
     quarter = np.arange(QUARTERS)[:, None]
     row = (tmem.QUARTER * quarter + np.arange(tmem.QUARTER)) % rows
-    return TmemShape.of(*scales.in_tmem(row if name == "A" else np.arange(rows), quarter))
+    lanes, columns = scales.in_tmem(row if name == "A" else np.arange(rows), quarter)
+    further = np.arange(cells) * max(4, rows // tmem.QUARTER)
+    return TmemShape.of(*np.broadcast_arrays(lanes[..., None], columns[..., None] + further))
 
 
 @cache
@@ -90,10 +99,9 @@ class Share:
         return corner_of(self.machine, self.operation.threads, name, address, self.lanes, step)
 
     def from_shared(self, name: str, rows: int, descriptor: int) -> np.ndarray:
-        """As float64 [row, k]. A sparse MMA's B is twice as deep."""
-        mma = self.mma
-        element, major = (mma.a, mma.a_major) if name == "A" else (mma.b, mma.b_major)
-        operand = _in_shared(name, rows, element, major, 1 + (mma.sparse and name == "B"))
+        """As float64 [row, k]."""
+        mma, operand = self.mma, _in_shared(name, rows, self.mma)
+        element = mma.a if name == "A" else mma.b
         data = fetch(self.machine, self.operation, operand, descriptor, self.slot)
         if bits := narrow.BITS.get(element):
             is_packed = KINDS[mma.kind].bits == bits
@@ -105,7 +113,8 @@ class Share:
         mma, thread = self.mma, self.operation.threads
         if mma.a_major != "K":
             self.machine.report.fail("descriptor", "an A operand in TMEM must be K-major", thread)
-        tile = self.tile(matrix_shape(self.lanes, ROW_BITS // 32), *self.corner("A", address))
+        shape = matrix_shape(self.lanes, _stretched(ROW_BITS, mma) // 32)
+        tile = self.tile(shape, *self.corner("A", address))
 
         def elements(cells: np.ndarray) -> np.ndarray:
             if bits := narrow.BITS.get(mma.a):
@@ -126,15 +135,19 @@ class Share:
         """As float64 [quarter, row, scale]."""
         mma, thread = self.mma, self.operation.threads
         first = mma.a_scale_id if name == "A" else mma.b_scale_id
-        shape = _scale_shape(name, self.rows if name == "A" else mma.n // self.parts)
+        wanted = first + np.arange(
+            _stretched(count, mma)
+        )  # bytes, which can run into a second cell
+        rows = self.rows if name == "A" else mma.n // self.parts
+        shape = _scale_shape(name, rows, int(wanted[-1]) // CELL.itemsize + 1)
         tile = self.tile(shape, *self.corner(f"{name}'s scales", address & _SCALE_ADDRESS, 1))
 
         def chosen(cells: np.ndarray) -> np.ndarray:
-            return cells[..., None].view(_BYTE)[..., first : first + count]
+            return np.ascontiguousarray(cells).view(_BYTE)[..., wanted]
 
         def arrange(cells: np.ndarray) -> Elements:
-            lane, column = (each[..., None] for each in tile.coordinates())
-            place = {"lane": lane, "column": column, "element": first + np.arange(count)}
+            lane, column = (each[..., wanted // CELL.itemsize] for each in tile.coordinates())
+            place = {"lane": lane, "column": column, "element": wanted % CELL.itemsize}
             return Elements(thread, chosen(cells)[None], {"register": f"{name} scale", **place})
 
         access = Access(_READ_SCALES[name], thread, tile, None, self.operation, arrange)

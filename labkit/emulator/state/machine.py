@@ -37,6 +37,7 @@ class Machine:
         self.cursor = cursor = Cursor()
         self.grid = grid = Grid(job, program)
         self.blocks: dict[int, Block] = {}  # by slot
+        self.arch = binary.arch
         self.report = Report(binary, program, grid, cursor, job.keep_going)
         self.registers = Registers(grid.size)
         self.calls = CallStack(program, cursor, self.registers)
