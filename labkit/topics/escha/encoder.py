@@ -13,40 +13,57 @@ from labkit.topics.escha.codec import SYMBOLS, TILE, WINDOW_BITS
 from labkit.topics.escha.kernels import RUN
 from labkit.topics.escha.layer import Linear, hadamard
 
-MAX_WEIGHTS = 2**22  # about a quarter of an hour of searching on two cores
+MAX_WEIGHTS = 2**22  # a minute or two of searching on two cores
 FACTORS = (0.8, 0.9, 1.0)  # of the codebook's spread; more bits do better with a narrower input
 _SAMPLE_TILES = 8
 _FREE = -1
 
 
 @numba.njit(fastmath=True)
+def _advance(
+    cost: np.ndarray, values: np.ndarray, target: float, best: np.ndarray, chosen: np.ndarray
+) -> None:
+    """One step. `values` is [top, row, column], and `cost` broadcasts along one of the last two."""
+    best[:] = 3e38
+    by_column = cost.shape[2] > 1
+    for row in range(values.shape[1]):
+        for top in range(len(values)):
+            mark, by_row = np.uint8(top), cost[top, 0 if by_column else row, 0]
+            for n in range(values.shape[2]):
+                miss, least = values[top, row, n] - target, best[row, n]
+                total = (cost[top, 0, n] if by_column else by_row) + miss * miss
+                # Tops only rise, so this needs no branch, which would stop vectorising.
+                chosen[row, n] = max(chosen[row, n], np.uint8(mark * (total < least)))
+                best[row, n] = min(total, least)
+
+
+@numba.njit
 def _viterbi(targets: np.ndarray, values: np.ndarray, bits: int, end_node: int) -> np.ndarray:
     """The windows whose values are nearest to `targets`, starting and ending at `end_node`.
 
     A node is the bits that two windows share. Window w leads from node w >> bits to w % nodes.
+    So a window has top, middle and low bits, and leads from (top, middle) to (middle, low).
     """
-    nodes, unreachable = 1 << (WINDOW_BITS - bits), np.float32(1e30)
-    cost = np.full(nodes, np.float32(0) if end_node == _FREE else unreachable, np.float32)
+    nodes, fan = 1 << (WINDOW_BITS - bits), 1 << bits
+    middles = nodes // fan
+    is_turned = values.shape[1] != middles
+    cost = np.full(nodes, np.float32(0 if end_node == _FREE else 1e30), np.float32)
     cost[end_node] = 0
-    top_bits = np.zeros((SYMBOLS, nodes), np.uint8)  # of the best window into each node
-    cost_before = np.empty(nodes, np.float32)
+    origins = cost.reshape((fan, 1, middles) if is_turned else (fan, middles, 1))
+    best = np.empty(values.shape[1:], np.float32)
+    top_bits = np.zeros((SYMBOLS, *best.shape), np.uint8)  # of the best window into each node
     for t in range(SYMBOLS):
-        best, chosen, target = np.full(nodes, np.float32(3e38), np.float32), top_bits[t], targets[t]
-        for top in range(1 << bits):
-            # Two plain loops, so that the second is vectorised.
-            origins, candidates = cost[top * nodes >> bits :], values[top * nodes :]
-            for node in range(nodes):
-                cost_before[node] = origins[np.uint32(node >> bits)]
-            for node in range(nodes):
-                total = cost_before[node] + (candidates[node] - target) ** 2
-                chosen[node] = top if total < best[node] else chosen[node]
-                best[node] = min(total, best[node])
-        cost = best
+        _advance(origins, values, targets[t], best, top_bits[t])
+        for low in range(fan):
+            for middle in range(middles):
+                cost[middle * fan + low] = best[low, middle] if is_turned else best[middle, low]
 
     windows = np.empty(SYMBOLS, np.int64)
     node = int(np.argmin(cost)) if end_node == _FREE else end_node
     for t in range(SYMBOLS - 1, -1, -1):
-        windows[t] = int(top_bits[t, node]) * nodes + node
+        middle, low = divmod(node, fan)
+        top = top_bits[t, low, middle] if is_turned else top_bits[t, middle, low]
+        windows[t] = int(top) * nodes + node
         node = windows[t] >> bits
     return windows
 
@@ -57,6 +74,12 @@ def _close_ring(targets: np.ndarray, values: np.ndarray, bits: int) -> np.ndarra
     half = SYMBOLS // 2
     turned = _viterbi(np.concatenate((targets[half:], targets[:half])), values, bits, int(_FREE))
     return _viterbi(targets, values, bits, turned[half] >> bits)
+
+
+def _by_parts(values: np.ndarray, bits: int) -> np.ndarray:
+    """As [top, middle, low], or [top, low, middle] if that gives the inner loop a longer run."""
+    table = values.astype(np.float32).reshape(1 << bits, -1, 1 << bits)
+    return table.swapaxes(1, 2).copy() if table.shape[1] > table.shape[2] else table
 
 
 def _checked(matrix: np.ndarray, multiple: int, bits: int) -> np.ndarray:
@@ -75,8 +98,8 @@ def _checked(matrix: np.ndarray, multiple: int, bits: int) -> np.ndarray:
 
 def encode(inner: np.ndarray, bits: int, codebook: str = "mcg") -> np.ndarray:
     """The code whose `decode` is nearest to `inner`, which should have the codebook's spread."""
-    values = codec.codebook_values(codebook).astype(np.float32)
     inner = _checked(inner, TILE, bits)
+    values = _by_parts(codec.codebook_values(codebook), bits)
     if np.abs(inner).max() > 1000:
         raise ValueError("the codebook's values are within ±4: scale the matrix, or use `quantize`")
     targets = codec.to_symbol_order(inner.astype(np.float32))
