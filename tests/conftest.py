@@ -25,6 +25,10 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all the tests and their imports again
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a Hopper GPU")
     config.addinivalue_line("markers", "slow: runs only with `./lab test --all`")

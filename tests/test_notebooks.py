@@ -16,7 +16,10 @@ from tools.canonical import canonical
 
 LESSONS = pytest.mark.parametrize("path", lessons(), ids=lambda path: path.stem)
 
-WORK_EVERY_CONTROL = f"""
+
+def work_every_control(settings):
+    """A cell that gives each menu that many other settings, and each text box all that is typed."""
+    return nbformat.v4.new_code_cell(f"""
 import gc
 
 from labkit.compiler import isolation
@@ -30,12 +33,12 @@ for explorer in explorers:
     for name, control in explorer.controls.items():
         original, before = control.value, explorer.picture
         values = TYPED[name] if name in TYPED else getattr(control, "options", (False, True))
-        for value in [each for each in values if each != original][:8]:
+        for value in [each for each in values if each != original][: None if name in TYPED else {settings}]:
             control.value = value
             assert explorer.picture != before, (name, value)
         control.value = original
         assert explorer.picture == before
-"""
+""")
 
 
 def execute(notebook, tmp_path, monkeypatch, **parameters):
@@ -70,7 +73,7 @@ def solved(notebook):
 @LESSONS
 def test_it_runs_its_solutions_are_right_and_every_widget_answers(path, tmp_path, monkeypatch):
     notebook = nbformat.read(path, as_version=4)
-    notebook.cells += [*solved(notebook), nbformat.v4.new_code_cell(WORK_EVERY_CONTROL)]
+    notebook.cells += [*solved(notebook), work_every_control(settings=3)]
     outputs = execute(notebook, tmp_path, monkeypatch)
     assert printed(outputs).count("Not solved yet") == len(exercises(notebook)) >= 2
     assert printed(outputs).count("Correct.") == len(exercises(notebook))
@@ -92,7 +95,7 @@ def test_it_runs_its_solutions_are_right_and_every_widget_answers(path, tmp_path
 @LESSONS
 def test_other_parameters_work(path, tmp_path, monkeypatch):
     notebook = nbformat.read(path, as_version=4)
-    notebook.cells += list(solved(notebook))
+    notebook.cells += [*solved(notebook), work_every_control(settings=8)]
     parameters = {
         "00": {"length": 128},
         "01": {"shape": "16x32bx2", "repeat": 4},
@@ -140,7 +143,7 @@ def test_an_exception_in_an_explorer_fails_the_notebook(tmp_path, monkeypatch):
     source = """from labkit.views import Explorer
 from labkit.views.picture import Picture
 kept = Explorer(lambda x: Picture(str(1 / x)), x=[1, 0])"""
-    cells = [nbformat.v4.new_code_cell(code) for code in (source, WORK_EVERY_CONTROL)]
+    cells = [nbformat.v4.new_code_cell(source), work_every_control(settings=1)]
     with pytest.raises(Exception, match="ZeroDivisionError"):
         execute(nbformat.v4.new_notebook(cells=cells), tmp_path, monkeypatch)
 

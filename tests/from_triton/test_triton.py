@@ -121,7 +121,7 @@ def check(name, **options):
     globals()[about["kernel"]](launch, about)
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", [pytest.param(0, marks=pytest.mark.slow), 1])
 @pytest.mark.parametrize("name", LAUNCHES)
 def test_on_the_emulator(name, seed):
     check(name, check=True, seed=seed)
