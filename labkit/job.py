@@ -11,7 +11,9 @@ import numpy as np
 from labkit.hardware.tensor_maps import TensorLayout
 from labkit.ptx.parser import parse
 from labkit.ptx.syntax import Instruction, Location, PtxModule
-from labkit.results.findings import Dim3
+from labkit.results.findings import Dim3, Finding
+from labkit.results.ignoring import Rule
+from labkit.results.languages import Language
 
 ALLOCATION_ALIGNMENT = 256  # what cudaMalloc gives
 PTX_FILE = "module.ptx"  # what sites name where the PTX has no source lines
@@ -71,9 +73,19 @@ def excerpt_of(text: str, line: int) -> tuple[tuple[int, str], ...]:
 
 
 @dataclass(frozen=True)
+class Part:
+    """An array that shares its buffer with others."""
+
+    name: str
+    span: range  # of the buffer's bytes
+    writable: bool
+
+
+@dataclass(frozen=True)
 class Pointer:
     buffer: int  # an index into `Job.buffers`
     offset: int
+    part: Part | None = None
 
 
 @dataclass(frozen=True)
@@ -107,6 +119,22 @@ def in_blocks(grid: Dim3, unit: Dim3 | None) -> Dim3:
     return grid[0] * x, grid[1] * y, grid[2] * z
 
 
+@dataclass(frozen=True)
+class Checking:
+    """What the reader asks of the emulator's checks."""
+
+    keep_going: bool = False
+    ignore: tuple[Rule, ...] = ()
+    schedules: int = 1
+
+    @property
+    def needs_emulator(self) -> bool:
+        return self.keep_going or self.schedules > 1
+
+    def ignores(self, finding: Finding) -> bool:
+        return any(rule.covers(finding) for rule in self.ignore)
+
+
 @dataclass
 class Job:
     name: str  # as the user wrote it
@@ -121,7 +149,9 @@ class Job:
     cluster: Dim3 | None = None  # from the launch or from the kernel's directive
     cooperative: bool = False
     grid_counts_clusters: bool = False
-    keep_going: bool = False  # past the errors after which the emulator can go on
+    checking: Checking = Checking()
+    outlasts_races: bool = False  # as on a GPU, only a fault ends it, even without `keep_going`
+    language: Language = "cuda"  # for the advice
 
     @property
     def blocks(self) -> Dim3:

@@ -18,7 +18,17 @@ from labkit.foreign.scripted import run_program
 from labkit.results.errors import CompileError, CompileWarning
 from labkit.support.words import counted
 
-_ONLY_WITH_RUN = ("options", "backend", "trace", "seed", "timeout", "may_fail")
+_ONLY_WITH_RUN = (
+    "options",
+    "backend",
+    "trace",
+    "seed",
+    "timeout",
+    "may_fail",
+    "keep_going",
+    "ignore",
+    "schedules",
+)
 
 
 class _Uncompiled:
@@ -57,6 +67,9 @@ class CudaMagics(Magics):
     @argument("--backend", help="auto, gpu or emulator")
     @argument("--trace", action="append", metavar="KERNEL", help="its name, or a launch's number")
     @argument("--seed", type=int, help="the order in which the emulator runs warps")
+    @argument("--schedules", type=int, metavar="N", help="try N seeds for each launch")
+    @argument("--keep-going", action="store_true", default=None, help="past bad addresses")
+    @argument("--ignore", action="append", metavar="KIND[:LINE]", help="set these findings aside")
     @argument("--timeout", type=float, metavar="SECONDS")
     @argument("--may-fail", action="store_true", default=None, help="go on to the next cell anyway")
     @cell_magic
@@ -106,6 +119,9 @@ class CudaMagics(Magics):
                     trace=[int(each) if each.isdigit() else each for each in options.trace or ()],
                     seed=options.seed or 0,
                     timeout=options.timeout,
+                    keep_going=bool(options.keep_going),
+                    ignore=options.ignore,
+                    schedules=1 if options.schedules is None else options.schedules,
                     name=f"{options.name}.cu",
                 )
         except CompileError as error:

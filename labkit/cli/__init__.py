@@ -53,6 +53,13 @@ def _parser() -> argparse.ArgumentParser:
     execute.add_argument("--backend", help="auto, gpu or emulator, which alone finds mistakes")
     execute.add_argument("--timeout", type=float, metavar="SECONDS", help="default: 600")
     execute.add_argument("--seed", type=int, default=0, help="for the order in which threads run")
+    execute.add_argument(
+        "--schedules", type=int, default=1, metavar="N", help="try N seeds for each launch"
+    )
+    execute.add_argument("--keep-going", action="store_true", help="past a kernel's bad addresses")
+    execute.add_argument(
+        "--ignore", action="append", metavar="KIND[:[FILE:]LINE]", help="set these findings aside"
+    )
 
     copy = commands.add_parser(
         "copy", help="copy out the notebooks and kernels, keeping your edits"

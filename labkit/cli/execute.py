@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import BinaryIO
 
+from labkit.core.options import checked_checking
 from labkit.foreign.build.command_line import CommandLine, checked_file
 from labkit.foreign.build.units import Source
 from labkit.foreign.programs import STOPPED, Program, Streams
@@ -20,7 +21,10 @@ def prepare(options: argparse.Namespace, words: Sequence[str]) -> Callable[[], i
     if not line.files:
         raise ValueError("name a .cu or .cpp file to build")
     sources = [Source(checked_file(each)) for each in line.files]
-    settings = Settings.checked(options.backend, False, False, options.seed, options.timeout)
+    checking = checked_checking(options.keep_going, options.ignore, options.schedules)
+    settings = Settings.checked(
+        options.backend, False, False, options.seed, options.timeout, checking
+    )
     return partial(_run, Program(sources, line, options.arch), words[end + 1 :], settings)
 
 
@@ -34,7 +38,7 @@ def _run(program: Program, args: Sequence[str], settings: Settings) -> int:
         return 1
     if result.returncode < 0 and result.returncode != STOPPED:
         return 128 - result.returncode  # what a shell reports
-    return max(result.returncode, 0) or int(bool(result.errors))
+    return max(result.returncode, 0) or int(bool(result.errors) or result.returncode == STOPPED)
 
 
 def _write(stream: BinaryIO, data: bytes) -> None:

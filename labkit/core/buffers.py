@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from labkit.hardware.tensor_maps import MAP_BYTES, TensorLayout
-from labkit.job import ALLOCATION_ALIGNMENT, Buffer, MapOf, Pointer, Value
+from labkit.job import ALLOCATION_ALIGNMENT, Buffer, MapOf, Part, Pointer, Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +118,10 @@ def gather(arguments: dict[str, Memory]) -> tuple[list[Buffer], dict[str, Value]
     places: dict[str, Pointer] = {}
     for group in _overlapping(arrays):
         start = min(array.bounds[0] for array in group.values())
-        places |= {name: Pointer(len(buffers), a.address - start) for name, a in group.items()}
+        for name, array in group.items():
+            span = range(*(bound - start for bound in array.bounds))
+            part = Part(name, span, array.writable) if len(group) > 1 else None
+            places[name] = Pointer(len(buffers), array.address - start, part)
         buffers.append(_buffer(group, start))
 
     def in_a_buffer(name: str, table: list[Value], size: int, uploads: dict[bytes, Any]) -> Pointer:

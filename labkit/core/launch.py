@@ -12,13 +12,15 @@ from labkit import emulator, gpu
 from labkit.compiler.assembler import Resources, assemble, disassemble
 from labkit.compiler.signatures import signature_of
 from labkit.core.arguments import bind, parameters_of
-from labkit.core.options import Dimensions, Options
+from labkit.core.options import Dimensions, Options, checked_checking
 from labkit.core.removed_bodies import finding_for, only_spins
 from labkit.core.variables import Loaded, Variables
 from labkit.hardware.occupancy import registers_of_warp
 from labkit.hardware.targets import WARP, Target
 from labkit.job import Binary, Buffer, Job, Value
-from labkit.results import Device, KernelError, Run
+from labkit.results import Device, Finding, KernelError, Run
+from labkit.results.ignoring import Ignore
+from labkit.results.languages import Language
 
 # Set while `benchmark` times a function, so that the launches inside it are enqueued.
 timed_stream: ContextVar[Any] = ContextVar("timed_stream", default=None)
@@ -50,6 +52,7 @@ class Entry:
     symbol: str
     variables: Variables
     is_always_cooperative: bool = False
+    language: Language = "cuda"
 
     @cached_property
     def resources(self) -> Resources:
@@ -81,6 +84,7 @@ class Entry:
         job.adjustable_registers = self.adjustable_registers
         job.cluster, job.cooperative = options.cluster, options.cooperative
         job.grid_counts_clusters = options.grid_counts_clusters
+        job.checking, job.language = options.checking, self.language
         return job
 
     def cubin_for(self, device: Device) -> bytes:
@@ -111,6 +115,9 @@ class Kernel:
         seed: int | None = 0,
         timeout: float | None = None,
         stream: Any = None,
+        keep_going: bool = False,
+        ignore: Ignore = (),
+        schedules: int = 1,
     ) -> Run:
         """Run the kernel and update its arrays in place. docs/api.md describes the options."""
         stream = timed_stream.get() if stream is None else stream
@@ -126,6 +133,7 @@ class Kernel:
             stream,
             cluster,
             cooperative,
+            checked_checking(keep_going, ignore, schedules),
         )
         (run,) = concluded([_run(*self._job(args, options), options)])
         return run
@@ -199,8 +207,15 @@ def _run(entry: Entry, job: Job, options: Options) -> Run:
         run = entry.variables.launch(loaded, lambda: program.run(job, stream), stream is None)
     else:
         run = entry.variables.launch(Loaded(binary), lambda: _emulate(binary, job, options), True)
-    run.findings[:0] = [removed] if removed else []
+    if removed and not _is_told_better(removed, run):
+        (run.ignored if job.checking.ignores(removed) else run.findings).insert(0, removed)
     return run
+
+
+def _is_told_better(removed: Finding, run: Run) -> bool:
+    """The compiler does not always hide a variable that was never set."""
+    found = (*run.findings, *run.ignored)
+    return removed.kind == "uninitialized" and any(each.kind == removed.kind for each in found)
 
 
 def _emulate(binary: Binary, job: Job, options: Options) -> Run:

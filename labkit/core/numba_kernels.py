@@ -93,7 +93,7 @@ class NumbaKernel(Kernel):
         symbol, kernel = next(iter(binary.syntax.kernels.items()))
         if does_nothing(kernel) and not can_return(kernel):
             binary.removed[symbol] = UNEXPLAINED
-        return Entry(binary, symbol, Variables(binary), is_always_cooperative=syncs_grid)
+        return Entry(binary, symbol, Variables(binary), syncs_grid, language="numba")
 
 
 def _numba_type(value: Any) -> Any:

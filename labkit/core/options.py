@@ -8,14 +8,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from labkit.compiler.assembler import Resources
-from labkit.hardware.occupancy import REGISTERS, occupancy, registers_of_warp
-from labkit.hardware.targets import MAX_BLOCK, MAX_GRID, MAX_THREADS, WARP, Target
-from labkit.job import in_blocks
+from labkit.hardware.occupancy import REGISTERS, occupancy, registers_of_warp, threads_by_registers
+from labkit.hardware.targets import MAX_BLOCK, MAX_GRID, MAX_THREADS, WARP, Target, align_up
+from labkit.job import Checking, in_blocks
 from labkit.ptx.syntax import Function
 from labkit.results.findings import Dim3
+from labkit.results.ignoring import Ignore, rules_from
 
 BACKENDS = ("auto", "gpu", "emulator")
 DEFAULT_TIMEOUT = 120.0
+MOST_SCHEDULES = 10_000
+_AS_USUAL = Checking()
 
 Dimensions = int | tuple[int, ...]
 Traced = bool | int | Iterable[Dimensions] | None
@@ -46,6 +49,22 @@ def checked_timeout(seconds: float | None, default: float) -> float:
     return seconds
 
 
+def checked_checking(keep_going: bool, ignore: Ignore, schedules: int) -> Checking:
+    if not isinstance(keep_going, bool):
+        raise TypeError(f"keep_going must be True or False, not {keep_going!r}")
+    schedules = whole_number("schedules", schedules, 1, MOST_SCHEDULES)
+    return Checking(keep_going, rules_from(ignore), schedules)
+
+
+def backend_for(name: str | None, check_or_trace: bool, checking: Checking) -> str:
+    if not (check_or_trace or checking.needs_emulator):
+        return checked_backend(name)
+    if name is not None and _backend(name, "backend") == "gpu":
+        options = "check and trace" if check_or_trace else "keep_going and schedules"
+        raise ValueError(f"{options} need the emulator, but backend is 'gpu'")
+    return "emulator"
+
+
 def _backend(name: str, origin: str) -> str:
     if name not in BACKENDS:
         raise ValueError(f"{origin} must be 'auto', 'gpu' or 'emulator', not {name!r}")
@@ -64,6 +83,7 @@ class Options:
     stream: Any
     cluster: Dim3 | None = None
     cooperative: bool = False
+    checking: Checking = _AS_USUAL
     grid_counts_clusters: bool = False
 
     @classmethod
@@ -80,26 +100,24 @@ class Options:
         stream: Any,
         cluster: Dimensions | None = None,
         cooperative: bool = False,
+        checking: Checking = _AS_USUAL,
     ) -> "Options":
         blocks = _dim3("grid", grid, MAX_GRID)
         traced = _traced(trace)
         if not isinstance(cooperative, bool):
             raise TypeError(f"cooperative must be True or False, not {cooperative!r}")
-        if check or traced is not False:
-            if backend is not None and _backend(backend, "backend") == "gpu":
-                raise ValueError("check and trace need the emulator, but backend is 'gpu'")
-            backend = "emulator"
         return cls(
             blocks,
             _dim3("block", block, MAX_BLOCK),
             whole_number("shared_mem", shared_mem),
-            checked_backend(backend),
+            backend_for(backend, check or traced is not False, checking),
             traced,
             whole_number("seed", seed or 0),
             checked_timeout(timeout, DEFAULT_TIMEOUT),
             stream,
             None if cluster is None else _dim3("cluster", cluster, MAX_GRID),
             cooperative,
+            checking,
         )
 
     @property
@@ -148,11 +166,13 @@ class Options:
 
     def check_registers(self, resources: Resources) -> None:
         threads = math.prod(self.block)
-        registers = math.ceil(threads / WARP) * registers_of_warp(resources.registers)
-        if registers > REGISTERS:
+        if threads > (most := threads_by_registers(resources.registers)):
+            # Each quarter of an SM has its own registers, so warps count in fours.
+            warps = align_up(math.ceil(threads / WARP), 4)
             raise ValueError(
-                f"{threads} threads of {resources.registers} registers need {registers}, "
-                f"but a block has {REGISTERS}"
+                f"{threads} threads of {resources.registers} registers need "
+                f"{warps * registers_of_warp(resources.registers)}, but a block has {REGISTERS}, "
+                f"which is enough for {most} threads"
             )
 
     def _check_cluster(self, cluster: Dim3, function: Function, target: Target) -> None:

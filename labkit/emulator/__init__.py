@@ -8,11 +8,12 @@ from weakref import WeakKeyDictionary
 from labkit.emulator.isa import families  # noqa: F401  (importing it registers the instructions)
 from labkit.emulator.isa.decode import Code
 from labkit.emulator.schedule.launch import Launch, Plan, run_side_by_side
-from labkit.emulator.schedule.reruns import LONGEST_PADDING, investigate
-from labkit.emulator.state.address_space import POISON
+from labkit.emulator.schedule.schedules import explore
+from labkit.emulator.schedule.trials import LONGEST_PADDING, give_up, investigate
 from labkit.emulator.state.device import (
     FIRST_ALLOCATION,
     NEVER_WRITTEN,
+    POISON,
     WINDOW_BITS,
     DeviceMemory,
     Region,
@@ -72,10 +73,12 @@ def run(
         plans = [plan(binary, job, seed, memory) for binary, job in jobs]
         launches = [stack.enter_context(Launch(each, traced_blocks)) for each in plans]
         run_side_by_side(launches, deadline)
-        if len(launches) == 1 and (finding := investigate(launches[0], deadline)):
-            findings = launches[0].machine.report.findings
-            # Ahead of any error, which is then its consequence.
-            findings.insert(sum(each.severity == "warning" for each in findings), finding)
+        if len(launches) == 1:
+            explore(launches[0], deadline)
+            investigate(launches[0], deadline)
+        else:
+            for launch in launches:
+                give_up(launch, "Launches that run side by side are not run again to see")
         return [launch.result(device(launch.plan.binary.arch)) for launch in launches]
 
 

@@ -4,6 +4,7 @@ import signal
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from labkit.job import Checking
 from labkit.results import Finding, Run, Site
 
 
@@ -12,18 +13,37 @@ class Observer:
     """Keeps the launches and findings, and says each finding once, as it comes."""
 
     say: Callable[[str], object]
+    checking: Checking
     runs: list[Run] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    ignored: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    _known: set[object] = field(default_factory=set)
+    _places: dict[object, int] = field(default_factory=dict)  # in one of the two lists
+
+    def launched(self, run: Run, sites: Callable[[], tuple[Site, ...]]) -> None:
+        """The launch's own `sites` do not make a finding a new one."""
+        self.runs.append(run)
+        for finding in run.ignored:
+            self._keep(finding, sites(), is_ignored=True)
+        for finding in run.findings:
+            self._keep(finding, sites(), is_ignored=False)
 
     def report(self, finding: Finding, also: tuple[Site, ...] = ()) -> None:
         """The sites that it `also` has do not make it a new one."""
+        is_ignored = self.checking.ignores(replace(finding, sites=(*finding.sites, *also)))
+        self._keep(finding, also, is_ignored)
+
+    def _keep(self, finding: Finding, also: tuple[Site, ...], is_ignored: bool) -> None:
         lines = tuple((site.file, site.line, site.callers) for site in finding.sites)
-        if (key := (finding.kind, finding.severity, lines or finding.message)) not in self._known:
-            self._known.add(key)
-            self.findings.append(replace(finding, sites=(*finding.sites, *also)))
-            self.say(str(self.findings[-1]))
+        key = finding.kind, finding.severity, lines or finding.message, is_ignored
+        kept = self.ignored if is_ignored else self.findings
+        if (place := self._places.get(key)) is not None:
+            kept[place] = replace(kept[place], count=kept[place].count + finding.count)
+            return
+        self._places[key] = len(kept)
+        kept.append(replace(finding, sites=(*finding.sites, *also)))
+        if not is_ignored:
+            self.say(str(kept[-1]))
 
     def note(self, text: str) -> None:
         if text not in self.notes:

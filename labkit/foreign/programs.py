@@ -47,7 +47,7 @@ class Program:
 
     def run(self, args: Sequence[str], settings: Settings, streams: Streams) -> ProgramRun:
         gpu = gpu_for(self.arch, settings.backend)
-        observer = Observer(streams.say)
+        observer = Observer(streams.say, settings.checking)
         flags = [*self._line.language, *self._line.common]
         self._units = [compiled(source, self.arch, flags) for source in self._sources]
         for warnings in filter(None, (unit.warnings for unit in self._units)):
@@ -68,10 +68,10 @@ class Program:
             kernels = ", ".join(dict.fromkeys(run.kernel for run in observer.runs)) or "none"
             launches = counted(len(observer.runs), "launch", "launches")
             observer.note(f"trace names {key!r}, but the program made {launches}, of: {kernels}")
-        device = gpu or emulator.device(self.arch)
-        return ProgramRun(
-            self.name, device, status, observer.runs, observer.findings, observer.notes
-        )
+        if ignored := observer.ignored:
+            observer.note(f"{counted(len(ignored), 'finding')} ignored")
+        device, learnt = gpu or emulator.device(self.arch), (observer.findings, observer.notes)
+        return ProgramRun(self.name, device, status, observer.runs, *learnt, ignored=ignored)
 
     def _run_on_gpu(
         self, scratch: Path, args: Sequence[str], settings: Settings, streams: Streams, _: Observer

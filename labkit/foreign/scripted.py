@@ -9,12 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
 
+from labkit.core.options import checked_checking
 from labkit.foreign.build.command_line import SOURCE_SUFFIXES, CommandLine, checked_file
 from labkit.foreign.build.units import Source
 from labkit.foreign.console import PastLimit
 from labkit.foreign.programs import Program, Streams
 from labkit.foreign.settings import Settings, Traced
 from labkit.results import ProgramRun
+from labkit.results.ignoring import Ignore
 
 MOST_SHOWN, MOST_KEPT = 2**18, 2**26  # bytes of each stream. More would freeze a notebook
 
@@ -45,9 +47,13 @@ def run_program(
     seed: int = 0,
     timeout: float | None = None,
     name: str = "program.cu",
+    keep_going: bool = False,
+    ignore: Ignore = (),
+    schedules: int = 1,
 ) -> ProgramRun:
     """Build CUDA C++ text, a file or several files, and run their `main`. See docs/programs.md."""
-    settings = Settings.checked(backend, check, trace, seed, timeout)
+    checking = checked_checking(keep_going, ignore, schedules)
+    settings = Settings.checked(backend, check, trace, seed, timeout, checking)
     line = CommandLine.parse(_words(options))
     sources = [*_sources(source, name), *(Source(checked_file(each)) for each in line.files)]
     stdout, stderr = _Kept(sys.stdout), _Kept(sys.stderr)

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from labkit.core.options import checked_backend, checked_timeout, whole_number
+from labkit.core.options import backend_for, checked_timeout, whole_number
+from labkit.job import Checking
 
 DEFAULT_TIMEOUT = 600.0
 Launches = str | int  # a kernel's name, or a launch's number
@@ -18,10 +19,17 @@ class Settings:
     trace: Mapping[Launches | None, Any]  # the blocks to trace. None stands for every launch
     seed: int
     timeout: float
+    checking: Checking
 
     @classmethod
     def checked(
-        cls, backend: str | None, check: bool, trace: Traced, seed: int, timeout: float | None
+        cls,
+        backend: str | None,
+        check: bool,
+        trace: Traced,
+        seed: int,
+        timeout: float | None,
+        checking: Checking,
     ) -> "Settings":
         blocks: dict[Any, Any]
         if trace is None or isinstance(trace, bool):
@@ -35,12 +43,9 @@ class Settings:
         for launch in blocks:
             if not isinstance(launch, str | None):
                 whole_number("a traced launch that has no name", launch)
-        if (check or blocks) and backend == "gpu":
-            raise ValueError("check and trace need the emulator, but backend is 'gpu'")
-        backend = checked_backend(backend)
+        backend = backend_for(backend, bool(check or blocks), checking)
         timeout = checked_timeout(timeout, DEFAULT_TIMEOUT)
-        backend = "emulator" if check or blocks else backend
-        return cls(backend, blocks, whole_number("seed", seed), timeout)
+        return cls(backend, blocks, whole_number("seed", seed), timeout, checking)
 
     def traced_blocks(self, number: int, kernel: str) -> Any:
         """As a launch's `trace=` would have them."""

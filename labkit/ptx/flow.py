@@ -10,6 +10,7 @@ from labkit.ptx.syntax import Function, Instruction, Label
 _ARITHMETIC = """abs add and cvt cvta div fma mad max min mov mul neg not or rem selp setp shl shr
     sub xor""".split()
 _MATHS = "bfe bfi copysign cos ex2 lg2 lop3 prmt rcp rsqrt set shf sin sqrt tanh".split()
+COMPUTING = frozenset([*_ARITHMETIC, *_MATHS])
 _CONTROL = ("bra", "ret", "exit", "trap")
 _CHANGING = re.compile(r"volatile|relaxed|acquire|mmio|\.c[gv]\b|%clock|%globaltimer")
 
@@ -66,11 +67,7 @@ def outlets(code: Sequence[Instruction], load: int) -> Outlets:
     stores = {n for n, each in users.items() if each.name.startswith("st.global")}
     others = {opcode(each) for n, each in users.items() if n != load and n not in stores}
     is_steered = any(names(code[n].guard) & values for n in stores)
-    if (
-        is_steered
-        or opcode(code[load]) != "ld"
-        or others - {*_ARITHMETIC, *_MATHS, "shfl", "redux"}
-    ):
+    if is_steered or opcode(code[load]) != "ld" or others - {*COMPUTING, "shfl", "redux"}:
         return Outlets()
     return Outlets(frozenset(stores), via_warp=bool(others & {"shfl", "redux"}))
 
@@ -97,7 +94,7 @@ def rounded_apart(code: Sequence[Instruction]) -> set[int]:
 def loops(function: Function) -> Iterator[tuple[list[Instruction], list[Instruction]]]:
     """Each loop's instructions, and those among them at which it can be left."""
     code = function.instructions
-    following = {position: _successors(position, each) for position, each in enumerate(code)}
+    following = {position: successors(position, each) for position, each in enumerate(code)}
     preceding: dict[int, set[int]] = {}
     for position, targets in following.items():
         for target in targets:
@@ -125,13 +122,14 @@ def endless_loops(function: Function) -> Iterator[list[Instruction]]:
             yield exits + body
 
 
-def _successors(position: int, instruction: Instruction) -> set[int]:
+def successors(position: int, instruction: Instruction) -> set[int]:
     """-1 stands for any place that is not known, or not in this function."""
     if opcode(instruction) not in (*_CONTROL, "brx"):
         return {position + 1}
-    label = instruction.scope.find(instruction.operands[0]) if instruction.operands else None
-    target = label.position if isinstance(label, Label) else -1
-    return {target, position + 1} if instruction.guard else {target}
+    label = instruction.scope.find(instruction.operands[-1]) if instruction.operands else None
+    labels = map(instruction.scope.find, label.targets) if isinstance(label, Label) else ()
+    targets = {each.position if isinstance(each, Label) else -1 for each in [*labels] or [label]}
+    return targets | {position + 1} if instruction.guard else targets
 
 
 def _reach(starts: set[int], edges: dict[int, set[int]]) -> set[int]:

@@ -14,6 +14,7 @@ Kind = Literal[
     "deadlock",
     "lifetime",
     "descriptor",
+    "arithmetic",
     "unsupported",
     "limit",
     "trap",
@@ -70,12 +71,21 @@ class Finding:
     message: str
     sites: tuple[Site, ...] = ()  # none on a GPU, which does not say where
     fix: str = ""  # the likeliest one
+    count: int = field(default=1, compare=False)  # how often it happened, if the launch went on
+    seed: int | None = None  # where several schedules were tried, the first that showed it
 
     def __post_init__(self) -> None:
         if self.sites and not self.fix:
             object.__setattr__(self, "fix", _USUAL_FIXES.get(self.kind, ""))
 
+    @property
+    def occasions(self) -> str:
+        """How often and under which schedule, in words that can follow the message."""
+        said = [f"{self.count:,} times"] * (self.count > 1)
+        said += [f"with seed={self.seed}"] * (self.seed is not None)
+        return f" ({', '.join(said)})" if said else ""
+
     def __str__(self) -> str:
-        heading = f"{self.severity} [{self.kind}]: {self.message}"
+        heading = f"{self.severity} [{self.kind}]: {self.message}{self.occasions}"
         text = "\n  at ".join([heading, *map(str, self.sites)])
         return text + f"\n  likely fix: {self.fix}" * bool(self.fix)

@@ -37,6 +37,11 @@ class Counters(dict[tuple[str, int], LineCounters]):
         return matches[0]
 
 
+def aside(ignored: list[Finding]) -> str:
+    """What follows a verdict, so that it never hides them."""
+    return f", apart from {len(ignored)} ignored" * bool(ignored)
+
+
 @dataclass(repr=False)
 class Run:
     kernel: str
@@ -46,6 +51,7 @@ class Run:
     counters: Counters | None = None
     trace: Trace | None = None
     ended_early: bool = False  # on the emulator, at the last of its findings
+    ignored: list[Finding] = field(default_factory=list)  # those that `ignore` set aside
 
     @property
     def checked(self) -> bool:
@@ -54,9 +60,11 @@ class Run:
 
     def __repr__(self) -> str:
         if self.findings:
-            verdict = "\n".join(["with findings", *map(str, self.findings)])
+            verdict = "\n".join([f"with findings{aside(self.ignored)}", *map(str, self.findings)])
+        elif self.checked:
+            verdict = f"checked, no findings{aside(self.ignored)}"
         else:
-            verdict = "checked, no findings" if self.checked else "not checked"
+            verdict = "not checked"
         return f"{self.kernel} ran on {self.device}: {verdict}"
 
 
@@ -72,6 +80,7 @@ class ProgramRun:
     notes: list[str]
     stdout: str = ""
     stderr: str = ""
+    ignored: list[Finding] = field(default_factory=list)
 
     @property
     def checked(self) -> bool:
@@ -85,4 +94,5 @@ class ProgramRun:
         launches = f"{counted(len(self.runs), 'launch', 'launches')}, " * self.checked
         verdict = "no findings" if self.checked else "not checked"
         verdict = counted(len(self.findings), "finding") if self.findings else verdict
+        verdict += aside(self.ignored)
         return f"{self.name} ran on {self.device}: status {self.returncode}, {launches}{verdict}"

@@ -5,6 +5,7 @@ from html import escape
 from IPython.core.getipython import get_ipython
 
 from labkit.results import Finding, ProgramRun, Site
+from labkit.results.run import aside
 from labkit.support.words import counted
 from labkit.views.outcomes import Outcome, run_of
 from labkit.views.picture import Picture
@@ -17,14 +18,15 @@ def explain(outcome: Outcome) -> Picture:
     verdict = counted(count, "finding") if count else "no findings"
     verdict = verdict if count or run.checked else "not checked; launch it with check=True"
     body = "".join(map(_finding, run.findings))
-    return Picture(f"{name}: {verdict}", body, origin=f"Run on: {run.device}")
+    return Picture(f"{name}: {verdict}{aside(run.ignored)}", body, origin=f"Run on: {run.device}")
 
 
 def _finding(finding: Finding) -> str:
     fix = f"<div><b>Likely fix:</b> {escape(finding.fix)}.</div>" if finding.fix else ""
     return (
         f'<div class="finding {finding.severity}"><b>{finding.severity}, {finding.kind}:</b> '
-        f"{escape(finding.message)}.{''.join(map(_site, finding.sites))}{fix}</div>"
+        f"{escape(finding.message)}{finding.occasions}."
+        f"{''.join(map(_site, finding.sites))}{fix}</div>"
     )
 
 

@@ -12,7 +12,6 @@ from labkit import emulator
 from labkit.core.options import Options
 from labkit.emulator.isa import decode
 from labkit.emulator.schedule.launch import Launch
-from labkit.emulator.state.tickets import Agent
 from labkit.support.paths import KERNELS
 from tests.emulator.helpers import failure, kernel
 
@@ -64,11 +63,11 @@ def test_to_stop_changes_nothing(seed):
             assert state(straight) == expected
 
 
-@pytest.mark.parametrize(("late", "order"), [((), "before"), ((Agent.BULK_LOAD,), "after")])
-def test_the_schedule_chooses_when_a_copy_completes(late, order):
+@pytest.mark.parametrize(("seed", "order"), [(0, "before"), (1, "after"), (2, "before")])
+def test_the_schedule_chooses_when_a_copy_completes(seed, order):
     numbers, out = np.arange(64, dtype=np.int32), np.zeros(64, np.int32)
     the_plan = plan(labkit.compile(COPIES, "sm_90a")["k"], 1, 64, (numbers, out))
-    with Launch(replace(the_plan, late_units=late), traced=[0]) as launch:
+    with Launch(replace(the_plan, seed=seed), traced=[0]) as launch:
         launch.run()
     assert np.array_equal(out, numbers[::-1]) and not launch.machine.report.findings
     events = launch.log.events

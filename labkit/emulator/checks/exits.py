@@ -40,6 +40,4 @@ class Exits(Listener):
         for ticket in self._operations.unfinished(Agent.BULK_READ, threads)[:1].tolist():
             message = "the block exits while a bulk store may still be reading its shared memory"
             site, wait = self._ordering.site(ticket, "the store"), UNITS[Agent.BULK_READ].wait
-            self._report.add_warning(
-                Finding("lifetime", "warning", message, (site,), f"add {wait}")
-            )
+            self._report.add(Finding("lifetime", "warning", message, (site,), f"add {wait}"))

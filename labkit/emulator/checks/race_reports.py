@@ -1,17 +1,29 @@
 """What to say of two accesses that nothing orders, and whether hardware tolerates them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from labkit.emulator.state.access import Form
+from labkit.emulator.state.barriers import ArrivingWarp
+from labkit.emulator.state.block import Block
 from labkit.emulator.state.device import Region
+from labkit.emulator.state.events import Listener
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.operations import UNITS, Operation
 from labkit.emulator.state.ordering import CLUSTER_WIDE, GPU_WIDE
-from labkit.emulator.state.tickets import TIME, UNFENCED, Agent, agent_of, thread_of
+from labkit.emulator.state.threads import Threads
+from labkit.emulator.state.tickets import (
+    THREAD_SHIFT,
+    TIME,
+    UNFENCED,
+    Agent,
+    agent_of,
+    block_of,
+    thread_of,
+)
 from labkit.hardware.targets import WARP
 from labkit.results import Finding
 
@@ -70,20 +82,63 @@ def _is_peek(*pair: Form) -> bool:
     return any(f.is_ordinary_load for f in pair) and any(f.is_conditional for f in pair)
 
 
-class RaceReports:
+class RaceReports(Listener):
+    """The first pair to be seen is often in one warp, when the race is across the block."""
+
     def __init__(self, machine: Machine) -> None:
         self._ordering, self._report = machine.ordering, machine.report
-        self._grid, self._memory = machine.grid, machine.memory
+        self._grid, self._memory, self._blocks = machine.grid, machine.memory, machine.blocks
         self.forms: dict[int, Form] = {}  # by instruction
+        self._widths: dict[object, int] = {}  # of the pair that stands for each pair of lines
+        self._holds_narrow_one = False
 
     def announce(self, race: Race) -> None:
-        """An error for the first pair that hardware does not tolerate, or else warnings."""
+        """An error for the pairs that hardware does not tolerate, or else warnings."""
         excuses = self._excuses(race)
         if not (excused := np.any(list(excuses.values()), axis=0)).all():
-            self._report.add_error(self._finding(race, int(excused.argmin())))
+            for each in self._by_instruction(race.only(~excused)):
+                self._announce_error(each)
         for excuse, rows in excuses.items():
-            if rows.any():
-                self._report.add_warning(self._finding(race, int(rows.argmax()), excuse))
+            if rows.any() and not self._report.held:
+                self._report.add(self._finding(race.only(rows), 0, excuse))
+
+    def _by_instruction(self, race: Race) -> list[Race]:
+        """A part for each instruction that made the earlier accesses, the widest first."""
+        times, which = np.unique(race.earlier & TIME, return_inverse=True)
+        pcs = np.array([self._ordering.pc_of(time) for time in times.tolist()])[which]
+        parts = [race.only(pcs == pc) for pc in dict.fromkeys(pcs.tolist())]
+        return sorted(parts, key=lambda part: -self._width(part).max())
+
+    def _width(self, race: Race) -> np.ndarray:
+        """For each pair: 0 in one warp, and otherwise the scope that holds both."""
+        mine = self._ordering.known.identity[race.ids]
+        in_one_warp = (race.earlier ^ mine) >> THREAD_SHIFT < WARP
+        return np.where(in_one_warp, 0, self._ordering.scope_between(race.earlier, mine))
+
+    def _announce_error(self, race: Race) -> None:
+        report, widths = self._report, self._width(race)
+        width, finding = int(widths.max()), self._finding(race, int(widths.argmax()))
+        if report.goes_on or report.ignores(finding):
+            report.add(finding)
+            lines = frozenset((site.file, site.line) for site in finding.sites)
+            if self._widths.setdefault(lines, width) < width:
+                self._widths[lines] = width
+                report.restate(finding)
+            return
+        if not report.held or (width and self._holds_narrow_one):
+            self._holds_narrow_one = not width
+            report.hold(finding)
+        may_widen = not width and self._grid.stride > WARP
+        if not (may_widen or self._blocks[race.ids[0] // self._grid.stride].barriers):
+            report.stop()
+
+    def barrier_opened(self, threads: Threads, arrivals: Sequence[ArrivingWarp]) -> None:
+        if self._report.held:
+            self._report.stop()
+
+    def block_ended(self, block: Block) -> None:
+        if self._report.held and not self._report.ended_early:
+            self._report.stop()
 
     def _excuses(self, race: Race) -> dict[str, np.ndarray]:
         ordering, ids, earlier = self._ordering, race.ids, race.earlier
@@ -111,7 +166,8 @@ class RaceReports:
             message, fix = f"{message}. {_TOLERATED[excuse][0]}", _TOLERATED[excuse][1]
         here = self._report.site(thread, race.pc, f"{race.verb} it")
         sites = here, self._ordering.site(ticket, note)
-        return Finding("race", "warning" if excuse else "error", message, sites, fix)
+        count = len(np.unique(race.ids))
+        return Finding("race", "warning" if excuse else "error", message, sites, fix, count)
 
     def _place(self, region: Region, offset: int) -> str:
         slot, address = divmod(offset, region.pitch) if region.pitch else (0, offset)
@@ -127,11 +183,11 @@ class RaceReports:
         owner = race.offsets[row] // race.region.pitch if race.region.pitch else None
         overwrites_a_peer = is_copy and owner not in (None, thread // self._grid.stride)
         if agent is not Agent.THREAD:
-            operation, wait = UNITS[agent].name, UNITS[agent].wait
+            operation = UNITS[agent].name
             done = "read" if verb == "reads" else "overwritten"
             doing = "reading" if past == "read" else "writing"
             message = f"{place} is {done} while a {operation} may still be {doing} it"
-            fix = _FIXES["multicast"] if overwrites_a_peer else f"it needs {wait}"
+            fix = _FIXES["multicast"] if overwrites_a_peer else self._wait_for(ticket, thread)
             return message, fix, f"the {operation}"
         if scope == GPU_WIDE:
             who = "another block"
@@ -148,3 +204,17 @@ class RaceReports:
             return message, _FIXES["scope"], f"{past} it"
         fix = _FIXES["multicast" if overwrites_a_peer else who]
         return f"{message}, and nothing orders them", fix, f"{past} it"
+
+    def _wait_for(self, ticket: int, thread: int) -> str:
+        """A wait for a group tells only the threads that issued it."""
+        unit, mine = UNITS[agent_of(ticket)], self._ordering.known.identity.item(thread)
+        issuer = thread - thread_of(mine) + thread_of(ticket)
+        is_local = block_of(ticket) == block_of(mine)
+        if not (unit.issuer and is_local and issuer // unit.width != thread // unit.width):
+            return f"it needs {unit.wait}"
+        if self._ordering.knows(issuer, ticket):
+            return (
+                f"the {unit.issuer} that issued it has waited, but no other knows that: "
+                "put __syncthreads() after the wait"
+            )
+        return f"it needs {unit.wait} in the {unit.issuer} that issued it, and then __syncthreads()"

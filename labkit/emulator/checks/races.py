@@ -24,8 +24,8 @@ _VERBS = {"load": "reads", "store": "writes", "atomic": "updates"}
 class Races(Listener):
     def __init__(self, machine: Machine) -> None:
         grid, memory = machine.grid, machine.memory
-        self._ordering, self._reports = machine.ordering, RaceReports(machine)
-        self._cursor, self._spare_loads = machine.cursor, SpareLoads(machine, self._reports)
+        self._ordering, self.reports = machine.ordering, RaceReports(machine)
+        self._cursor, self._spare_loads = machine.cursor, SpareLoads(machine, self.reports)
         self._program = machine.program
         self._times, self._identity = machine.ordering.known.times, machine.ordering.known.identity
         self.shared = SharedShadow(grid, memory.shared.shape[1])
@@ -50,7 +50,7 @@ class Races(Listener):
         if not (shadow := self._shadows[region.base]):
             return
         cells, verb = shadow.cells(pieces), access.form.verb
-        self._reports.forms[self._cursor.pc] = access.form
+        self.reports.forms[self._cursor.pc] = access.form
         if verb == "store":
             if not shadow.is_shared:
                 self._spare_loads.stored(self._cursor.pc, access.threads)
@@ -171,8 +171,8 @@ class Races(Listener):
         That the store is ordered after that ticket is for the check of writes to say.
         """
         latest, earlier = shadow.written[0][found[:, 1]], found[:, 2]
-        draws = self._reports.forms_are(latest, lambda form: form.draws_ticket)
-        return draws & self._reports.forms_are(earlier, lambda form: form.verb == "atomic")
+        draws = self.reports.forms_are(latest, lambda form: form.draws_ticket)
+        return draws & self.reports.forms_are(earlier, lambda form: form.verb == "atomic")
 
     def _unknown(
         self,
@@ -215,7 +215,7 @@ class Races(Listener):
             pairs = ids[rows], earlier[rows], offsets[rows]
             race = Race(*pairs, region, verb, past, access.operation, self._cursor.pc)
             if not (spare := self._spare_loads.hold_back(race)).all():
-                self._reports.announce(race.only(~spare))
+                self.reports.announce(race.only(~spare))
 
     def latest_store(self, base: int, offset: int) -> Site | None:
         shadow = self._shadows.get(base)

@@ -1,41 +1,20 @@
-"""Reads of memory that was never written: shared, TMEM, or a whole program's global memory.
+"""Reads of memory that was never written: shared, local, TMEM, or a whole program's global."""
 
-That is harmless in itself: padding is loaded and then ignored all the time. So this check only
-notes the reads, and can put other bytes there first. `schedule/reruns.py` runs the launch again
-with those, to see whether a result depends on them.
-"""
-
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
 from labkit.emulator.checks.patchwork import Patchwork, cells_under, first_cell
+from labkit.emulator.checks.suspects import Suspect, Suspects
 from labkit.emulator.state.access import Access
 from labkit.emulator.state.device import Region, piece_dtype
 from labkit.emulator.state.events import Listener
 from labkit.emulator.state.footprints import Pieces, TmemTile
 from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.program import Routine
 from labkit.emulator.state.tensor_memory import ALL_LANES, column_bits
-from labkit.emulator.state.threads import Threads
+from labkit.emulator.state.threads import Threads, rows_by_value
 from labkit.hardware.tmem import COLUMNS
-from labkit.ptx.syntax import Location
-from labkit.results import Site
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A byte to put in unwritten memory, for the reads at one line or at all."""
-
-    fill: int
-    line: Location | None = None
-
-
-@dataclass(frozen=True)
-class UnwrittenRead:
-    site: Site
-    place: str
-    fix: str
-    doubt: int = 0  # in global memory, what the region's `doubts` had there
 
 
 def fix_for(place: str, role: str) -> str:
@@ -43,16 +22,19 @@ def fix_for(place: str, role: str) -> str:
         return f"bring {role} into TMEM first, in every quarter of its lanes, and check the address"
     if place.startswith("TMEM"):
         return "TMEM is never cleared: turn accumulation off in the first MMA, or store zeros first"
+    if place.endswith("local memory"):
+        return "give the array or struct a value where it is declared"
     if not place.startswith("shared"):
         return "cudaMalloc does not clear memory: call cudaMemset, or copy the data there first"
     return "write it first: shared memory starts with whatever an earlier block left there"
 
 
 class Uninitialized(Listener):
-    def __init__(self, machine: Machine, trial: Trial | None) -> None:
-        self._report, self._trial = machine.report, trial
-        self._describe = machine.memory.describe
-        self.reads: dict[Location, UnwrittenRead] = {}  # the first at each line
+    def __init__(self, machine: Machine, suspects: Suspects) -> None:
+        self._report, self._suspects = machine.report, suspects
+        self._memory, self._calls = machine.memory, machine.calls
+        self._unwritten_local = np.zeros_like(machine.memory.local)
+        self._local_marks = Region("", "local", 0, self._unwritten_local.ravel())
         self._unwritten = np.ones_like(machine.memory.shared)  # 1 for each such byte
         self._marks = Region("", "shared", 0, self._unwritten.ravel())
         self._unwritten_tmem: dict[int, Patchwork] = {}  # by slot
@@ -63,12 +45,26 @@ class Uninitialized(Listener):
         for slot in self._unwritten_tmem.keys() & slots.tolist():
             del self._unwritten_tmem[slot]
 
+    def routine_entered(self, threads: Threads, routine: Routine) -> None:
+        if (growth := self._memory.local.shape[1] - self._unwritten_local.shape[1]) > 0:
+            self._unwritten_local = np.pad(self._unwritten_local, ((0, 0), (0, growth)))
+            self._local_marks = Region("", "local", 0, self._unwritten_local.ravel())
+        if routine.frame_bytes:
+            frames = self._calls.frame[threads.index]
+            for rows in rows_by_value(frames):
+                start, index = int(frames[rows][0]), threads.ids[rows]
+                end = start + routine.frame_bytes
+                self._unwritten_local[index, start : start + routine.arrays_start] = 0
+                self._unwritten_local[index, start + routine.arrays_start : end] = 1
+
     def before_access(self, access: Access) -> None:
         footprint = access.footprint
         if isinstance(footprint, TmemTile):
             self._in_tmem(access, footprint)
         elif footprint.region.space == "shared":
             self._in_memory(access, footprint, self._marks)
+        elif footprint.region.space == "local":
+            self._in_memory(access, footprint, self._local_marks)
         elif (doubts := (region := footprint.region).doubts) is not None:
             if region not in self.doubted:
                 self.doubted[region] = Region("", "global", region.base, doubts.copy())
@@ -85,9 +81,18 @@ class Uninitialized(Listener):
 
     def _read_memory(self, pieces: Pieces, marks: np.ndarray) -> None:
         rows, within = np.divmod(marks.nonzero()[0], pieces.size)
-        place = self._describe(pieces.region.base + int(pieces.addresses[rows[0]] + within[0]))
-        doubt = int(marks.max()) if pieces.space == "global" else 0
-        if (fill := self._met(pieces.ids[rows[0]], place, doubt=doubt)) is not None:
+
+        def describe() -> Suspect:
+            place = self._memory.describe(
+                pieces.region.base + int(pieces.addresses[rows[0]] + within[0])
+            )
+            return replace(
+                self._suspect(pieces.ids[rows[0]], place),
+                doubt=int(marks.max()) if pieces.space == "global" else 0,
+                may_be_padding=int(np.count_nonzero(rows == rows[0])) < pieces.size,
+            )
+
+        if (fill := self._suspects.meet(describe)) is not None:
             pieces.region.data[pieces.offsets[rows] + within] = fill
 
     def settle(self) -> None:
@@ -110,8 +115,9 @@ class Uninitialized(Listener):
             place += " of the pair's other block"
         if access.form.must_be_written:
             message = f"{place} should hold {role}, but nothing was written there"
-            self._report.fail("uninitialized", message, access.threads, fix=fix_for(place, role))
-        if (fill := self._met(access.threads.first, place, role)) is not None:
+            self._report.error("uninitialized", message, access.threads, fix=fix_for(place, role))
+        fill = self._suspects.meet(lambda: self._suspect(access.threads.first, place, role))
+        if fill is not None:
             tile.write(np.where(among, np.uint32(fill * 0x01010101), tile.read(tile.memory.dtype)))
 
     def tmem_freed(self, warp: Threads, tile: TmemTile) -> None:
@@ -122,10 +128,7 @@ class Uninitialized(Listener):
             self._unwritten_tmem[slot] = Patchwork((ALL_LANES, column_bits(0, COLUMNS), 0))
         return self._unwritten_tmem[slot]
 
-    def _met(self, thread: int, place: str, role: str = "", doubt: int = 0) -> int | None:
-        """Returns the byte to put there first, if any."""
-        line, trial = self._report.location(), self._trial
-        if line not in self.reads:
-            site = self._report.site(thread, note=f"reads it as {role}" if role else "reads it")
-            self.reads[line] = UnwrittenRead(site, place, fix_for(place, role), doubt)
-        return trial.fill if trial and trial.line in (None, line) else None
+    def _suspect(self, thread: int, place: str, role: str = "") -> Suspect:
+        site = self._report.site(thread, note=f"reads it as {role}" if role else "reads it")
+        what = f"{place} is read before anything was written there"
+        return Suspect(site, what, fix_for(place, role))

@@ -85,5 +85,5 @@ def agreed(
             f"{values[first]:#x} and thread {threads.in_block[row]} gives {values[row]:#x}. "
             "What the hardware then does is undefined"
         )
-        machine.report.fail("divergence", message, threads, row)
+        machine.report.error("divergence", message, threads, row)
     return list(groups[:, 0].tolist())

@@ -7,7 +7,7 @@ ISA: "Data Movement and Conversion Instructions: Non-bulk copy", and cp.async.mb
 import numpy as np
 
 from labkit.emulator.isa.decode import Decoder, Execute, instruction
-from labkit.emulator.isa.load_store import CACHE_HINTS
+from labkit.emulator.isa.load_store import CACHE_HINTS, store_rows
 from labkit.emulator.isa.mbarrier import addressed, barrier_at
 from labkit.emulator.isa.move import space_of
 from labkit.emulator.state.access import Access, Form
@@ -44,7 +44,8 @@ def copy(d: Decoder) -> Execute:
             row = int(skewed.argmax())
             place = machine.memory.describe(int(sources[row]))
             message = f"cp.async from {place}, which is not aligned to {size} bytes"
-            machine.report.fail("misaligned", message, threads, row)
+            machine.report.fault("misaligned", message, threads, row)
+            counts = counts * ~skewed
 
         data = np.zeros((threads.count, size), np.uint8)
         parts = [(counts == size, 0, _LOAD_WORDS, size)]
@@ -61,8 +62,7 @@ def copy(d: Decoder) -> Execute:
     def execute(machine: Machine, threads: Threads) -> None:
         operation = machine.issue(Agent.COPY, threads)
         words, addresses = gather(machine, threads, operation), read_to(machine, threads)
-        ((_, pieces),) = machine.memory.locate(threads, "shared", addresses, size, "store")
-        machine.perform(Access(_STORE, threads, pieces, words, operation))
+        store_rows(machine, threads, _STORE, "shared", addresses, words, operation)
 
     return execute
 

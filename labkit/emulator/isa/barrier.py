@@ -58,6 +58,7 @@ class Barrier(Wait):
             votes = np.bincount(threads.slots, self.read_vote(machine, threads))[threads.slots]
             self._write_result(machine, threads, votes, machine.grid.block_threads)
         machine.ordering.synchronize_blocks(threads)
+        machine.listeners.barrier_opened(threads, ())
 
     def _write_result(
         self, machine: Machine, threads: Threads, votes: np.ndarray, voters: np.ndarray | int
@@ -145,6 +146,7 @@ def _settle(machine: Machine, block: Block, state: NamedBarriers, threads: Threa
                     "The hardware stops counting them, so it opens"
                 )
                 machine.report.warn("divergence", message, threads)
+            machine.listeners.barrier_opened(threads, arrivals[:needed])
             _open(machine, block, state, arrivals[:needed])
             del arrivals[:needed]
             machine.activity.changed()

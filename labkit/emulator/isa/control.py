@@ -102,6 +102,7 @@ def call(d: Decoder) -> Step:
             machine.memory.reserve_local(int(machine.calls.frame.max()) + routine.frame_bytes)
             for parameter, value in zip(routine.function.parameters, values, strict=False):
                 machine.memory.local[_bytes_of(machine, group, parameter)] = value
+            machine.listeners.routine_entered(group, routine)
             moves.append((routine.start, group))
         return moves
 

@@ -16,10 +16,12 @@ from labkit.emulator.state.literals import DTYPES
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.program import Program
 from labkit.emulator.state.threads import Threads
+from labkit.ptx.dataflow import Flow
 
 Execute = Callable[[Machine, Threads], None]
 Moves = Sequence[tuple[int, Threads]]  # where each thread goes
 Passes = np.ndarray | None  # which threads may go on; None is all of them
+_NO_FLOW = Flow()
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Step:
     jump: Callable[[Machine, Threads], Moves] | None = None
     wait: Wait | None = None
     guard: Reader | None = None
+    flow: Flow = _NO_FLOW
     gap: str = ""  # what the emulator lacks, if to execute it only says so
 
 
@@ -191,6 +194,7 @@ def _decode(program: Program, pc: int) -> Step:
     if isinstance(built, Wait):
         built = Step(wait=built)
     step = built if isinstance(built, Step) else Step(built)
+    step.flow = program.flow_at(pc)
     if decoder.instruction.guard:
         step.guard = decoder.source(decoder.instruction.guard, "pred")
     return step

@@ -129,7 +129,15 @@ def divide(d: Decoder) -> Execute:
         result = remainder if d.name == "rem" else (a - remainder) // b
         return np.where(b == 0, ~np.zeros_like(a), result)  # unspecified; an H100 gives all ones
 
-    return d.elementwise(compute, t, t, t)
+    divide_all, read_divisor = d.elementwise(compute, t, t, t), d.source(2, t)
+
+    def execute(machine: Machine, threads: Threads) -> None:
+        by_zero = read_divisor(machine, threads) == 0
+        divide_all(machine, threads)
+        if np.count_nonzero(by_zero):
+            machine.listeners.divided_by_zero(threads.where(by_zero))
+
+    return execute
 
 
 @instruction("abs", "neg", types=INTEGERS)

@@ -43,10 +43,10 @@ def try_cancel(d: Decoder) -> Execute:
         memory = machine.memory
         if refusal := machine.block_of(thread).found_no_work:
             message = "a block that has seen a try_cancel fail must not ask again"
-            machine.report.fail("lifetime", message, thread, 0, refusal, fix="leave the loop")
+            machine.report.error("lifetime", message, thread, 0, refusal, fix="leave the loop")
         ((_, _, place),) = barriers(machine, thread)
         given = read_address(machine, thread)
-        ((_, own),) = memory.locate(thread, space, given, _ANSWER_BYTES, "store")
+        own = memory.locate_all(thread, space, given, _ANSWER_BYTES, "store")
         answer, everyone = _answer(machine), 2**machine.grid.cluster_size - 1
         for slot in memory.ranks.slots_in_mask(thread, everyone) if to_all else [thread.slot]:
             barrier = barrier_at(machine, thread, Place(slot, place.address))

@@ -79,7 +79,7 @@ def load(d: Decoder) -> Execute:
         """All threads read the same kernel parameter, so the first does it for them."""
         first = threads[:1]
         address = read_address(machine, first)
-        ((_, piece),) = machine.memory.locate(first, space, address, size, "load")
+        piece = machine.memory.locate_all(first, space, address, size, "load")
         write_all(machine, threads, writers, machine.perform(Access(form, first, piece)))
 
     start = d.symbol(d.text(1).strip("[]").partition("+")[0])

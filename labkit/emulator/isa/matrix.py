@@ -82,10 +82,10 @@ def move_matrices(d: Decoder) -> Wait:
     def execute(machine: Machine, threads: Threads) -> None:
         givers = threads.where(threads.lanes < 8 * count)
         addresses = read_address(machine, givers)
-        for some, rows in machine.memory.locate(givers, space, addresses, 16, form.verb):
-            if rows.space != "shared":
-                message = f"{d.name} needs shared memory, not {rows.region.name}"
-                machine.report.fail("out-of-bounds", message, some)
+        rows = machine.memory.locate_all(givers, space, addresses, 16, form.verb)
+        if rows.space != "shared":
+            message = f"{d.name} needs shared memory, not {rows.region.name}"
+            machine.report.fail("out-of-bounds", message, givers)
 
         def arrange(values: np.ndarray) -> Elements:
             """By the thread that holds each element, and not the one that gave its address."""

@@ -40,10 +40,10 @@ def addressed(
 
     def groups(machine: Machine, threads: Threads) -> Iterator[Group]:
         addresses = read_address(machine, threads)
-        for some, pieces in machine.memory.locate(threads, space, addresses, 8, "mbarrier use"):
-            if pieces.space != "shared":
-                message = f"an mbarrier must be in shared memory, not in {pieces.region.name}"
-                machine.report.fail("out-of-bounds", message, some)
+        pieces = machine.memory.locate_all(threads, space, addresses, 8, "mbarrier use")
+        if pieces.space != "shared":
+            message = f"an mbarrier must be in shared memory, not in {pieces.region.name}"
+            machine.report.fail("out-of-bounds", message, threads)
         keys = pieces.offsets
         if machine.grid.cluster_size > 1:
             keys = keys * machine.grid.slots + threads.slots

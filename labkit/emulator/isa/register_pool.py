@@ -25,7 +25,7 @@ def set_registers(d: Decoder) -> Wait:
                 message = (
                     f"setmaxnreg.{'inc' if grows else 'dec'} from {held} registers to {wanted}"
                 )
-                machine.report.fail("limit", message, warp)
+                machine.report.fault("limit", message, warp)
             spare = sum(at_launch - count for count in counts.values())
             done[rows] = wanted - held <= spare
             if done[rows.start]:

@@ -20,7 +20,7 @@ _CONVERSION = re.compile(
 
 def _bytes_from(machine: Machine, thread: Threads, address: int, size: int) -> np.ndarray:
     """Up to the end of the region, in which the first `size` must lie."""
-    ((_, piece),) = machine.memory.locate(thread, "", np.array([address]), size, "load")
+    piece = machine.memory.locate_all(thread, "", np.array([address]), size, "load")
     return piece.region.data[piece.offsets[0] :]
 
 

@@ -112,7 +112,7 @@ class Share:
         """As float64 [lane, k]."""
         mma, thread = self.mma, self.operation.threads
         if mma.a_major != "K":
-            self.machine.report.fail("descriptor", "an A operand in TMEM must be K-major", thread)
+            self.machine.report.error("descriptor", "an A operand in TMEM must be K-major", thread)
         shape = matrix_shape(self.lanes, _stretched(ROW_BITS, mma) // 32)
         tile = self.tile(shape, *self.corner("A", address))
 

@@ -51,7 +51,7 @@ def _editable(d: Decoder, operand: int, space: str) -> Callable[[Machine, Thread
 
     def locate(machine: Machine, thread: Threads, verb: str) -> Tile:
         address = read_address(machine, thread)
-        ((_, first),) = machine.memory.locate(thread, space, address, _WORD.itemsize, verb)
+        first = machine.memory.locate_all(thread, space, address, _WORD.itemsize, verb)
         return _locate(machine, thread, first.region.base + first.addresses.item(0), verb)
 
     return locate

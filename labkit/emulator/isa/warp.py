@@ -13,7 +13,7 @@ import numpy as np
 from labkit.emulator.isa.bits import LOGIC
 from labkit.emulator.isa.decode import Decoder, Execute, Passes, Stall, Wait, instruction
 from labkit.emulator.isa.operands import Reader, Writer
-from labkit.emulator.state.address_space import POISON
+from labkit.emulator.state.device import POISON
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.threads import Threads, lane_masks, whole_warps
 from labkit.hardware.numbers import F32
@@ -179,7 +179,7 @@ def shuffle(d: Decoder) -> Wait:
                 f"a shuffle reads from thread {source[row]} of the warp, which is not taking part, "
                 "so the value is undefined. That is harmless only if it goes unused"
             )
-            g.machine.report.warn("divergence", message, g.threads, row)
+            g.machine.report.warn("divergence", message, g.threads, row, count=int(absent.sum()))
         return [g.table(a, POISON)[g.team, source], in_range]
 
     return _collective(d, compute, (t, "pred"), (t, "s32", "s32"))

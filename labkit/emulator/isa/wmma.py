@@ -79,7 +79,7 @@ def move(d: Decoder) -> Wait:
         return np.ascontiguousarray(read_address(machine, threads) + places * bits.itemsize)
 
     def load(machine: Machine, threads: Threads) -> None:
-        values = np.empty((threads.count, count), bits)
+        values = np.zeros((threads.count, count), bits)
         for n, addresses in enumerate(addresses_of(machine, threads)):
             for some, part in machine.memory.locate(
                 threads, space, addresses, bits.itemsize, "load"

@@ -10,7 +10,11 @@ from labkit.emulator.state.threads import Threads
 from labkit.emulator.state.tickets import Agent
 
 # A late MMA shows a wait with the wrong parity, which an early one would let through.
-LATE_UNITS = frozenset({Agent.MMA})
+_LATE_UNITS = frozenset({Agent.MMA}), frozenset(Agent), frozenset[Agent]()
+
+
+def late_units(seed: int) -> frozenset[Agent]:
+    return _LATE_UNITS[seed % len(_LATE_UNITS)]
 
 
 class Completion(Listener):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,23 +12,22 @@ from labkit.emulator.checks.exits import Exits
 from labkit.emulator.checks.peers import Peers
 from labkit.emulator.checks.proxy_fences import ProxyFences
 from labkit.emulator.checks.races import Races
+from labkit.emulator.checks.suspects import Suspects, Trial
 from labkit.emulator.checks.tmem_races import TmemRaces
-from labkit.emulator.checks.uninitialized import Trial, Uninitialized
+from labkit.emulator.checks.undefined_values import UndefinedValues
+from labkit.emulator.checks.uninitialized import Uninitialized
 from labkit.emulator.isa.decode import Code
 from labkit.emulator.records.counters import RequestCounter
 from labkit.emulator.records.log import EventLog
 from labkit.emulator.records.trace import omission_finding, trace_of
 from labkit.emulator.records.undo import Originals
-from labkit.emulator.schedule.completion import LATE_UNITS, Completion
+from labkit.emulator.schedule.completion import Completion, late_units
 from labkit.emulator.schedule.scheduler import Scheduler
 from labkit.emulator.state.device import DeviceMemory
 from labkit.emulator.state.machine import Machine
-from labkit.emulator.state.report import Fault
-from labkit.emulator.state.tickets import Agent
+from labkit.emulator.state.report import NEVER, Fault
 from labkit.job import Binary, Job
 from labkit.results import Device, Run
-
-_NEVER = 2**62  # a step that no launch reaches
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,6 @@ class Plan:
     code: Code
     job: Job
     seed: int = 0
-    late_units: Container[Agent] = LATE_UNITS
 
 
 class Launch:
@@ -54,22 +52,29 @@ class Launch:
         self.scheduler = Scheduler(machine, plan.code)
         self.is_over = False
         self.counter, self.races = RequestCounter(machine), Races(machine)
-        self.unwritten, self.originals = Uninitialized(machine, trial), Originals()
+        self.suspects = Suspects(machine.report, trial)
+        self.unwritten, self.originals = Uninitialized(machine, self.suspects), Originals()
         self.log = None if traced is None else EventLog(machine, traced)
         has_own_memory = program.uses_tmem or machine.memory.has_shared
-        may_read_unwritten = has_own_memory or plan.memory.starts_unwritten
+        may_read_unwritten = (
+            has_own_memory or plan.memory.starts_unwritten or program.has_local_arrays
+        )
+        may_be_tried = may_read_unwritten or program.may_hold_undefined_values
+        may_run_again = may_be_tried or plan.job.checking.schedules > 1
         for listener in (
             self.counter,
             machine.grid.cluster_size > 1 and Peers(machine),
-            may_read_unwritten and self.originals,
+            may_run_again and self.originals,
+            program.may_hold_undefined_values and UndefinedValues(machine, self.suspects, trial),
             may_read_unwritten and self.unwritten,
             self.races,
+            self.races.reports,
             has_own_memory and ProxyFences(machine, self.races.shared),
             program.uses_tmem and TmemRaces(machine),
             EarlyUses(machine),
             Exits(machine),
             self.log,
-            Completion(machine, plan.late_units),
+            Completion(machine, late_units(plan.seed)),
         ):
             if listener:
                 machine.listeners.add(listener)
@@ -84,12 +89,12 @@ class Launch:
     def step(self) -> int:
         return self.machine.cursor.step
 
-    def run(self, last_step: int = _NEVER, deadline: float = math.inf) -> None:
+    def run(self, last_step: int = NEVER, deadline: float = math.inf) -> None:
         """Go on until it is over, or has made that many steps."""
         while not self.is_over and self.step < last_step:
             self.run_round(last_step, deadline)
 
-    def run_round(self, last_step: int = _NEVER, deadline: float = math.inf) -> None:
+    def run_round(self, last_step: int = NEVER, deadline: float = math.inf) -> None:
         try:
             with np.errstate(all="ignore"):  # overflow and NaN are results here, not accidents
                 self.is_over = not self.scheduler.advance(last_step, deadline)
@@ -106,8 +111,8 @@ class Launch:
         if trace is not None and trace.left_out:
             findings = [omission_finding(trace), *findings]
         stdout = machine.stdout.decode(errors="replace")
-        counters, ended_early = self.counter.by_line(), machine.report.ended_early
-        return Run(machine.job.name, device, stdout, findings, counters, trace, ended_early)
+        run = Run(machine.job.name, device, stdout, findings, self.counter.by_line(), trace)
+        return replace(run, ended_early=machine.report.ended_early, ignored=machine.report.ignored)
 
 
 def run_side_by_side(launches: Sequence[Launch], deadline: float) -> None:

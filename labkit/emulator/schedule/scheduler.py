@@ -43,6 +43,8 @@ class Scheduler:
         while self.ready or self._next_cohort():
             if machine.cursor.step >= last_step:
                 return True
+            if machine.cursor.step >= machine.report.last_step:
+                machine.report.stop()
             if time.monotonic() > deadline:
                 self.timed_out = True
                 running = [self.ready, *self._cohorts]
@@ -89,9 +91,11 @@ class Scheduler:
     def _run_from(self, pc: int, threads: Threads, last_step: int) -> None:
         """Straight-line code, up to an instruction that decides where its threads go."""
         machine, code, ready = self._machine, self._code, self.ready
-        cursor = machine.cursor
+        cursor, marked = machine.cursor, machine.registers.marked
         for number in range(cursor.step + 1, last_step + 1):
             step, cursor.pc, cursor.step = code[pc], pc, number
+            if marked and not marked.isdisjoint(step.flow.registers):
+                self._announce_flow(step, threads)
             if not step.execute:
                 self._route(pc, step, threads)
                 return
@@ -103,6 +107,14 @@ class Scheduler:
             if pc in ready:
                 threads |= ready.pop(pc)
         ready.add(pc, threads)
+
+    def _announce_flow(self, step: Step, threads: Threads) -> None:
+        machine = self._machine
+        if step.guard and step.flow.guard:
+            machine.listeners.marked_register_met(threads, step.flow.guard)
+            threads = threads.where(step.guard(machine, threads))
+        if threads:
+            machine.listeners.marked_register_met(threads, step.flow)
 
     def _route(self, pc: int, step: Step, threads: Threads) -> None:
         if step.wait and pc in self.waiting:  # some of those have yet to meet the guard

@@ -1,5 +1,6 @@
 """What a launch's addresses lead to, and the faults of those that lead nowhere."""
 
+from dataclasses import replace
 from typing import NoReturn
 
 import numpy as np
@@ -9,12 +10,14 @@ from labkit.emulator.state.device import (
     GRID_BARRIER,
     LOCAL,
     PARAMETERS,
+    POISON,
     SHARED,
     WINDOW_BITS,
     DeviceMemory,
     Region,
     base,
 )
+from labkit.emulator.state.events import Listeners
 from labkit.emulator.state.footprints import Scattered, Tile
 from labkit.emulator.state.grid import Grid
 from labkit.emulator.state.program import SHARED_START, Program
@@ -24,11 +27,9 @@ from labkit.emulator.state.threads import Threads, rows_by_value
 from labkit.hardware import map_bits
 from labkit.hardware.targets import align_up
 from labkit.job import Job
-from labkit.results.findings import Kind
+from labkit.results.findings import Finding, Kind
 from labkit.support.loops import inner_loop
 
-# What fresh memory holds: a NaN in every float format, and a wild index as an integer.
-POISON = 0xFFF7FFF7
 _EVERY_ROW = slice(None)
 _ODD = 0x2545F4914F6CDD1D  # to multiply by it spreads a number's bits
 
@@ -74,6 +75,11 @@ def _survey(
     return low, high, bits, pattern
 
 
+class _Refused(Exception):
+    def __init__(self, finding: Finding, culprits: np.ndarray) -> None:
+        self.finding, self.culprits = finding, culprits  # a mask of the addresses
+
+
 class AddressSpace:
     def __init__(
         self,
@@ -83,7 +89,9 @@ class AddressSpace:
         grid: Grid,
         calls: CallStack,
         report: Report,
+        listeners: Listeners,
     ) -> None:
+        self._listeners = listeners
         self._device, self._grid, self._calls, self._report = device, grid, calls, report
         arguments = [device.map(buffer, job.name) for buffer in job.buffers]
         own = (*program.statics.regions.values(), *arguments)
@@ -154,23 +162,33 @@ class AddressSpace:
         """Where each thread may `verb` `size` bytes at its address: a part for each region.
 
         With no `space`, the addresses are generic. "cluster" is any of its blocks' shared memory.
+        If the launch goes on past a bad address, that thread is in no part.
         """
-        slots = threads.slots
-        if space == "param":
-            addresses = in_parameters(addresses)
-        elif self._has_ranks and space in ("", "shared", "cluster"):
-            slots, addresses = self.ranks.split(threads, space, addresses)
-        space = "shared" if space == "cluster" else space
-        if whole := self._place(threads.ids, slots, space, addresses, size, verb):
-            return [(threads, whole)]
+        slots, space, addresses = self._without_ranks(threads, space, addresses)
+        pending: list[slice | np.ndarray] = [_EVERY_ROW]
         parts = []
-        for rows in rows_by_value(self._device.group(addresses)):
-            some = threads[rows]
-            part = self._place(some.ids, slots[rows], space, addresses[rows], size, verb)
-            assert part
-            part.rows = rows
-            parts.append((some, part))
+        for rows in pending:
+            some = threads if rows is _EVERY_ROW else threads[rows]
+            try:
+                part = self._place(some.ids, slots[rows], space, addresses[rows], size, verb)
+            except _Refused as refused:
+                self._report.add_fault(refused.finding)
+                if len(others := np.arange(threads.count)[rows][~refused.culprits]):
+                    pending.append(others)
+                continue
+            if part:
+                part.rows = rows
+                parts.append((some, part))
+            else:
+                pending += rows_by_value(self._device.group(addresses))
         return parts
+
+    def locate_all(
+        self, threads: Threads, space: str, addresses: np.ndarray, size: int, verb: str
+    ) -> Scattered:
+        """For an instruction that needs all of them, in one region."""
+        slots, space, addresses = self._without_ranks(threads, space, addresses)
+        return self._place_all(threads, threads.ids, slots, space, addresses, size, verb)
 
     def locate_tile(
         self, issuer: Threads, addresses: np.ndarray, size: int, verb: str, slot: int | None = None
@@ -181,11 +199,37 @@ class AddressSpace:
         """
         ids = issuer.ids[:1].repeat(len(addresses))
         slots = np.full(len(addresses), issuer.slot if slot is None else slot)
-        if not (found := self._place(ids, slots, "", addresses, size, verb)):
-            for rows in rows_by_value(self._device.group(addresses)):  # one part may be the cause
-                self._place(ids[rows], slots[rows], "", addresses[rows], size, verb)
-            self._report.fail("out-of-bounds", f"a {verb} spans several arrays", issuer)
+        found = self._place_all(issuer, ids, slots, "", addresses, size, verb)
         return Tile(found.region, size, ids, found.places, found.indices, found.extent)
+
+    def _without_ranks(
+        self, threads: Threads, space: str, addresses: np.ndarray
+    ) -> tuple[np.ndarray, str, np.ndarray]:
+        slots = threads.slots
+        if space == "param":
+            addresses = in_parameters(addresses)
+        elif self._has_ranks and space in ("", "shared", "cluster"):
+            slots, addresses = self.ranks.split(threads, space, addresses)
+        return slots, "shared" if space == "cluster" else space, addresses
+
+    def _place_all(
+        self,
+        threads: Threads,
+        ids: np.ndarray,
+        slots: np.ndarray,
+        space: str,
+        addresses: np.ndarray,
+        size: int,
+        verb: str,
+    ) -> Scattered:
+        try:
+            if found := self._place(ids, slots, space, addresses, size, verb):
+                return found
+            for rows in rows_by_value(self._device.group(addresses)):  # one part may be the cause
+                self._place(ids[rows], slots[rows], space, addresses[rows], size, verb)
+        except _Refused as refused:
+            self._report.stop(refused.finding)
+        self._report.fail("out-of-bounds", f"a {verb} spans several arrays", threads)
 
     def _place(
         self,
@@ -233,7 +277,7 @@ class AddressSpace:
         request = pieces.ids, generic, size, verb
         # A function's parameters live in its frame, in local memory.
         if space and space != region.space and (space, region.space) != ("param", "local"):
-            self._refuse(*request, f"which is not in {space} memory")
+            self._refuse(*request, _because(f"which is not in {space} memory"))
         first, end = 0, np.full(len(addresses), len(region.data))
         if region.space == "shared":
             first, end[:] = self.shared_start, self.shared_end
@@ -243,18 +287,18 @@ class AddressSpace:
             has = "where the thread has" if region.space == "local" else "which has"
             why = f"{has} {end[outside.argmax()]} bytes"
             why = f"outside {self.describe_shared()}" if region.space == "shared" else why
-            self._refuse(*request, why, outside)
+            self._refuse(*request, _because(why), outside)
         if np.count_nonzero(skewed := generic & (size - 1) != 0):
-            self._refuse(*request, f"which is not aligned to {size} bytes", skewed, "misaligned")
+            why = f"which is not aligned to {size} bytes"
+            self._refuse(*request, _because(why, "misaligned"), skewed)
         if verb != "load" and not region.writable:
-            self._refuse(*request, "which is read-only")
+            self._refuse(*request, _because("which is read-only"))
 
     def _refuse_nowhere(
         self, ids: np.ndarray, generic: np.ndarray, size: int, verb: str
     ) -> NoReturn:
-        absence, thread = self._device.absence(generic.item(0)), Threads(ids, self._grid.stride)
-        message = f"{verb} of {size} bytes at {self.describe(generic.item(0))}, {absence.message}"
-        self._report.fail(absence.kind, message, thread, 0, *absence.sites, fix=absence.fix)
+        absence, groups = self._device.absence(generic.item(0)), self._device.group(generic)
+        self._refuse(ids, generic, size, verb, absence, groups == groups[0])
 
     def _refuse(
         self,
@@ -262,10 +306,16 @@ class AddressSpace:
         generic: np.ndarray,
         size: int,
         verb: str,
-        why: str,
+        why: Finding,
         culprits: np.ndarray | None = None,
-        kind: Kind = "out-of-bounds",
     ) -> NoReturn:
-        row = 0 if culprits is None else int(culprits.argmax())
-        message = f"{verb} of {size} bytes at {self.describe(int(generic[row]))}, {why}"
-        self._report.fail(kind, message, Threads(ids[row : row + 1], self._grid.stride))
+        culprits = np.ones(len(ids), bool) if culprits is None else culprits
+        row = int(culprits.argmax())
+        self._listeners.address_refused(Threads(ids[row : row + 1], self._grid.stride), verb)
+        message = f"{verb} of {size} bytes at {self.describe(int(generic[row]))}, {why.message}"
+        sites, count = (self._report.site(ids[row]), *why.sites), len(np.unique(ids[culprits]))
+        raise _Refused(replace(why, message=message, sites=sites, count=count), culprits)
+
+
+def _because(message: str, kind: Kind = "out-of-bounds") -> Finding:
+    return Finding(kind, "error", message)

@@ -22,6 +22,8 @@ from labkit.results import Finding
 
 WINDOW_BITS = 36
 SHARED, LOCAL, PARAMETERS, GRID_BARRIER, FIRST_ALLOCATION = range(1, 6)  # four are a launch's own
+# What fresh memory holds: a NaN in every float format, and a wild index as an integer.
+POISON = 0xFFF7FFF7
 NEVER_WRITTEN = 1  # among a region's `doubts`
 _INITIAL_ADDRESS = re.compile(r"(?:(0x\w+)\()?(?:generic\()?([A-Za-z_$][\w$]*)\)?(?:\+(\d+))?\)?")
 

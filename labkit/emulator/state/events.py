@@ -1,17 +1,19 @@
 """What happens in a launch, for whoever listens: the checks, the counters and the log."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from labkit.emulator.state.access import Access
-from labkit.emulator.state.barriers import MBarrier
+from labkit.emulator.state.barriers import ArrivingWarp, MBarrier
 from labkit.emulator.state.block import Block
 from labkit.emulator.state.footprints import TmemTile
 from labkit.emulator.state.operations import Operation
+from labkit.emulator.state.program import Routine
 from labkit.emulator.state.threads import Threads
 from labkit.emulator.state.tickets import Agent
+from labkit.ptx.dataflow import Flow
 from labkit.ptx.syntax import Register
 
 
@@ -22,12 +24,27 @@ class Listener:
 
     def block_ended(self, block: Block) -> None: ...
 
+    def routine_entered(self, threads: Threads, routine: Routine) -> None:
+        """The kernel itself, or a function that it calls."""
+
     def before_access(self, access: Access) -> None:
         """Memory is still as it was."""
 
     def after_access(self, access: Access) -> None: ...
 
+    def address_refused(self, thread: Threads, verb: str) -> None:
+        """A finding about it is to follow."""
+
+    def barrier_opened(self, threads: Threads, arrivals: Sequence[ArrivingWarp]) -> None:
+        """One of a block's sixteen. With no `arrivals`, whole blocks came to one instruction."""
+
     def register_written(self, threads: Threads, name: str, values: np.ndarray) -> None: ...
+
+    def marked_register_met(self, threads: Threads, flow: Flow) -> None:
+        """They are about to execute an instruction that has one of `Registers.marked`."""
+
+    def divided_by_zero(self, threads: Threads) -> None:
+        """The instruction has written its result."""
 
     def result_read(self, threads: Threads, register: Register) -> None:
         """The register is one that an asynchronous operation can write."""

@@ -38,15 +38,15 @@ class Machine:
         self.grid = grid = Grid(job, program)
         self.blocks: dict[int, Block] = {}  # by slot
         self.arch = binary.arch
-        self.report = Report(binary, program, grid, cursor, job.keep_going)
+        self.report = Report(binary, program, grid, cursor, job)
         self.registers = Registers(grid.size)
         self.calls = CallStack(program, cursor, self.registers)
-        self.memory = AddressSpace(device, program, job, grid, self.calls, self.report)
+        self.listeners = listeners = Listeners()
+        self.memory = AddressSpace(device, program, job, grid, self.calls, self.report, listeners)
         self.ordering = Ordering(grid, cursor, self.report)
         self.flags = Flags(grid, self.ordering)
         self.operations = Operations(grid.size, cursor, self.ordering)
         self.activity = Activity(grid.size, cursor)
-        self.listeners = Listeners()
         self.shuffle = np.random.default_rng(seed) if seed else None
         self.stdout = bytearray()
 
@@ -80,6 +80,7 @@ class Machine:
         for part in (self.ordering, self.flags, self.operations, self.calls, self.registers):
             part.start(threads)
         self.listeners.blocks_started(slots)
+        self.listeners.routine_entered(threads, self.program.routines[self.program.kernel])
         self.activity.changed()
         return threads
 

@@ -27,6 +27,7 @@ class Unit:
     name: str  # of its operations, as a finding calls them
     wait: str  # how to wait for one
     width: int = 1  # how many threads issue one together
+    issuer: str = ""  # what they are called, if only they can wait for it
 
 
 _WAIT_FOR_BYTES = "a wait on its mbarrier, with the right parity, after expecting all of its bytes"
@@ -42,15 +43,14 @@ UNITS = {
         "tcgen05.wait::ld in the loading warp, and a barrier if that is another warp",
         WARP,
     ),
-    Agent.WGMMA: Unit("wgmma", "wgmma.commit_group and wgmma.wait_group", WARPGROUP),
-    Agent.COPY: Unit(
-        "cp.async",
-        "a cp.async wait that covers its group, and then a barrier if another thread copied it",
-    ),
+    Agent.WGMMA: Unit("wgmma", "wgmma.commit_group and wgmma.wait_group", WARPGROUP, "warpgroup"),
+    Agent.COPY: Unit("cp.async", "a cp.async wait that covers its group", 1, "thread"),
     Agent.BULK_LOAD: Unit("bulk copy", _WAIT_FOR_BYTES),
-    Agent.BULK_READ: Unit("bulk store", "cp.async.bulk.commit_group and wait_group.read"),
+    Agent.BULK_READ: Unit(
+        "bulk store", "cp.async.bulk.commit_group and wait_group.read", 1, "thread"
+    ),
     Agent.BULK_WRITE: Unit(
-        "bulk store", "cp.async.bulk.commit_group, and wait_group without .read"
+        "bulk store", "cp.async.bulk.commit_group, and wait_group without .read", 1, "thread"
     ),
     Agent.REMOTE_STORE: Unit("st.async or red.async", _WAIT_FOR_BYTES),
     Agent.CANCEL: Unit("try_cancel", _WAIT_FOR_BYTES),

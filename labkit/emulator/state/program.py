@@ -10,6 +10,7 @@ import numpy as np
 from labkit.emulator.state.device import Statics
 from labkit.emulator.state.registers import RegisterView
 from labkit.hardware.targets import align_up
+from labkit.ptx.dataflow import Dataflow, Flow
 from labkit.ptx.flow import names, rounded_apart
 from labkit.ptx.swizzling import may_swizzle_by_offset
 from labkit.ptx.syntax import Function, Instruction, PtxModule, Register, Scope, Variable
@@ -35,7 +36,9 @@ class Routine:
     function: Function
     start: int
     frame_bytes: int
+    arrays_start: int  # in the frame, after the parameters
     reentrant: bool  # a call that it makes can lead back into it
+    dataflow: Dataflow
 
 
 class Program:
@@ -73,6 +76,7 @@ class Program:
         operands = " ".join(text for each in self.instructions for text in each.operands)
         self.uses_reserved = "%reserved_smem" in operands
         self.uses_grid_barrier = "%envreg" in operands
+        self.has_local_arrays = any(r.arrays_start < r.frame_bytes for r in self.routines.values())
         self.late_results = _late_results(self.instructions)
 
     @cached_property
@@ -88,6 +92,17 @@ class Program:
         """Whether a tile's place in the swizzle's pattern can matter to the threads' own code."""
         shared = {variable.name for variable in self.shared_offsets}
         return any(may_swizzle_by_offset(each.instructions, shared) for each in self.routines)
+
+    @cached_property
+    def may_hold_undefined_values(self) -> bool:
+        divisions = (each for each in self.instructions if re.match(r"(div|rem)\.[su]", each.name))
+        return any(
+            names(each.operands[-1]) or each.operands[-1] == "0" for each in divisions
+        ) or any(each.dataflow.read_before_set for each in self.routines.values())
+
+    def flow_at(self, pc: int) -> Flow:
+        routine = self.routine_at[pc]
+        return routine.dataflow.flows[pc - routine.start]
 
     def view_of(self, register: Register, dtype: np.dtype) -> RegisterView:
         return self._views.setdefault((register, dtype), RegisterView(register, dtype))
@@ -108,15 +123,16 @@ class Program:
         own = [v for space in ("param", "local") for v in function.variables if v.space == space]
         offsets, end = lay_out(passed + own)
         self.frame_offsets |= offsets
-        routine = self.routines[function] = Routine(
-            function, len(self.instructions), end, reentrant
-        )
+        arrays = min((offsets[each] for each in own if each.space == "local"), default=end)
         # The compiler leaves no instruction at all in a kernel whose behaviour is undefined.
         last = function.instructions[-1] if function.instructions else None
         place = (last.scope, last.ptx_line, last.locations) if last else (Scope(), 1, ())
         implied_return = Instruction("ret", [], "", *place)
-        self.instructions += [*function.instructions, implied_return]
-        self.routine_at += [routine] * (len(function.instructions) + 1)
+        code = [*function.instructions, implied_return]
+        routine = Routine(function, len(self.instructions), end, arrays, reentrant, Dataflow(code))
+        self.routines[function] = routine
+        self.instructions += code
+        self.routine_at += [routine] * len(code)
 
 
 class _Uses:

@@ -23,6 +23,7 @@ class Registers(dict[RegisterView, np.ndarray]):
         self.size = size
         self.bits: dict[Register, np.ndarray] = {}
         self.carry = np.zeros(size, bool)
+        self.marked: set[Register] = set()  # a check wants to hear of each step that has one
         self._owed: dict[Register, np.ndarray] = {}
 
     def __missing__(self, view: RegisterView) -> np.ndarray:

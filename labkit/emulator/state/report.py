@@ -1,18 +1,47 @@
 """Findings, with each thread's source line. An error ends the launch, unless it keeps going."""
 
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from labkit.emulator.state.grid import Cursor, Grid
 from labkit.emulator.state.program import Program
 from labkit.emulator.state.threads import Threads
-from labkit.job import Binary
+from labkit.job import Binary, Job
 from labkit.ptx.syntax import Location
 from labkit.results import Finding, Site
 from labkit.results.findings import Dim3, Kind
+from labkit.results.languages import reworded
+
+NEVER = 2**62  # a step that no launch reaches
+_GRACE = 5000  # steps
 
 
 class Fault(Exception):
     """Unwinds the emulator once an error has been recorded."""
+
+
+@dataclass(frozen=True)
+class Cause:
+    """What another check has seen, and which says more than a finding's usual advice."""
+
+    explains: Callable[[Finding], bool]
+    reason: str
+    fix: str
+    sites: tuple[Site, ...] = ()
+
+    def added_to(self, finding: Finding) -> Finding:
+        message, sites = f"{finding.message}. {self.reason}", (*finding.sites, *self.sites)
+        return replace(finding, message=message, sites=sites, fix=self.fix)
+
+
+def _key(finding: Finding) -> Hashable:
+    """An error is given once for its set of lines, and a warning once for its first line."""
+    lines = [(site.file, site.line) for site in finding.sites]
+    if finding.severity == "error":
+        return finding.kind, frozenset(lines)
+    return finding.kind, tuple(lines[:1]), finding.fix
 
 
 def _coordinates(linear: int, sizes: Dim3) -> Dim3:
@@ -21,17 +50,43 @@ def _coordinates(linear: int, sizes: Dim3) -> Dim3:
 
 class Report:
     def __init__(
-        self, binary: Binary, program: Program, grid: Grid, cursor: Cursor, keep_going: bool
+        self, binary: Binary, program: Program, grid: Grid, cursor: Cursor, job: Job
     ) -> None:
         self._binary, self._program, self._grid, self._cursor = binary, program, grid, cursor
-        self.findings: list[Finding] = []
-        self.ended_early, self._keeps_going = False, keep_going
-        self._warned: set[tuple[Kind, Location]] = set()
-        self._survived: set[tuple[Kind, frozenset[Location]]] = set()
+        self._job, self.goes_on = job, job.checking.keep_going or job.outlasts_races
+        self._kept: dict[Hashable, Finding] = {}
+        self._ignored: dict[Hashable, Finding] = {}
+        self._counts: Counter[Hashable] = Counter()
+        self._warned: dict[Hashable, Hashable] = {}  # a short cut to the key of a warning
+        self._last: tuple[Finding, ...] = ()  # those that ended the launch
+        self._adopted: list[Finding] = []
+        self.causes: dict[Hashable, Cause] = {}
+        self.held: Finding | None = None
+        self.last_step = NEVER
+
+    @property
+    def ended_early(self) -> bool:
+        return bool(self._last)
+
+    @property
+    def findings(self) -> list[Finding]:
+        adopted = (each for each in self._adopted if not self.ignores(each))
+        return [*self._counted(self._kept), *adopted, *map(self._finished, self._last)]
+
+    @property
+    def ignored(self) -> list[Finding]:
+        return [*self._counted(self._ignored), *filter(self.ignores, self._adopted)]
 
     @property
     def errors(self) -> list[Finding]:
         return [each for each in self.findings if each.severity == "error"]
+
+    def _counted(self, found: dict[Hashable, Finding]) -> list[Finding]:
+        return [self._finished(replace(f, count=self._counts[key])) for key, f in found.items()]
+
+    def _finished(self, finding: Finding) -> Finding:
+        cause = next((each for each in self.causes.values() if each.explains(finding)), None)
+        return reworded(cause.added_to(finding) if cause else finding, self._job.language)
 
     def location(self, pc: int | None = None) -> Location:
         """An instruction's source line: by default, that of the one being executed."""
@@ -64,8 +119,8 @@ class Report:
         self.stop(Finding(kind, "error", message, (self.site(threads.ids[row]), *also), fix))
 
     def stop(self, *findings: Finding) -> NoReturn:
-        self.findings += findings
-        self.ended_early = True
+        """The launch cannot go on, so these are reported even if they were to be ignored."""
+        self._last = (self.held,) if self.held else findings
         raise Fault
 
     def error(
@@ -75,24 +130,58 @@ class Report:
         self.add_error(Finding(kind, "error", message, (self.site(threads.ids[row]), *also), fix))
 
     def add_error(self, finding: Finding) -> None:
-        """A launch that keeps going reports each set of lines once."""
-        if not self._keeps_going:
+        if not (self.goes_on or self.ignores(finding)):
             self.stop(finding)
-        key = finding.kind, frozenset((site.file, site.line) for site in finding.sites)
-        if key not in self._survived:
-            self._survived.add(key)
-            self.findings.append(finding)
+        self.add(finding)
+
+    def fault(
+        self, kind: Kind, message: str, threads: Threads, row: int = 0, fix: str = ""
+    ) -> None:
+        self.add_fault(Finding(kind, "error", message, (self.site(threads.ids[row]),), fix))
+
+    def add_fault(self, finding: Finding) -> None:
+        """An error at which a GPU would stop. So does a whole program's launch, unless asked."""
+        if not (self._job.checking.keep_going or self.ignores(finding)):
+            self.stop(finding)
+        self.add(finding)
+
+    def hold(self, finding: Finding) -> None:
+        """This error will end the launch, but what comes next may explain it better."""
+        self.held, self.last_step = finding, min(self.last_step, self._cursor.step + _GRACE)
+
+    def ignores(self, finding: Finding) -> bool:
+        return self._job.checking.ignores(finding)
 
     def warn(
-        self, kind: Kind, message: str, threads: Threads, row: int = 0, *also: Site, fix: str = ""
+        self,
+        kind: Kind,
+        message: str,
+        threads: Threads,
+        row: int = 0,
+        *also: Site,
+        fix: str = "",
+        count: int = 1,
     ) -> None:
-        if (kind, self.location()) not in self._warned:
+        if key := self._warned.get(short_cut := (kind, self._cursor.pc, fix)):
+            self._counts[key] += count
+        else:
             sites = (self.site(threads.ids[row]), *also)
-            self.add_warning(Finding(kind, "warning", message, sites, fix))
+            self.add(finding := Finding(kind, "warning", message, sites, fix, count))
+            self._warned[short_cut] = _key(finding)
 
-    def add_warning(self, finding: Finding) -> None:
-        """Once for each line, however many threads and blocks do the same."""
-        key = finding.kind, self.location()
-        if key not in self._warned:
-            self._warned.add(key)
-            self.findings.append(finding)
+    def add(self, finding: Finding) -> None:
+        """The launch goes on, and the finding is only counted if it has been given before."""
+        key = _key(finding)
+        if key not in self._counts:
+            (self._ignored if self.ignores(finding) else self._kept)[key] = finding
+        self._counts[key] += finding.count
+
+    def adopt(self, finding: Finding) -> None:
+        """One from another run of the launch, which is in its final words, unless it is known."""
+        if all(_key(each) != _key(finding) for each in (*self.findings, *self.ignored)):
+            self._adopted.append(finding)
+
+    def restate(self, finding: Finding) -> None:
+        """Better words for one that has been given."""
+        if _key(finding) in self._kept:
+            self._kept[_key(finding)] = finding

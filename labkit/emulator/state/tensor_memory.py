@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from labkit.emulator.state.address_space import POISON
+from labkit.emulator.state.device import POISON
 from labkit.emulator.state.footprints import TmemShape, TmemTile
 from labkit.emulator.state.report import Report
 from labkit.emulator.state.threads import Threads
@@ -64,7 +64,7 @@ class TensorMemory:
             self._report.fail("limit", f"tcgen05.alloc takes {sizes} columns, not {columns}", warp)
         if self._relinquished:
             message = "tcgen05.alloc after the block gave up its right to allocate"
-            self._report.fail("lifetime", message, warp, 0, self._relinquished)
+            self._report.error("lifetime", message, warp, 0, self._relinquished)
         if columns > self._largest_allowed:
             message = (
                 f"allocations may not grow, but {columns} columns follow {self._largest_allowed}"

@@ -54,6 +54,18 @@ class Threads:
         """Each thread's linear index in its block."""
         return self.ids - self.slots * self.stride
 
+    @cached_property
+    def bits(self) -> int:
+        """A bit for each thread."""
+        if isinstance(self.index, slice):
+            return (1 << self.count) - 1 << self.first
+        return int.from_bytes(np.packbits(np.bincount(self.ids), bitorder="little"), "little")
+
+    def among(self, bits: int) -> Threads:
+        size = max(bits.bit_length(), self.bits.bit_length()) // 8 + 1
+        packed = np.frombuffer(bits.to_bytes(size, "little"), np.uint8)
+        return self.where(np.unpackbits(packed, bitorder="little").view(bool)[self.index])
+
     @property
     def slot(self) -> int:
         """The slot of the first thread's block."""

@@ -84,7 +84,7 @@ class CuteFunction:
             launches = launches_of(compiled, binary, passed)
         self._latest, self.runs, variables = binary, [], Variables(binary)
         for launch in launches:
-            kernel = Prepared(self.name, Entry(binary, launch.symbol, variables))
+            kernel = Prepared(self.name, Entry(binary, launch.symbol, variables, language="cute"))
             asked, values = launch.configuration, list(map(arguments.relocated, launch.parameters))
             has_cluster = asked.cluster not in (None, (1, 1, 1))
             self.runs.append(
@@ -97,7 +97,9 @@ class CuteFunction:
             )
         last = self.runs[-1] if self.runs else Run(self.name, emulator.device(self._arch))
         findings = [finding for run in self.runs for finding in run.findings]
-        return replace(last, findings=findings, stdout="".join(run.stdout for run in self.runs))
+        ignored = [finding for run in self.runs for finding in run.ignored]
+        stdout = "".join(run.stdout for run in self.runs)
+        return replace(last, findings=findings, ignored=ignored, stdout=stdout)
 
     def _compile(self, bound: inspect.BoundArguments) -> tuple[Any, Binary]:
         import cutlass

@@ -11,7 +11,9 @@ from labkit.compiler.assembler import assemble
 from labkit.core.launch import Entry, Kernel
 from labkit.job import Binary, Buffer, Value
 
-LAUNCH_OPTIONS = ("backend", "check", "trace", "seed", "timeout", "stream")
+LAUNCH_OPTIONS = tuple(
+    "backend check trace seed timeout stream keep_going ignore schedules".split()
+)
 
 
 @dataclass(frozen=True)

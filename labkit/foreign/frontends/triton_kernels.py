@@ -26,6 +26,7 @@ from labkit.foreign.frontends.prepared import LAUNCH_OPTIONS, Prepared
 from labkit.hardware.targets import WARP, Target
 from labkit.results import CompileError, Run
 from labkit.results.errors import CompileWarning
+from labkit.results.languages import Language
 
 _NEWEST_PTX = 90
 
@@ -183,7 +184,10 @@ class TritonKernel:
         if compiled.hash not in self._entries:
             main, library = self._jitted.fn.__code__.co_filename, Path(triton.__file__).parent
             binary = prepared.assembled(compiled.asm["ptx"], str(self._target), main, f"{library}/")
-            self._entries[compiled.hash] = Entry(binary, compiled.name, Variables(binary))
+            language: Language = "gluon" if self._jitted.is_gluon() else "triton"
+            self._entries[compiled.hash] = Entry(
+                binary, compiled.name, Variables(binary), language=language
+            )
         self._latest = self._entries[compiled.hash]
         return self._latest
 

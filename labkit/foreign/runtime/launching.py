@@ -26,7 +26,8 @@ def launch(context: Context, function: Function, asked: Configuration, arguments
         bytes(context.wire.read(place, each.size))
         for place, each in zip(places, variables, strict=True)
     ]
-    job = replace(entry.job(function.name, options, [], parameters), keep_going=True)
+    job = entry.job(function.name, options, [], parameters)
+    job.checking, job.outlasts_races = context.settings.checking, True
     frames = (context.thread.launched_by or context.calls[-1]).frames
     return lambda: _run(context, function, job, options, frames)
 
@@ -73,10 +74,8 @@ def _run(
     jobs = [(function.entry.binary, replace(job, timeout=context.console.seconds_left()))]
     with memory.for_launch() as on_host:
         (run,) = emulator.run(jobs, traced, settings.seed, memory)
-    observer.runs.append(run)
+    observer.launched(run, launched)
     context.unprinted += run.stdout
-    for finding in run.findings:
-        observer.report(finding, also=launched())
     if run.ended_early:
         if run.findings[-1].kind in ("unsupported", "limit"):
             raise Stopped

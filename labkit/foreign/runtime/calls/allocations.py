@@ -6,9 +6,9 @@ from typing import Annotated
 from labkit.foreign.runtime.api import Extent, Out, Word, WordOut, export
 from labkit.foreign.runtime.context import Context
 from labkit.foreign.runtime.errors import Error, Mistake, Refused
-from labkit.foreign.runtime.memory import Allocation, Placement
+from labkit.foreign.runtime.memory import LARGEST_FOLLOWED, Allocation, Placement
 from labkit.hardware.targets import align_up
-from labkit.results import Site
+from labkit.results import Finding, Site
 
 _PITCH_ALIGNMENT = 512
 _FREED_BY = {"device": "cudaFree", "managed": "cudaFree", "pinned": "cudaFreeHost"}
@@ -40,6 +40,12 @@ def _allocate(context: Context, placement: Placement, size: int, at: int = 0) ->
     if size > (free := _free_bytes(context)):
         why = f"it asks for {size} bytes, and the {card.model} has {free} free"
         raise Refused(Error.MEMORY_ALLOCATION, why)
+    if placement == "device" and size > LARGEST_FOLLOWED:
+        message = (
+            f"{_name(made)} has over {LARGEST_FOLLOWED >> 20} MiB, so it starts as zeros, and "
+            "is not checked for bytes that were never written"
+        )
+        context.observer.report(Finding("limit", "warning", message, made, "use smaller sizes"))
     try:
         return context.memory.allocate(placement, _name(made), size, made, at)
     except MemoryError:

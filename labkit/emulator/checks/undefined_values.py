@@ -1,0 +1,101 @@
+"""Registers that were never set, quotients of a division by zero, and what is made from them.
+
+Compilers compute with such values freely, and then do not use the result. So they are followed from
+register to register, and become suspects only once one leaves: into memory, an address, a branch or
+another thread.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from labkit.emulator.checks.suspects import Suspect, Suspects, Trial
+from labkit.emulator.state.events import Listener
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.program import Routine
+from labkit.emulator.state.threads import Threads
+from labkit.ptx.dataflow import Flow
+from labkit.ptx.syntax import Register
+
+Marks = dict[Register, int]  # a bit for each thread
+
+
+class UndefinedValues(Listener):
+    def __init__(self, machine: Machine, suspects: Suspects, trial: Trial | None) -> None:
+        self._registers, self._report = machine.registers, machine.report
+        self._program, self._cursor = machine.program, machine.cursor
+        self._suspects, self._candidates = suspects, Suspects(machine.report, trial)
+        self._unset: Marks = {}  # and the plain copies of those
+        self._derived: Marks = {}
+
+    def routine_entered(self, threads: Threads, routine: Routine) -> None:
+        # A function that can be re-entered has its caller's values in the same registers.
+        for register in () if routine.reentrant else routine.dataflow.read_before_set:
+            self._mark(register, threads, unset=threads.bits, derived=0)
+
+    def divided_by_zero(self, threads: Threads) -> None:
+        def describe() -> Suspect:
+            site = self._report.site(threads.first, note="divides by zero")
+            what = "an integer is divided by zero, which does not trap, and gives no defined value"
+            return Suspect(site, what, "test the divisor first", "arithmetic")
+
+        for register in self._program.flow_at(self._cursor.pc).writes:
+            self._fill(register, threads, self._candidates.meet(describe))
+            self._mark(register, threads, unset=0, derived=threads.bits)
+
+    def marked_register_met(self, threads: Threads, flow: Flow) -> None:
+        unset = derived = 0
+        if not self._registers.marked.isdisjoint(flow.inputs):
+            for register, bits, is_moved in self._inputs(threads, flow):
+                derived |= self._derived.get(register, 0) & bits
+                blank = self._unset.get(register, 0) & bits
+                if is_moved:
+                    unset |= blank
+                elif blank:
+                    self._use(register, threads, blank, flow)
+                    derived |= blank
+        if flow.effect == "escapes":
+            if derived and not self._candidates.keys() <= self._suspects.keys():
+                self._suspects.update(self._candidates | self._suspects)
+            derived = 0
+        for register in flow.writes:
+            if unset or derived or register in self._registers.marked:
+                self._mark(register, threads, unset, derived)
+
+    def _inputs(self, threads: Threads, flow: Flow) -> Iterable[tuple[Register, int, bool]]:
+        """Each register, the threads that read it, and whether they only move it."""
+        moves = flow.effect == "moves"
+        yield from ((each, threads.bits, moves and not flow.selector) for each in flow.reads)
+        if flow.selector:
+            chosen = threads.where(self._registers.bits_of(flow.selector)[threads.index] != 0).bits
+            yield from ((each, chosen, moves) for each in flow.if_true)
+            yield from ((each, threads.bits & ~chosen, moves) for each in flow.if_false)
+
+    def _use(self, register: Register, threads: Threads, bits: int, flow: Flow) -> None:
+        def describe() -> Suspect:
+            thread = (bits & -bits).bit_length() - 1
+            site = self._report.site(thread, note="uses it")
+            what = f"a variable is used before it has a value (it is the register {register.name})"
+            is_vector = "{" in self._program.instructions[self._cursor.pc].operands[-1]
+            alike = (each for each in flow.reads if each.type == register.type)
+            is_partial = is_vector and any(not self._unset.get(r, 0) >> thread & 1 for r in alike)
+            fix = "give it one where it is declared"
+            return Suspect(site, what, fix, may_be_padding=is_partial)
+
+        if (fill := self._candidates.meet(describe)) is not None:
+            self._fill(register, threads.among(bits), fill)
+
+    def _fill(self, register: Register, threads: Threads, fill: int | None) -> None:
+        if fill is not None:
+            values = self._registers.bits_of(register)
+            fill = min(fill, 1) if register.type == "pred" else fill
+            values[threads.index] = np.full(values.itemsize, fill, np.uint8).view(values.dtype)
+
+    def _mark(self, register: Register, threads: Threads, unset: int, derived: int) -> None:
+        others = ~threads.bits
+        unset = self._unset[register] = self._unset.get(register, 0) & others | unset
+        derived = self._derived[register] = self._derived.get(register, 0) & others | derived
+        if unset or derived:
+            self._registers.marked.add(register)
+        else:
+            self._registers.marked.discard(register)

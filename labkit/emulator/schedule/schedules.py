@@ -1,0 +1,38 @@
+"""`schedules=N`: the same launch under the seeds that follow its own."""
+
+from dataclasses import replace
+
+from labkit.emulator.schedule.launch import Launch
+from labkit.emulator.schedule.reruns import Difference, OutOfTime, rewound
+from labkit.results import Finding
+
+
+def explore(first: Launch, deadline: float) -> None:
+    """Add what only another schedule shows to the report of a launch that is over."""
+    plan, report = first.plan, first.machine.report
+    wanted, has_differed = plan.job.checking.schedules, False
+    if wanted == 1 or report.ended_early:
+        return
+    with rewound(first, deadline) as reruns:
+        for tried in range(1, wanted):
+            other = Launch(replace(plan, seed=(seed := plan.seed + tried)))
+            try:
+                difference = reruns.compare(other)
+            except OutOfTime:
+                message = f"the time-out came after {tried} of {wanted} schedules"
+                report.add(Finding("limit", "warning", message, fix="allow more time", seed=seed))
+                return
+            theirs = other.machine.report
+            for finding in (*theirs.findings, *theirs.ignored):
+                report.adopt(replace(finding, seed=seed))
+            if theirs.ended_early and not report.goes_on:
+                return
+            if difference and not (has_differed or theirs.errors):
+                report.add(_finding(difference, seed))
+                has_differed = True
+
+
+def _finding(difference: Difference, seed: int) -> Finding:
+    message = f"{difference.what} depends on the order in which threads run"
+    fix = "expect that of float atomics, or of a list that atomics fill, and of little else"
+    return Finding("race", "warning", message, difference.stores, fix, seed=seed)

@@ -1,0 +1,145 @@
+"""Whether a value that is not defined reaches a result.
+
+A launch that read any is run again, with other bytes in those places. A result that differs
+depended on them. Then it is run once for each suspect line, to find the reads that mattered.
+
+Programs pass unwritten global memory through kernels, and then ignore that part of the result. So
+what depends on it is only marked, and becomes a finding if it reaches the host.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from labkit.emulator.checks.suspects import Suspect, Trial
+from labkit.emulator.schedule.launch import Launch
+from labkit.emulator.schedule.reruns import Difference, OutOfTime, Reruns, rewound
+from labkit.emulator.state.device import NEVER_WRITTEN, Region
+from labkit.ptx.syntax import Location
+from labkit.results.findings import Finding, Severity
+from labkit.support.spans import in_long_runs
+from labkit.support.words import counted
+
+FILLS = (0x00, 0x7B, 0xFB)  # for each byte: zero, and huge finite floats of either sign
+LONGEST_PADDING = 7  # bytes between the fields of a struct
+_LINES_TRIED = 8
+_SPARE_STEPS = 20_000
+
+Marks = dict[Region, np.ndarray]
+
+
+def investigate(first: Launch, deadline: float) -> None:
+    """Add to the report of a launch that is over. It leaves memory as that launch did."""
+    report, marks = first.machine.report, dict[Region, np.ndarray]()
+    # What is read too early is unwritten too, but the race says why.
+    races = [each for each in (*report.errors, *report.ignored) if each.kind == "race"]
+    racing = {(site.file, site.line) for each in races for site in each.sites}
+    suspects = {line: each for line, each in first.suspects.items() if line not in racing}
+    is_cut_short = report.ended_early and report.errors[-1].kind in ("race", "unsupported", "limit")
+    if suspects and not is_cut_short:
+        try:
+            with rewound(first, deadline) as reruns:
+                marks = _Trials(reruns, suspects).judge()
+        except OutOfTime:
+            why = f"The launch finished, but the time-out of {first.plan.job.timeout:g} s came"
+            fix = "allow four times as long as one run takes, since the check runs it again"
+            give_up(first, f"{why} before it was known", fix)
+    first.unwritten.settle()
+    for region, added in marks.items():
+        region.doubts = added if region.doubts is None else np.maximum(region.doubts, added)
+
+
+def give_up(launch: Launch, why: str, fix: str = "") -> None:
+    for suspect in list(launch.suspects.values())[:1]:
+        message = f"{suspect.what}. {why} whether that matters"
+        launch.machine.report.add(Finding("limit", "warning", message, (suspect.site,), fix))
+
+
+class _Trials:
+    def __init__(self, reruns: Reruns, suspects: dict[Location, Suspect]) -> None:
+        self._reruns, self._first, self._suspects = reruns, reruns.first, suspects
+        self._report, self._lines = reruns.first.machine.report, frozenset(suspects)
+        self._outcomes: dict[Trial, Difference | None] = {}
+
+    def judge(self) -> Marks:
+        """Report the reads that matter. Returns the doubts that they leave in global memory."""
+        fill = next((each for each in FILLS if self._try(each, self._lines)), None)
+        marks: Marks = {}
+        if fill is None or (self._report.errors[-1:] and self._adopt_race()):
+            return marks
+        for lines in self._culprits(fill):
+            suspects = [each for line, each in self._suspects.items() if line in lines]
+            difference, memory = self._try(fill, lines), self._first.plan.memory
+            assert difference
+            finding = memory.doubts.get(suspects[0].doubt) or _finding(suspects, difference)
+            if suspects[0].doubt and (differences := self._in_memory_alone(self._lines)):
+                return _marks(differences, memory.doubt(finding))
+            if all(each.may_be_padding for each in suspects) and self._only_moves_padding(lines):
+                continue
+            self._report.add(finding)
+            if finding.severity == "error" and not (
+                self._report.goes_on or self._report.ignores(finding)
+            ):
+                break
+        return marks
+
+    def _try(self, fill: int, lines: frozenset[Location]) -> Difference | None:
+        if (trial := Trial(fill, lines)) not in self._outcomes:
+            other, steps = Launch(self._first.plan, trial=trial), self._first.step
+            self._outcomes[trial] = self._reruns.compare(other, 4 * steps + _SPARE_STEPS)
+            self._other_errors = other.machine.report.errors
+        return self._outcomes[trial]
+
+    def _adopt_race(self) -> bool:
+        """A value that is read too early is a race, and the wild one hid that."""
+        known = {each.kind for each in self._report.errors}
+        races = [each for each in self._other_errors if each.kind == "race" not in known]
+        for race in races[:1]:
+            self._report.adopt(race)
+        return bool(races)
+
+    def _culprits(self, fill: int) -> Iterator[frozenset[Location]]:
+        """Each line that makes a difference alone, and then the untried ones if they do."""
+        lines, has_found = list(self._suspects), False
+        alone, rest = lines[:_LINES_TRIED], lines[_LINES_TRIED:]
+        for group in (*(frozenset([line]) for line in alone), frozenset(rest)):
+            if group and self._try(fill, group):
+                has_found = True
+                yield group
+        if not has_found:
+            yield self._lines
+
+    def _in_memory_alone(self, lines: frozenset[Location]) -> dict[int, Difference]:
+        """By fill. Empty if one of them changes more than memory."""
+        differences = {fill: each for fill in FILLS if (each := self._try(fill, lines))}
+        return differences if all(each.memory for each in differences.values()) else {}
+
+    def _only_moves_padding(self, lines: frozenset[Location]) -> bool:
+        marks = _marks(differences := self._in_memory_alone(lines), NEVER_WRITTEN + 1)
+        return bool(differences) and all(each.max() <= NEVER_WRITTEN for each in marks.values())
+
+
+def _marks(differences: dict[int, Difference], doubt: int) -> Marks:
+    """The `doubts` of the bytes that differ. A struct's padding that was only moved stays that."""
+    marks = {}
+    for region in {region for each in differences.values() for region in each.memory}:
+        seen = [(fill, *d.memory[region]) for fill, d in differences.items() if region in d.memory]
+        differs = np.any([mask for _, mask, _ in seen], axis=0)
+        moved = differs & np.all([data == fill for fill, _, data in seen], axis=0)
+        marks[region] = differs * np.uint8(doubt)
+        marks[region][moved & ~in_long_runs(differs, LONGEST_PADDING + 1)] = NEVER_WRITTEN
+    return marks
+
+
+def _finding(suspects: list[Suspect], difference: Difference) -> Finding:
+    """The first such read and the first byte that differs need not belong together."""
+    first, suspects = suspects[0], suspects[:_LINES_TRIED]
+    these = "this line" if len(suspects) == 1 else "these lines"
+    what = difference.what
+    if difference.memory:
+        region, (differs, _) = next(iter(difference.memory.items()))
+        what = f"{counted(int(np.count_nonzero(differs)), 'byte')} of {region.name}"
+    message = f"{first.what}. Such values at {these} decide {what}"
+    sites = (*(each.site for each in suspects), *difference.stores)
+    severity: Severity = "warning" if first.kind == "arithmetic" else "error"
+    return Finding(first.kind, severity, message, sites, first.fix)

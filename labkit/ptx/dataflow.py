@@ -1,0 +1,147 @@
+"""Which registers each instruction reads and writes, and what follows from that."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Literal
+
+from labkit.ptx.flow import COMPUTING, opcode, successors
+from labkit.ptx.syntax import Instruction, Register
+
+_NAME = re.compile(r"(?<![\w$%.])[A-Za-z_$%][\w$]*")
+_HAS_NO_RESULT = re.compile(r"bra|brx|call|nanosleep|tcgen05\.dealloc|bar(?!.*\.red)")
+_ADDS_TO_AN_ADDRESS = ("add", "mov", "cvt", "cvta", "mad", "sub", "mapa", "or", "xor")
+_SEVERAL = object()  # an origin that is not known
+
+
+@dataclass(frozen=True)
+class Flow:
+    """An instruction moves or computes its results, or else its operands matter in other ways."""
+
+    reads: tuple[Register, ...] = ()
+    writes: tuple[Register, ...] = ()
+    effect: Literal["moves", "computes", "escapes"] = "escapes"
+    selector: Register | None = None  # a predicate that decides which of the next two it reads too
+    if_true: tuple[Register, ...] = ()
+    if_false: tuple[Register, ...] = ()
+    guard: "Flow | None" = None
+
+    @cached_property
+    def inputs(self) -> frozenset[Register]:
+        guard = self.guard.reads if self.guard else ()
+        return frozenset((*self.reads, *self.if_true, *self.if_false, *guard))
+
+    @cached_property
+    def registers(self) -> frozenset[Register]:
+        return self.inputs.union(self.writes)
+
+
+def registers_in(instruction: Instruction, *operands: str) -> tuple[Register, ...]:
+    symbols = map(instruction.scope.find, _NAME.findall(" ".join(operands)))
+    return tuple(each for each in symbols if isinstance(each, Register))
+
+
+def flow_of(instruction: Instruction) -> Flow:
+    operands, name = instruction.operands, opcode(instruction)
+
+    def named(*texts: str) -> tuple[Register, ...]:
+        return registers_in(instruction, *texts)
+
+    guard = Flow(named(instruction.guard)) if instruction.guard else None
+    if not operands or operands[0].startswith("[") or _HAS_NO_RESULT.match(instruction.name):
+        return Flow(named(*operands), guard=guard)
+    flow = Flow(named(*operands[1:]), named(operands[0]), guard=guard)
+    if name == "selp" and (selector := named(*operands[3:])):
+        choices = named(operands[1]), named(operands[2])
+        return Flow(selector, flow.writes, "moves", selector[0], *choices, guard)
+    if instruction.name.startswith("wgmma.mma_async"):
+        adds = "".join(operands[5 if ".sp." in instruction.name else 3 :][:1])
+        if selector := named(adds):
+            return replace(flow, selector=selector[0], if_true=flow.writes)
+        return flow if adds == "0" else replace(flow, reads=flow.reads + flow.writes)
+    if name == "mov" and len(flow.reads) <= 1:
+        return replace(flow, effect="moves")
+    return replace(flow, effect="computes") if name in COMPUTING else flow
+
+
+class Dataflow:
+    """For one function's instructions."""
+
+    def __init__(self, code: Sequence[Instruction]) -> None:
+        self.code, self.flows = code, list(map(flow_of, code))
+
+    @cached_property
+    def writers(self) -> dict[Register, list[int]]:
+        found = defaultdict(list)
+        for position, flow in enumerate(self.flows):
+            for register in flow.writes:
+                found[register].append(position)
+        return dict(found)
+
+    @cached_property
+    def read_before_set(self) -> list[Register]:
+        """The registers that some path from the start reads before it has written them."""
+        every = dict.fromkeys(each for flow in self.flows for each in flow.registers)
+        bit = {register: 1 << number for number, register in enumerate(every)}
+        blocks = self._basic_blocks()
+        needs, sets = dict.fromkeys(blocks, 0), dict.fromkeys(blocks, 0)
+        for start, (end, _) in blocks.items():
+            for flow in self.flows[start:end]:
+                needs[start] |= sum(bit[each] for each in flow.inputs) & ~sets[start]
+                sets[start] |= 0 if flow.guard else sum(bit[each] for each in {*flow.writes})
+        before = None
+        while before != needs:
+            before = dict(needs)
+            for start, (_, following) in reversed(blocks.items()):
+                for each in following:
+                    needs[start] |= needs[each] & ~sets[start]
+        return [register for register in every if bit[register] & needs.get(0, 0)]
+
+    def _basic_blocks(self) -> dict[int, tuple[int, set[int]]]:
+        """By its start: each straight run's end, and the runs that can follow it."""
+        size = len(self.code)
+        following = [successors(position, each) for position, each in enumerate(self.code)]
+        jumps = [(n, targets) for n, targets in enumerate(following) if targets != {n + 1}]
+        starts = {0, *(each for n, targets in jumps for each in (n + 1, *targets))}
+        edges = [*sorted(each for each in starts if 0 <= each < size), size]
+        return {
+            start: (end, {each for each in following[end - 1] if 0 <= each < size})
+            for start, end in pairwise(edges)
+        }
+
+    def origins(
+        self, origin_of: Callable[[Instruction], Hashable | None]
+    ) -> dict[Register, Hashable]:
+        """The registers that always hold one origin's address, plus some offset.
+
+        `origin_of` says which origin an instruction takes an address from, if any.
+        """
+        roots, found = list(map(origin_of, self.code)), dict[Register, Hashable]()
+
+        def result(position: int) -> Hashable | None:
+            flow, instruction = self.flows[position], self.code[position]
+            inputs = *flow.reads, *flow.if_true, *flow.if_false
+            given = [found[each] for each in inputs if each in found]
+            given += [roots[position]] if roots[position] else []
+            name, is_root = opcode(instruction), roots[position] is not None
+            if not given or not (is_root or flow.effect != "escapes" or name == "mapa"):
+                return None
+            if name == "selp":
+                return given[0] if len(given) == 2 and given[0] == given[1] else _SEVERAL
+            is_offset = len(given) == 1 and (is_root or name in _ADDS_TO_AN_ADDRESS)
+            return given[0] if is_offset else _SEVERAL
+
+        # Loops feed on themselves, so one writer is trusted until all can be compared.
+        for is_strict in (False, True):
+            before = None
+            while before != found:
+                before = dict(found)
+                for register, positions in self.writers.items():
+                    results = set(map(result, positions)) - (set() if is_strict else {None})
+                    results |= {found[register]} if register in found else set()
+                    if results - {None}:
+                        found[register] = results.pop() if len(results) == 1 else _SEVERAL
+        return {register: each for register, each in found.items() if each is not _SEVERAL}
