@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 
 from labkit.compiler.declarations import after_bracket, bare_code
 from labkit.compiler.diagnostics import Diagnostic, diagnostics
+from labkit.compiler.unset_variables import UNSET, may_have_unset_sum, unset_uses
 from labkit.job import Binary
 from labkit.ptx import flow
 from labkit.ptx.syntax import Function, Instruction, PtxModule, Register, Variable
@@ -42,7 +43,7 @@ def note_removed_code(binary: Binary, text: str, compiled_with: Callable[[str], 
         for kernel in binary.syntax.kernels.values()
         if does_nothing(kernel) and not _is_written_empty(binary, kernel)
     ]
-    if not idle and not _has_suspect_loop(text):
+    if not (idle or _has_suspect_loop(text) or may_have_unset_sum(text)):
         return
     warned = [each for each in diagnostics(binary.log) if each.number in _UNDEFINED_VALUE]
     said = {}
@@ -53,6 +54,8 @@ def note_removed_code(binary: Binary, text: str, compiled_with: Callable[[str], 
         else:  # a loop with no condition at all is meant to be endless
             loops = (loop for each in functions for loop in flow.endless_loops(each))
             cause = next(((loop[0], ENDLESS) for loop in loops if loop[0].guard), None)
+            unset = ((use, UNSET) for each in functions for use in unset_uses(each))
+            cause = cause or next(unset, None)
         if cause:
             file, line = binary.locate(cause[0])[0]
             binary.removed[name] = file, line, cause[1]
@@ -66,6 +69,8 @@ def note_removed_code(binary: Binary, text: str, compiled_with: Callable[[str], 
 
 
 def explanation(kernel: Function, cause: str) -> str:
+    if cause == UNSET:
+        return f"{cause}. The compiler may give it any"
     if does_nothing(kernel):
         return f"the compiler removed the kernel's body, because {cause}"
     return f"{cause}. The compiler may have removed it, with all that it computes"

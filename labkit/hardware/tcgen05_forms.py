@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from labkit.hardware import narrow
-from labkit.hardware.descriptors import InstructionDescriptor
+from labkit.hardware.descriptors import InstructionDescriptor, instruction_fields, stray_bits
 from labkit.hardware.mma_kinds import KINDS
 
 
@@ -39,6 +39,12 @@ class Variant:
         if self.scales:
             self._check_scales(mma)
 
+    def check_reserved(self, word: int) -> None:
+        reserved = stray_bits(instruction_fields(self.kind), word)
+        reserved += [bit for bit in (3,) if self.scales and word >> bit & 1]
+        if reserved:
+            raise ValueError(f"its bit {reserved[0]} is reserved, and must be 0")
+
     def _check_shape(self, mma: InstructionDescriptor) -> None:
         if self.is_stationary:
             widths = (64, 128) if self.is_sparse else (64, 128, 256)
@@ -64,6 +70,8 @@ class Variant:
         for element, major in ((mma.a, mma.a_major), (mma.b, mma.b_major)):
             if element in narrow.BITS and major != "K":
                 raise ValueError(f"an operand of {element} must be K-major")
+        if self.kind == "i8" and (mma.negate_a or mma.negate_b):
+            raise ValueError("kind::i8 cannot negate an operand")
         if self.kind == "f16" and mma.a != mma.b:
             raise NotImplementedError(f"{mma.a} x {mma.b}")
 

@@ -13,6 +13,7 @@ from labkit.ptx.syntax import Instruction, Register
 
 _NAME = re.compile(r"(?<![\w$%.])[A-Za-z_$%][\w$]*")
 _HAS_NO_RESULT = re.compile(r"bra|brx|call|nanosleep|tcgen05\.dealloc|bar(?!.*\.red)")
+_TENSOR = re.compile(r"w?g?mma\.|tcgen05\.st")
 _ADDS_TO_AN_ADDRESS = ("add", "mov", "cvt", "cvta", "mad", "sub", "mapa", "or", "xor")
 _SEVERAL = object()  # an origin that is not known
 
@@ -111,6 +112,25 @@ class Dataflow:
             start: (end, {each for each in following[end - 1] if 0 <= each < size})
             for start, end in pairwise(edges)
         }
+
+    def may_linger(self, position: int) -> bool:
+        """Whether it is a load whose value no tensor instruction takes, and so waits for."""
+        writes = self.flows[position].writes
+        return bool(writes) and self._feed_tensor_cores.isdisjoint(writes)
+
+    @cached_property
+    def _feed_tensor_cores(self) -> set[Register]:
+        takers = (
+            f for f, each in zip(self.flows, self.code, strict=True) if _TENSOR.match(each.name)
+        )
+        found = {register for flow in takers for register in flow.inputs}
+        pending = list(found)
+        for register in pending:
+            for flow in (self.flows[n] for n in self.writers.get(register, ())):
+                if flow.effect != "escapes":
+                    pending += flow.inputs - found
+                    found |= flow.inputs
+        return found
 
     def origins(
         self, origin_of: Callable[[Instruction], Hashable | None]

@@ -15,6 +15,7 @@ class EarlyUses(Listener):
     def __init__(self, machine: Machine) -> None:
         self._ordering, self._report = machine.ordering, machine.report
         self._registers, self._operations = machine.registers, machine.operations
+        self._describe = machine.describe_mbarrier
 
     def result_read(self, threads: Threads, register: Register) -> None:
         tickets = self._registers.owed(register)[threads.index]
@@ -35,9 +36,7 @@ class EarlyUses(Listener):
             return
         early = ordering.unknown(threads.ids, np.full(threads.count, barrier.made))
         if early.any():
-            message = (
-                f"the mbarrier at shared address {barrier.address:#x} may not be initialised yet"
-            )
+            message = f"{self._describe(barrier)} may not be initialised yet"
             init = ordering.site(barrier.made, "its init")
             fix = f"put a {'' if is_own else 'cluster '}barrier after the init"
             self._report.error("race", message, threads, int(early.argmax()), init, fix=fix)

@@ -1,4 +1,4 @@
-"""An ordinary store to shared memory that a unit reads, with no proxy fence between the two."""
+"""A thread and a unit that use the same shared memory, with no proxy fence between the two."""
 
 import numpy as np
 
@@ -8,9 +8,9 @@ from labkit.emulator.state.clocks import NOTHING, Clock
 from labkit.emulator.state.events import Listener
 from labkit.emulator.state.footprints import Tile
 from labkit.emulator.state.machine import Machine
-from labkit.emulator.state.operations import UNITS
+from labkit.emulator.state.operations import UNITS, Operation
 from labkit.emulator.state.threads import Threads
-from labkit.emulator.state.tickets import KIND
+from labkit.emulator.state.tickets import KIND, TIME, Agent
 
 _FIX = "add fence.proxy.async after the stores, in each writer or in the issuer after the barrier"
 
@@ -18,7 +18,7 @@ _FIX = "add fence.proxy.async after the stores, in each writer or in the issuer 
 class ProxyFences(Listener):
     def __init__(self, machine: Machine, shadow: SharedShadow) -> None:
         self._ordering, self._report, self._shadow = machine.ordering, machine.report, shadow
-        self._first_slot = machine.grid.first_slot
+        self._first_slot, self._program = machine.grid.first_slot, machine.program
         # By the first slot of each cluster, the stores that units may see.
         self._fenced: list[Clock] = [NOTHING] * machine.grid.slots
 
@@ -32,10 +32,33 @@ class ProxyFences(Listener):
 
     def before_access(self, access: Access) -> None:
         tile, operation = access.footprint, access.operation
-        if not (operation and access.form.verb == "load" and isinstance(tile, Tile)):
+        if not (operation and isinstance(tile, Tile) and tile.space == "shared"):
             return
-        if tile.space != "shared":
+        if access.form.verb == "load":
+            self._check_stores(access, operation, tile)
+        elif operation.unit is Agent.BULK_LOAD:
+            self._check_loads(access, tile)
+
+    def _check_loads(self, access: Access, tile: Tile) -> None:
+        """A refill can overtake a load that is still under way. A barrier waits for those."""
+        latest = self._shadow.reads[self._shadow.newest]
+        reads = latest.take(tile.offsets // self._shadow.cell)
+        readers_met = self._ordering.known.block[tile.slots[0] * access.threads.stride]
+        if not len(reads := reads[reads & TIME > readers_met]):
             return
+        reads = reads[~self._fenced[self._first_slot(access.threads.slot)].covers(reads)]
+        for ticket in reads[np.unique(reads & TIME, return_index=True)[1]].tolist():
+            if self._program.may_linger(self._ordering.pc_of(ticket)):
+                message = (
+                    "a bulk copy overwrites shared memory through the async proxy, and may "
+                    "overtake an ordinary load, because no proxy fence follows that load"
+                )
+                load = self._ordering.site(ticket, "the load")
+                fix = "add fence.proxy.async after the loads, before the tile is handed back"
+                self._report.warn("race", message, access.threads, 0, load, fix=fix)
+                return
+
+    def _check_stores(self, access: Access, operation: Operation, tile: Tile) -> None:
         by_piece = self._shadow.written.reshape(-1, tile.size // self._shadow.cell)
         written = by_piece.take(tile.indices, axis=0).ravel()
         ordinary = ((written & KIND == 0) & (written != 0)).nonzero()[0]

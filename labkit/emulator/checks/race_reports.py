@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from labkit.emulator.checks.shadow import MOST_BYTES, Cells
 from labkit.emulator.state.access import Form
 from labkit.emulator.state.barriers import ArrivingWarp
 from labkit.emulator.state.block import Block
 from labkit.emulator.state.device import Region
 from labkit.emulator.state.events import Listener
+from labkit.emulator.state.footprints import Pieces
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.operations import UNITS, Operation
 from labkit.emulator.state.ordering import CLUSTER_WIDE, GPU_WIDE
@@ -139,6 +141,27 @@ class RaceReports(Listener):
     def block_ended(self, block: Block) -> None:
         if self._report.held and not self._report.ended_early:
             self._report.stop()
+
+    def check_noncoherent(
+        self, threads: Threads, pieces: Pieces, written: np.ndarray, cells: Cells
+    ) -> None:
+        """Order does not help: that cache may keep what it read before the store."""
+        tickets = written[cells.singly().firsts].reshape(len(cells.ids), -1).max(axis=1)
+        if (count := int(np.count_nonzero(tickets))) and not self._report.held:
+            row = int(np.flatnonzero(tickets)[0])
+            place = self._place(pieces.region, int(pieces.offsets[row]))
+            message = f"ld.global.nc may not see what this launch stored at {place}"
+            store = self._ordering.site(int(tickets[row]), "stored it")
+            fix = "use a plain load, with no __ldg and no `const __restrict__` on that pointer"
+            reader = Threads(cells.ids[row : row + 1], threads.stride)
+            self._report.warn("race", message, reader, 0, store, fix=fix, count=count)
+
+    def give_up(self, region: Region, threads: Threads) -> None:
+        message = (
+            f"the launch has touched over {MOST_BYTES >> 20} MiB of {region.name}, so from here on "
+            "that array is not checked for races"
+        )
+        self._report.warn("limit", message, threads, fix="check it at a smaller size")
 
     def _excuses(self, race: Race) -> dict[str, np.ndarray]:
         ordering, ids, earlier = self._ordering, race.ids, race.earlier

@@ -3,7 +3,16 @@
 import numpy as np
 
 from labkit.emulator.checks.race_reports import Race, RaceReports
-from labkit.emulator.checks.shadow import LARGEST_CELL, Cells, GlobalShadow, Shadow, SharedShadow
+from labkit.emulator.checks.shadow import (
+    LARGEST_CELL,
+    MOST_BYTES,
+    Cells,
+    GlobalShadow,
+    PagedShadow,
+    Shadow,
+    ShadowFull,
+    SharedShadow,
+)
 from labkit.emulator.checks.spare_loads import SpareLoads
 from labkit.emulator.state.access import Access
 from labkit.emulator.state.device import Region, piece_dtype
@@ -17,7 +26,6 @@ from labkit.hardware.targets import WARP
 from labkit.results import Site
 from labkit.support.loops import inner_loop
 
-MAX_REGION_BYTES = 2**28  # a larger array is not checked, since its shadow is up to 25 times as big
 _VERBS = {"load": "reads", "store": "writes", "atomic": "updates"}
 
 
@@ -49,7 +57,12 @@ class Races(Listener):
             self._shadows[region.base] = self._new_shadow(region)
         if not (shadow := self._shadows[region.base]):
             return
-        cells, verb = shadow.cells(pieces), access.form.verb
+        try:
+            cells, verb = shadow.cells(pieces), access.form.verb
+        except ShadowFull:
+            self._shadows[region.base] = None
+            self.reports.give_up(region, access.threads)
+            return
         self.reports.forms[self._cursor.pc] = access.form
         if verb == "store":
             if not shadow.is_shared:
@@ -57,6 +70,8 @@ class Races(Listener):
             self._store(access, pieces, shadow, cells)
             return
         self._check_writes(access, shadow, cells, "wrote")
+        if access.form.is_noncoherent and shadow.latest_write:
+            self.reports.check_noncoherent(access.threads, pieces, shadow.written[0], cells)
         if verb == "load" and access.operation and shadow.is_shared:
             ticket = access.operation.ticket
             reader = ticket & KIND | thread_of(ticket) // WARP
@@ -75,9 +90,11 @@ class Races(Listener):
     def _new_shadow(self, region: Region) -> Shadow | None:
         if region.space == "shared":
             return self.shared
-        if region.space == "global" and region.writable and len(region.data) <= MAX_REGION_BYTES:
-            return GlobalShadow(len(region.data), region.base % LARGEST_CELL)
-        return None
+        if region.space != "global" or not region.writable:
+            return None
+        if len(region.data) > MOST_BYTES:
+            return PagedShadow(len(region.data), region.base)
+        return GlobalShadow(len(region.data), region.base % LARGEST_CELL)
 
     def _store(self, access: Access, pieces: Pieces, shadow: Shadow, cells: Cells) -> None:
         operation, ordering, unit = access.operation, self._ordering, piece_dtype(shadow.cell)
@@ -134,7 +151,9 @@ class Races(Listener):
         if values is not None:
             _, last, group = np.unique(cells.firsts[::-1], return_index=True, return_inverse=True)
             differs = values.ravel() != values.ravel()[::-1][last][group][::-1]
-            shadow.agree(cells.firsts[lost & ~differs])
+            shadow.agree((alike := cells[lost & ~differs]).firsts)
+            if not access.operation:  # a later change has to follow each of them
+                shadow.note_reads(alike, self._identity, stamp)
             lost &= differs
         self._check_writes(access, shadow, cells[lost], "writes")
 
@@ -145,9 +164,9 @@ class Races(Listener):
         if shadow.latest_write <= (self._ordering.all_met_at if is_private else 0):
             return
         if (found := self._unknown(cells, shadow.written, every=shadow.any_agreed)) is not None:
-            if shadow.any_agreed and access.form.verb != "store" and past == "wrote":
+            if shadow.any_agreed and access.form.verb == "load":
                 found = found[~shadow.agreed[found[:, 1]]]
-            self._judge(access, cells, found, found[:, 1] * shadow.cell - shadow.skew, past)
+            self._judge(access, cells, found, shadow.offsets_of(found[:, 1]), past)
 
     def _check_reads(self, access: Access, shadow: Shadow, cells: Cells) -> None:
         if shadow.is_shared and self.shared.fetches:
@@ -163,7 +182,7 @@ class Races(Listener):
         if found is not None:
             if access.form.verb == "store":
                 found = found[~self._precede_a_ticket(shadow, found)]
-            self._judge(access, cells, found, found[:, 1] * shadow.cell - shadow.skew, "read")
+            self._judge(access, cells, found, shadow.offsets_of(found[:, 1]), "read")
 
     def _precede_a_ticket(self, shadow: Shadow, found: np.ndarray) -> np.ndarray:
         """Atomics on a cell have one order. So whoever drew the last ticket may reset the counter.
@@ -219,7 +238,7 @@ class Races(Listener):
 
     def latest_store(self, base: int, offset: int) -> Site | None:
         shadow = self._shadows.get(base)
-        ticket = int(shadow.written[0, (offset + shadow.skew) // shadow.cell]) if shadow else 0
+        ticket = shadow.writer_of(offset) if shadow else 0
         return self._ordering.site(ticket, "stores the result") if ticket else None
 
 

@@ -13,6 +13,12 @@ from labkit.hardware.targets import WARP, align_up
 from labkit.support.loops import inner_loop
 
 LARGEST_CELL = 8  # bytes
+MOST_BYTES = 2**28  # of one array, since their shadow is up to 25 times as large
+_PAGE = 4096
+
+
+class ShadowFull(Exception):
+    pass
 
 
 @dataclass(slots=True)
@@ -68,6 +74,12 @@ class Shadow:
         firsts = pieces.offsets + self.skew >> self.cell.bit_length() - 1
         return Cells(firsts, pieces.size // self.cell, pieces.ids)
 
+    def offsets_of(self, cells: np.ndarray) -> np.ndarray:
+        return cells * self.cell - self.skew
+
+    def writer_of(self, offset: int) -> int:
+        return int(self.written[0, (offset + self.skew) // self.cell])
+
     def _split(self, cell: int) -> None:
         old, parts = (self.written, self.reads, self.agreed), self.cell // cell
         low, high = self._low // self.cell, -(-(self._high + self.skew) // self.cell)
@@ -105,6 +117,39 @@ class GlobalShadow(Shadow):
     def note_reads(self, cells: Cells, identity: np.ndarray, time: int) -> None:
         self.any_reads = True
         _note_global_reads(cells.firsts, cells.span, cells.ids, identity, time, self.reads)
+
+
+class PagedShadow(GlobalShadow):
+    """For a huge array, whose pages get a place here as they are first touched."""
+
+    def __init__(self, size: int, base: int) -> None:
+        super().__init__(MOST_BYTES, 0)
+        self._lead = base % _PAGE
+        self._places = np.full((self._lead + size) // _PAGE + 1, -1)  # by page
+        self._pages = np.zeros(MOST_BYTES // _PAGE, np.int64)  # by place
+        self._used = 0
+
+    def cells(self, pieces: Pieces) -> Cells:
+        pages, within = np.divmod(pieces.offsets + self._lead, _PAGE)
+        if len(fresh := np.unique(pages[self._places[pages] < 0])):
+            places = np.arange(self._used, self._used + len(fresh))
+            if places[-1] >= len(self._pages):
+                raise ShadowFull
+            self._places[fresh], self._pages[places] = places, fresh
+            self._used += len(fresh)
+        offsets = self._places[pages] * _PAGE + within
+        extent = int(offsets.min()), int(offsets.max()) + pieces.size
+        moved = np.stack([offsets, offsets]), offsets // pieces.size, extent
+        return super().cells(Pieces(pieces.region, pieces.size, pieces.ids, *moved))
+
+    def offsets_of(self, cells: np.ndarray) -> np.ndarray:
+        places, within = np.divmod(cells * self.cell, _PAGE)
+        return self._pages[places] * _PAGE + within - self._lead
+
+    def writer_of(self, offset: int) -> int:
+        page, within = divmod(offset + self._lead, _PAGE)
+        place = int(self._places[page])
+        return super().writer_of(place * _PAGE + within) if place >= 0 else 0
 
 
 class SharedShadow(Shadow):

@@ -53,6 +53,10 @@ class TmemRaces(Listener):
         self._check_readers(threads, tile, "overwritten", unit)
         history.written.paint(*area, operation.ticket)
 
+    def writers_of(self, tile: TmemTile) -> list[int]:
+        patches = self._histories[tile.slot].written.under(tile.lane_bits, tile.column_bits)
+        return [ticket for _, _, ticket in patches]
+
     def tmem_freed(self, warp: Threads, tile: TmemTile) -> None:
         history, area = self._histories[tile.slot], (tile.lane_bits, tile.column_bits)
         early = self._unfinished(warp, history.written.under(*area))

@@ -98,7 +98,7 @@ class Barrier(Wait):
                     "limit", f"{message}: there are 16, and they count warps", threads[rows]
                 )
             index = threads.in_block.item(rows.start) // WARP
-            arrival = ArrivingWarp(index, self.pc, number, expected, waits)
+            arrival = ArrivingWarp(index, self.pc, number, expected, waits, self.aligned)
             warp = state.gathering.setdefault(index, arrival)
             if warp.barrier != number or (self.aligned and warp.pc != self.pc):
                 late = threads[rows]
@@ -139,13 +139,6 @@ def _settle(machine: Machine, block: Block, state: NamedBarriers, threads: Threa
             needed = expected // WARP or int(np.count_nonzero(live))
             if len(arrivals) < needed:
                 break
-            if not expected and live.sum() < machine.grid.block_threads:
-                exited = machine.grid.block_threads - live.sum()
-                message = (
-                    f"{exited} of the block's threads exited without coming to this barrier. "
-                    "The hardware stops counting them, so it opens"
-                )
-                machine.report.warn("divergence", message, threads)
             machine.listeners.barrier_opened(threads, arrivals[:needed])
             _open(machine, block, state, arrivals[:needed])
             del arrivals[:needed]

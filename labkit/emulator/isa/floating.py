@@ -80,6 +80,20 @@ def add(d: Decoder) -> Execute:
     )
 
 
+def _on_high_words(d: Decoder, function: Operation) -> Execute:
+    """The quick f64 approximations see only the high 32 bits, and give only those."""
+    d.ignore("ftz")
+
+    def high_word(values: np.ndarray) -> np.ndarray:
+        return F64.flush((values.view(np.uint64) >> 32 << 32).view(np.float64))
+
+    def compute(a: np.ndarray) -> np.ndarray:
+        result = function(high_word(a))
+        return np.where(np.isnan(result), 0x7FFF_FFFF << 32, high_word(result).view(np.int64))
+
+    return d.elementwise(compute, "s64", "f64")
+
+
 # Each as NumPy has it, and on exact fractions.
 _ROUNDED: dict[str, tuple[Operation, Callable]] = {
     "mul": (np.multiply, operator.mul),
@@ -93,7 +107,10 @@ _ROUNDED: dict[str, tuple[Operation, Callable]] = {
 def rounded(d: Decoder) -> Execute:
     t, mode = d.type(), d.choice(*ROUNDINGS, default="rn")
     to, (native, on_fractions) = _result_format(d, t), _ROUNDED[d.name]
-    if d.choice("approx", "full") == "approx" and d.name == "div":
+    is_approximate = d.choice("approx", "full") == "approx"
+    if is_approximate and t == "f64":
+        return _on_high_words(d, native)
+    if is_approximate and d.name == "div":
         # a * (1 / b), in which the reciprocal of a huge b is flushed to zero.
         return _floating(d, t, lambda a, b: np.where(np.abs(b) > 2.0**126, a * (0 / b), a / b))
     if mode == "rn" and to in (F32, F64):
@@ -119,6 +136,8 @@ def approximate(d: Decoder) -> Execute:
     """The true value, rounded. Hardware differs from it by no more than the ISA's bound."""
     t, function = d.type(), _APPROXIMATE[d.name]
     d.ignore("approx")
+    if t == "f64" and "ftz" in d.modifiers:
+        return _on_high_words(d, function)
     return _floating(d, t, lambda a: format_of(t).round(function(_wide(a))))
 
 

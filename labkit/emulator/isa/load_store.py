@@ -20,7 +20,7 @@ SCOPES = ("cta", "cluster", "gpu", "sys")
 REACHES = {"cta": BLOCK_WIDE, "cluster": CLUSTER_WIDE}
 ORDERINGS = ("relaxed", "acquire", "release", "acq_rel")
 CACHE_HINTS = (
-    *"ca cg cs lu cv wb wt nc".split(),
+    *"ca cg cs lu cv wb wt".split(),
     *(f"{level}::evict_{when}" for level in ("L1", "L2") for when in ("first", "last", "normal")),
     *"L1::evict_unchanged L1::no_allocate L2::cache_hint L2::64B L2::128B L2::256B".split(),
 )
@@ -63,9 +63,10 @@ def store_rows(
 
 @instruction("ld", "ldu")
 def load(d: Decoder) -> Execute:
+    is_noncoherent = d.flag("nc")
     semantics, space, t = _take_common_modifiers(d, 0), space_of(d), d.type()
     names, read_address = d.items(0), d.address(1, space)
-    form = Form("load", DTYPES[t], names, semantics, is_ordinary_load=d.name == "ld")
+    form = Form("load", DTYPES[t], names, semantics, d.name == "ld", is_noncoherent)
     writers, size = [d.target(name, t) for name in names], len(names) * form.dtype.itemsize
 
     def execute(machine: Machine, threads: Threads) -> None:

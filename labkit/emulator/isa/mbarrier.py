@@ -66,9 +66,8 @@ def barrier_at(machine: Machine, threads: Threads, place: Place) -> MBarrier:
         if place.slot != threads.slot:
             whose = f" of rank {place.slot % machine.grid.cluster_size}"
             fix = "put a cluster barrier after the init"
-        message = (
-            f"the mbarrier at shared address {place.address:#x}{whose} has not been initialised"
-        )
+        where = machine.memory.describe(SHARED_BASE + place.address)
+        message = f"the mbarrier at {where}{whose} has not been initialised"
         machine.report.fail("uninitialized", message, threads, fix=fix)
     machine.listeners.mbarrier_used(threads, barrier)
     return barrier
@@ -85,6 +84,13 @@ def _changed(
 ) -> None:
     machine.activity.changed()
     machine.listeners.mbarrier_changed(threads, barrier, action, amount, machine.cursor.pc)
+
+
+def _owe(machine: Machine, threads: Threads, barrier: MBarrier, size: int) -> None:
+    barrier.bytes_owed += size
+    if max(abs(barrier.bytes_owed), abs(size)) > MAX_COUNT:
+        message = f"{abs(size)} more bytes take an mbarrier past its limit of {MAX_COUNT}"
+        machine.report.error("limit", message, threads, fix="spread the bytes over several phases")
 
 
 @instruction("mbarrier.init")
@@ -124,7 +130,7 @@ def count_bytes(d: Decoder) -> Execute:
         for _, group, place in groups(machine, threads):
             barrier = barrier_at(machine, group, place)
             size = int(read_bytes(machine, group).sum())
-            barrier.bytes_owed += sign * size
+            _owe(machine, group, barrier, sign * size)
             barrier.arrive(0)
             _changed(machine, group, barrier, action, size)
 
@@ -134,7 +140,7 @@ def count_bytes(d: Decoder) -> Execute:
 @instruction("mbarrier.arrive", "mbarrier.arrive_drop")
 def arrive(d: Decoder) -> Execute:
     """The state that it returns is opaque. Here it holds the pending count and the phase."""
-    d.ignore("noComplete")
+    must_not_complete = d.flag("noComplete")
     expects_bytes, drops = d.flag("expect_tx"), d.name.endswith("drop")
     semantics, groups, write = _semantics(d), addressed(d, 1), d.target(0, "b64")
     extra = d.text(2) if len(d.operands) > 2 else "1"
@@ -152,8 +158,11 @@ def arrive(d: Decoder) -> Execute:
         states = (barrier.pending - totals + counts)[:taken] << 32 | barrier.phase
         arriving, count = threads[:taken], totals.item(taken - 1)
         if expects_bytes and (size := int(read_bytes(machine, arriving).sum())):
-            barrier.bytes_owed += size
+            _owe(machine, arriving, barrier, size)
             _changed(machine, arriving, barrier, "expect", size)
+        if must_not_complete and count == barrier.pending and not barrier.bytes_owed:
+            message = "an arrival with .noComplete is the last that its phase was owed"
+            machine.report.error("limit", message, arriving, fix="leave .noComplete out")
         barrier.expected -= drops * count
         if barrier.slot == threads.slot:
             barrier.arrive(count, machine.ordering.release(arriving.ids))

@@ -12,7 +12,7 @@ from labkit.emulator.state.device import GRID_BARRIER, base
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.program import SHARED_START
 from labkit.emulator.state.threads import Threads
-from labkit.hardware.targets import WARP
+from labkit.hardware.targets import WARP, align_up
 
 _SPECIAL: dict[str, Callable[[Machine, Threads], np.ndarray | int]] = {
     "%laneid": lambda m, t: t.lanes,
@@ -26,7 +26,7 @@ _SPECIAL: dict[str, Callable[[Machine, Threads], np.ndarray | int]] = {
     "%lanemask_ge": lambda m, t: -(1 << t.lanes),
     "%lanemask_gt": lambda m, t: -(2 << t.lanes),
     "%dynamic_smem_size": lambda m, t: m.job.shared_mem,
-    "%total_smem_size": lambda m, t: m.memory.shared_end - SHARED_START,
+    "%total_smem_size": lambda m, t: align_up(m.memory.shared_end - SHARED_START, 128),
     "%reserved_smem_offset_begin": lambda m, t: 0,
     "%reserved_smem_offset_0": lambda m, t: 0,
     "%reserved_smem_offset_1": lambda m, t: 0x120,

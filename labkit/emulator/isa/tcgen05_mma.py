@@ -43,6 +43,7 @@ def _decoded(word: int, variant: Variant, arch: str) -> InstructionDescriptor:
     if mma.k96 and arch != "sm_103a":
         raise ValueError("its bit 31 asks for K = 96, which only sm_103a has")
     variant.check(mma)
+    variant.check_reserved(word)
     return mma
 
 

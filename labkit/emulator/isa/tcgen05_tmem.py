@@ -191,5 +191,5 @@ def wait(d: Decoder) -> Wait:
 
 @instruction("tcgen05.fence::before_thread_sync", "tcgen05.fence::after_thread_sync")
 def fence(d: Decoder) -> Execute:
-    """These only keep the compiler from moving instructions, and the emulator moves none."""
-    return lambda machine, threads: None
+    """These keep the compiler from moving instructions, so they matter only to the checks."""
+    return lambda machine, threads: machine.listeners.unit_fenced(threads, d.name)

@@ -83,7 +83,7 @@ def multiply(d: Decoder) -> Wait:
 
 @instruction("wgmma.fence")
 def fence(d: Decoder) -> Wait:
-    return Together(d, lambda machine, threads: None)
+    return Together(d, lambda machine, threads: machine.listeners.unit_fenced(threads, d.name))
 
 
 @instruction("wgmma.commit_group")

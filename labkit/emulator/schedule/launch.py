@@ -3,16 +3,21 @@
 import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
 from labkit.emulator.checks.early_uses import EarlyUses
 from labkit.emulator.checks.exits import Exits
+from labkit.emulator.checks.mbarriers import MBarriers
+from labkit.emulator.checks.meetings import Meetings
+from labkit.emulator.checks.neighbours import Neighbours, parts_of
+from labkit.emulator.checks.overflows import LARGEST_SAFE, Overflows, WrapsInside
 from labkit.emulator.checks.peers import Peers
 from labkit.emulator.checks.proxy_fences import ProxyFences
 from labkit.emulator.checks.races import Races
 from labkit.emulator.checks.suspects import Suspects, Trial
+from labkit.emulator.checks.tensor_fences import Tcgen05Fences, WgmmaFences, written_by_hand
 from labkit.emulator.checks.tmem_races import TmemRaces
 from labkit.emulator.checks.undefined_values import UndefinedValues
 from labkit.emulator.checks.uninitialized import Uninitialized
@@ -24,6 +29,7 @@ from labkit.emulator.records.undo import Originals
 from labkit.emulator.schedule.completion import Completion, late_units
 from labkit.emulator.schedule.scheduler import Scheduler
 from labkit.emulator.state.device import DeviceMemory
+from labkit.emulator.state.events import Listener
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.report import NEVER, Fault
 from labkit.job import Binary, Job
@@ -55,29 +61,44 @@ class Launch:
         self.suspects = Suspects(machine.report, trial)
         self.unwritten, self.originals = Uninitialized(machine, self.suspects), Originals()
         self.log = None if traced is None else EventLog(machine, traced)
+        for listener in self._listeners(trial):
+            if listener:
+                machine.listeners.add(listener)
+
+    def _listeners(self, trial: Trial | None) -> list[Listener | Literal[False] | None]:
+        """Each check costs time, so it is left out where it could find nothing."""
+        plan, machine, job = self.plan, self.machine, self.plan.job
+        program, opcodes = machine.program, machine.program.opcodes
         has_own_memory = program.uses_tmem or machine.memory.has_shared
         may_read_unwritten = (
             has_own_memory or plan.memory.starts_unwritten or program.has_local_arrays
         )
         may_be_tried = may_read_unwritten or program.may_hold_undefined_values
-        may_run_again = may_be_tried or plan.job.checking.schedules > 1
-        for listener in (
+        parts, tmem_races = parts_of(program, job), TmemRaces(machine)
+        may_be_huge = not job.buffers or any(each.size > LARGEST_SAFE for each in job.buffers)
+        return [
             self.counter,
             machine.grid.cluster_size > 1 and Peers(machine),
-            may_run_again and self.originals,
+            (bool(parts) or len(machine.memory.shared_arrays) > 1) and Neighbours(machine, parts),
+            WrapsInside(machine) if may_be_huge else Overflows(machine),
+            (may_be_tried or job.checking.schedules > 1) and self.originals,
             program.may_hold_undefined_values and UndefinedValues(machine, self.suspects, trial),
             may_read_unwritten and self.unwritten,
+            "mbarrier" in opcodes and MBarriers(machine),
+            Meetings(machine),
             self.races,
             self.races.reports,
             has_own_memory and ProxyFences(machine, self.races.shared),
-            program.uses_tmem and TmemRaces(machine),
+            "wgmma" in opcodes and WgmmaFences(machine),
+            program.uses_tmem and tmem_races,
+            program.uses_tmem
+            and written_by_hand(plan.binary, program, job.language)
+            and Tcgen05Fences(machine, tmem_races),
             EarlyUses(machine),
             Exits(machine),
             self.log,
             Completion(machine, late_units(plan.seed)),
-        ):
-            if listener:
-                machine.listeners.add(listener)
+        ]
 
     def __enter__(self) -> Self:
         return self

@@ -7,14 +7,11 @@ import numpy as np
 
 from labkit.emulator.isa.decode import Code, Stall, Wait
 from labkit.emulator.schedule.queue import Queue
-from labkit.emulator.state.barriers import MBarrier
-from labkit.emulator.state.block import Block
 from labkit.emulator.state.device import SHARED_BASE
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.threads import Threads
 from labkit.results import Finding, Site
 from labkit.results.findings import Kind
-from labkit.results.names import mbarrier_names
 from labkit.support.spans import who
 
 _SITES_SHOWN = 8
@@ -90,21 +87,10 @@ def _spin(machine: Machine, threads: Threads) -> Stall:
     address, block = int(machine.activity.polled_address[threads.first]), machine.block_of(threads)
     place = machine.memory.describe(address)
     if barrier := block.mbarriers.get(address - SHARED_BASE):
-        return Stall(f"wait on the mbarrier {_name(machine, block, barrier)}at {place}, {barrier}")
+        return Stall(f"wait on {machine.describe_mbarrier(barrier)}, {barrier}")
     region = machine.memory.region_at(address)
     is_global = not (region and region.space == "shared")
     return Stall(f"spin on {place}, which no running thread changes", on_other_blocks=is_global)
-
-
-def _name(machine: Machine, block: Block, barrier: MBarrier) -> str:
-    """With a space after it, or else nothing."""
-    inits = {
-        address: machine.ordering.site(each.made, "").source
-        for address, each in block.mbarriers.items()
-    }
-    arrays = machine.program.shared_arrays(machine.job.shared_mem)
-    name = mbarrier_names(inits, arrays).get(barrier.address)
-    return f"{name} " if name else ""
 
 
 def _whereabouts(machine: Machine, threads: Threads, stall: Stall) -> str:

@@ -28,6 +28,7 @@ class Form:
     names: Sequence[str] = ("",)  # the register or operand of each element, or one for all
     semantics: Semantics = Semantics()
     is_ordinary_load: bool = False  # threads can share its passes, and it can be a peek
+    is_noncoherent: bool = False  # ld.global.nc
     is_conditional: bool = False  # an atomic that often changes nothing, so code peeks first
     returns_value: bool = True  # false for an atomic that tells its thread nothing
     draws_ticket: bool = False  # an atomic that counts, and whose result is looked at

@@ -28,6 +28,7 @@ from labkit.hardware import map_bits
 from labkit.hardware.targets import align_up
 from labkit.job import Job
 from labkit.results.findings import Finding, Kind
+from labkit.results.names import array_at
 from labkit.support.loops import inner_loop
 
 _EVERY_ROW = slice(None)
@@ -114,6 +115,7 @@ class AddressSpace:
         self.ranks = Ranks(grid, report)
         self._has_ranks = grid.cluster_size > 1 or program.maps_addresses
         self._dynamic_bytes = job.shared_mem
+        self.shared_arrays = program.shared_arrays(job.shared_mem)
         self.shared_start = 0 if program.uses_reserved else SHARED_START
         self.shared_end: int = program.dynamic_start + job.shared_mem
         self.has_shared = self.shared_end > self.shared_start
@@ -147,8 +149,14 @@ class AddressSpace:
         if region is None:
             return f"address {address % 2**64:#x}"
         if region.space == "shared":
-            return f"shared address {address - region.base:#x}"
+            return self._describe_shared_address(address - region.base)
         return f"byte {address - region.base} of {region.name}"
+
+    def _describe_shared_address(self, address: int) -> str:
+        if name := array_at(address, self.shared_arrays):
+            within = address - self.shared_arrays[name].start
+            return f"shared address {address:#x} (byte {within} of {name})"
+        return f"shared address {address:#x}"
 
     def describe_shared(self) -> str:
         return (

@@ -16,6 +16,7 @@ class ArrivingWarp:
     barrier: int
     expected: int  # threads; 0 means all that have not exited
     waits: bool  # false for bar.arrive
+    is_aligned: bool
     threads: int = 0
     votes: int = 0
     knowledge: Clock = NOTHING  # when it arrived, if it does not wait

@@ -51,6 +51,9 @@ class Listener:
 
     def proxy_fenced(self, threads: Threads) -> None: ...
 
+    def unit_fenced(self, threads: Threads, name: str) -> None:
+        """By wgmma.fence, or one of tcgen05's two fences."""
+
     def tmem_freed(self, warp: Threads, tile: TmemTile) -> None: ...
 
     def operation_issued(self, operation: Operation) -> None: ...

@@ -11,7 +11,7 @@ from labkit.emulator.state.barriers import MBarrier
 from labkit.emulator.state.block import Block, Cluster
 from labkit.emulator.state.calls import CallStack
 from labkit.emulator.state.clocks import Clock
-from labkit.emulator.state.device import DeviceMemory
+from labkit.emulator.state.device import SHARED_BASE, DeviceMemory
 from labkit.emulator.state.events import Listeners
 from labkit.emulator.state.flags import Flags
 from labkit.emulator.state.grid import Cursor, Grid
@@ -25,6 +25,7 @@ from labkit.emulator.state.threads import Threads, whole_warps
 from labkit.emulator.state.tickets import TIME, Agent, agent_of
 from labkit.job import Binary, Job
 from labkit.ptx.syntax import Register
+from labkit.results.names import mbarrier_names
 
 
 class Machine:
@@ -62,6 +63,14 @@ class Machine:
             fix = "put a cluster barrier before the end of the kernel"
             self.report.fail("lifetime", message, threads, fix=fix)
         return self.blocks[slot]
+
+    def describe_mbarrier(self, barrier: MBarrier) -> str:
+        block = self.blocks.get(barrier.slot)
+        made = block.mbarriers.items() if block else ()
+        inits = {address: self.ordering.site(each.made, "").source for address, each in made}
+        if name := mbarrier_names(inits, self.memory.shared_arrays).get(barrier.address):
+            return f"the mbarrier {name} at shared address {barrier.address:#x}"
+        return f"the mbarrier at {self.memory.describe(SHARED_BASE + barrier.address)}"
 
     def start_blocks(self) -> Threads | None:
         """The grid's next blocks start in the free slots, if there are both."""

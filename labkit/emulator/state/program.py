@@ -69,7 +69,7 @@ class Program:
         self.shared_offsets = offsets | dict.fromkeys(dynamic, self.dynamic_start)
         self.parameter_offsets, self.parameter_bytes = lay_out(kernel.parameters)
 
-        opcodes = {instruction.name.partition(".")[0] for instruction in self.instructions}
+        self.opcodes = opcodes = {each.name.partition(".")[0] for each in self.instructions}
         self.uses_tmem = "tcgen05" in opcodes
         self.maps_addresses, self.steals_work = "mapa" in opcodes, "clusterlaunchcontrol" in opcodes
         # Cooperative groups keep the barriers of large tiles in the reserved first KiB.
@@ -100,6 +100,17 @@ class Program:
             names(each.operands[-1]) or each.operands[-1] == "0" for each in divisions
         ) or any(each.dataflow.read_before_set for each in self.routines.values())
 
+    def may_linger(self, pc: int) -> bool:
+        """Whether it is a load whose value no tensor instruction takes, and so waits for."""
+        routine = self.routine_at[pc]
+        return routine.dataflow.may_linger(pc - routine.start)
+
+    def address_of(self, pc: int, verb: str) -> str:
+        """The name that an access's address starts from. A copy's source is its second."""
+        addresses = [each for each in self.instructions[pc].operands if each.startswith("[")]
+        text = addresses[verb == "load" and len(addresses) > 1] if addresses else ""
+        return match[0] if "," not in text and (match := _NAME.search(text)) else ""
+
     def flow_at(self, pc: int) -> Flow:
         routine = self.routine_at[pc]
         return routine.dataflow.flows[pc - routine.start]
@@ -107,11 +118,15 @@ class Program:
     def view_of(self, register: Register, dtype: np.dtype) -> RegisterView:
         return self._views.setdefault((register, dtype), RegisterView(register, dtype))
 
+    def shared_span(self, variable: Variable, dynamic_bytes: int) -> range:
+        start = self.shared_offsets[variable]
+        return range(start, start + (variable.size or dynamic_bytes))
+
     def shared_arrays(self, dynamic_bytes: int) -> dict[str, range]:
         """The shared addresses of each variable, by its name in the source."""
         arrays: dict[str, range] = {}
         for variable, start in self.shared_offsets.items():
-            span = range(start, start + (variable.size or dynamic_bytes))
+            span = self.shared_span(variable, dynamic_bytes)
             name = demangle(variable.name).rpartition("::")[2] or variable.name
             if span not in arrays.values():  # all the dynamic ones are the same memory
                 arrays[f"{name} at {start:#x}" if name in arrays else name] = span

@@ -1,0 +1,124 @@
+"""An mbarrier that is overwritten, that runs ahead of its waits, or whose load is left behind."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from labkit.emulator.state.access import Access
+from labkit.emulator.state.barriers import MBarrier
+from labkit.emulator.state.block import Block
+from labkit.emulator.state.events import Listener
+from labkit.emulator.state.footprints import Pieces
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.operations import Operation
+from labkit.emulator.state.report import Cause
+from labkit.emulator.state.threads import Threads
+from labkit.emulator.state.tickets import Agent
+from labkit.results import Finding, Site
+
+_BYTES = 8
+_UNWAITED = "the block exits while a bulk copy may still be writing its shared memory"
+
+
+@dataclass
+class _History:
+    waited: int = 0  # the phases that were over at the latest wait to pass
+    load: int = 0  # the ticket of the latest bulk copy that its own block sent to it
+    # By a waiter's first thread: the phase in which it last passed, and when.
+    passes: dict[int, tuple[int, int]] = field(default_factory=dict)
+
+
+class MBarriers(Listener):
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._report, self._ordering = machine, machine.report, machine.ordering
+        self._histories: dict[MBarrier, _History] = {}
+        self._overwritten: dict[MBarrier, Site] = {}
+        self._low, self._high = 2**32, 0  # the addresses that all lie between
+        self._arrived_at: dict[int, int] = {}  # by a group's first thread: its latest step to do so
+
+    def mbarrier_changed(
+        self, threads: Threads, barrier: MBarrier, action: str, amount: int, pc: int
+    ) -> None:
+        if action == "init":
+            self._histories[barrier] = _History()
+            self._low = min(self._low, barrier.address)
+            self._high = max(self._high, barrier.address + _BYTES)
+        elif action == "arrive":
+            self._arrived_at[threads.first] = self._machine.cursor.step
+
+    def before_access(self, access: Access) -> None:
+        pieces = access.footprint
+        if access.form.verb == "load" or not isinstance(pieces, Pieces):
+            return
+        low, high = pieces.extent
+        if low >= self._high or high <= self._low or pieces.space != "shared":
+            return
+        for slot in np.unique(pieces.slots).tolist():
+            block, is_there = self._machine.blocks.get(slot), pieces.slots == slot
+            for address, barrier in block.mbarriers.items() if block else ():
+                if address >= high or address + _BYTES <= low:
+                    continue
+                apart = pieces.addresses - address
+                if (hits := is_there & (apart > -pieces.size) & (apart < _BYTES)).any():
+                    site = self._report.site(pieces.ids[hits.argmax()], note="overwrites it")
+                    self._overwritten.setdefault(barrier, site)
+
+    def mbarrier_used(self, threads: Threads, barrier: MBarrier) -> None:
+        """Kernels often put the memory to another use once they are done with it, with no inval."""
+        if store := self._overwritten.get(barrier):
+            message = f"{self._machine.describe_mbarrier(barrier)} is used after it was overwritten"
+            fix = "keep the mbarriers apart from the tiles, and check the size of each tile"
+            self._report.error("lifetime", message, threads, 0, store, fix=fix)
+
+    def operation_under_way(self, operation: Operation) -> None:
+        assert operation.signal
+        barrier = operation.signal.barrier
+        if operation.unit is Agent.BULK_LOAD and barrier.slot == operation.threads.slot:
+            self._histories[barrier].load = operation.ticket
+
+    def mbarrier_polled(self, threads: Threads, barrier: MBarrier, passed: np.ndarray) -> None:
+        history = self._histories[barrier]
+        ahead = barrier.phase - history.waited + self._phases_under_way(threads, barrier)
+        if ahead > 1:
+            message = (
+                f"{self._machine.describe_mbarrier(barrier)} can go through {ahead} phases "
+                "between two waits. A parity tells only two apart, so a wait can miss its own"
+            )
+            fix = "match its count to the arrivals and commits, and wait for every phase"
+            self._report.warn("race", message, threads, fix=fix)
+        if passed[0]:
+            phase, step = history.passes.get(threads.first, (-1, 0))
+            if phase == barrier.phase and self._arrived_at.get(threads.first, 0) > step:
+                self._note_stale_pass(threads, barrier)
+            history.passes[threads.first] = barrier.phase, self._machine.cursor.step
+        if np.count_nonzero(passed):
+            history.waited = barrier.phase
+
+    def _phases_under_way(self, threads: Threads, barrier: MBarrier) -> int:
+        """Those that the commits which are still in flight will end, unaided."""
+        signals = (each.signal for each in self._machine.block_of(threads).cluster.in_flight)
+        due = sum(each.arrivals for each in signals if each and each.barrier is barrier)
+        if due < barrier.pending or barrier.bytes_owed or not barrier.expected:
+            return 0
+        return 1 + (due - barrier.pending) // barrier.expected
+
+    def _note_stale_pass(self, threads: Threads, barrier: MBarrier) -> None:
+        """To wait twice for one phase is legal, so this only explains what goes wrong next."""
+        if "parity" in self._report.causes or barrier.phase < 2:
+            return
+        self._report.causes["parity"] = Cause(
+            lambda finding: finding.message == _UNWAITED or "parity" in finding.fix,
+            f"A wait on {self._machine.describe_mbarrier(barrier)} passed again on a phase that "
+            "the thread had already used, so its parity may have drifted",
+            "flip the parity each time the ring wraps, and carry it from one tile to the next",
+            (self._report.site(threads.first, note="passes on the old phase"),),
+        )
+
+    def block_ended(self, block: Block) -> None:
+        own = [each for each in self._histories if each.slot == block.slot]
+        loads = np.array([load for each in own if (load := self._histories.pop(each).load)])
+        if len(loads):
+            threads = self._machine.grid.threads_in(np.array([block.slot]))
+            for ticket in loads[~self._ordering.release(threads.ids).covers(loads)][:1].tolist():
+                site, fix = self._ordering.site(ticket, "the copy"), "wait on its mbarrier first"
+                self._report.add(Finding("lifetime", "warning", _UNWAITED, (site,), fix))

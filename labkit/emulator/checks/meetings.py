@@ -1,0 +1,69 @@
+"""Warps that open one of a block's barriers together, but do not agree on what it is."""
+
+from collections.abc import Sequence
+
+from labkit.emulator.state.barriers import ArrivingWarp
+from labkit.emulator.state.events import Listener
+from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.report import Cause
+from labkit.emulator.state.threads import Threads
+from labkit.hardware.targets import WARP
+from labkit.results import Finding, Site
+
+_FIX = "move __syncthreads() out of the branch, so that every warp comes to the same one"
+
+
+class Meetings(Listener):
+    def __init__(self, machine: Machine) -> None:
+        self._grid, self._report = machine.grid, machine.report
+        self._instructions = machine.program.instructions
+
+    def barrier_opened(self, threads: Threads, arrivals: Sequence[ArrivingWarp]) -> None:
+        if not arrivals:
+            return
+        first, everyone = arrivals[0], len(arrivals) * WARP
+        exited = self._grid.block_threads - self._grid.live_threads[threads.slot]
+        if exited and not first.expected:
+            message = (
+                f"{exited} of the block's threads exited without coming to this barrier. "
+                "The hardware stops counting them, so it opens"
+            )
+            self._report.warn("divergence", message, threads)
+        for other in arrivals:
+            if (counts := (first.expected or everyone, other.expected or everyone))[0] != counts[1]:
+                message = "barrier {} is for {} threads in one warp, and {} in another"
+                message, sites = (
+                    message.format(first.barrier, *counts),
+                    self._sites(threads, first, other),
+                )
+                fix = "give every arrival and wait the same count"
+                self._report.add_fault(Finding("divergence", "error", message, sites, fix))
+            elif other.pc != first.pc:
+                self._compare(threads, first, other)
+
+    def _compare(self, threads: Threads, first: ArrivingWarp, other: ArrivingWarp) -> None:
+        ours, theirs = self._instructions[first.pc], self._instructions[other.pc]
+        # Specialised warps meet at different instructions on purpose: those have counts, or are
+        # not aligned.
+        is_plain = all(each.is_aligned and not each.expected for each in (first, other))
+        if (".red" in ours.name) != (".red" in theirs.name):
+            message = f"barrier {first.barrier} is a vote in some warps, and not in others"
+            sites, fix = self._sites(threads, first, other), "give the vote a barrier of its own"
+            self._report.add(Finding("divergence", "warning", message, sites, fix))
+        elif is_plain and ours.locations != theirs.locations:
+            sites = self._sites(threads, first, other)
+            message = "warps wait at two different __syncthreads(), which the hardware pairs up"
+            self._report.add(Finding("divergence", "warning", message, sites, _FIX))
+            self._report.causes["barriers"] = Cause(
+                lambda finding: finding.kind == "race" and "__syncthreads()" in finding.fix,
+                "The warps are out of step, because only some of them come to a barrier",
+                _FIX,
+                sites,
+            )
+
+    def _sites(self, threads: Threads, *warps: ArrivingWarp) -> tuple[Site, ...]:
+        start = threads.slot * threads.stride
+        return tuple(
+            self._report.site(start + warp.index * WARP, warp.pc, f"warp {warp.index} comes here")
+            for warp in sorted(warps, key=lambda each: -each.pc)
+        )
