@@ -34,11 +34,17 @@ class Binary:
     templates: list[str] = field(default_factory=list)  # kernels that need their <arguments>
     # By kernel whose body the compiler removed: the file and line to blame, and why.
     removed: dict[str, tuple[str, int, str]] = field(default_factory=dict)
+    unoptimised_ptx: str = ""  # only where that may use a variable before it has a value
     identity: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @cached_property
     def syntax(self) -> PtxModule:
         return parse(self.ptx)
+
+    @cached_property
+    def unoptimised(self) -> "Binary | None":
+        ptx = self.unoptimised_ptx
+        return Binary(self.arch, ptx, b"", "", self.sources) if ptx else None
 
     def locate(self, instruction: Instruction) -> tuple[Location, ...]:
         """Where a user would look for an instruction, then the calls that it was inlined at.

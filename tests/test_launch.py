@@ -182,7 +182,7 @@ def test_only_a_dtype_that_differs_is_warned_of(module, dtype, warns):
         ({"trace": [1]}, ValueError, "outside the grid"),
         ({"timeout": 0}, ValueError, "positive"),
         ({"timeout": float("nan")}, ValueError, "positive"),
-        ({"seed": -1}, ValueError, "seed"),
+        ({"seed": 1.5}, TypeError, "seed"),
         ({"stream": object(), "check": True}, ValueError, "device arrays and a GPU"),
     ],
 )

@@ -17,8 +17,8 @@ from labkit.compiler.host_code import DeviceProgram
 from labkit.compiler.isolation import isolated, require_compiler
 from labkit.compiler.removed_code import note_removed_code
 from labkit.compiler.stand_ins import STAND_INS
+from labkit.compiler.unset_variables import keep_unoptimised
 from labkit.job import Binary
-from labkit.ptx.syntax import PtxModule
 from labkit.results import CompileError
 
 # An extern "C" name holds no types, nor does a variable's. A template's name holds its argument's.
@@ -96,10 +96,12 @@ def _build(source: Source) -> Binary:
         binary.symbols |= _run_nvrtc(_with_probe(fitted, unmangled), virtual=True).symbols
 
     @cache
-    def compiled_with(option: str) -> PtxModule:
-        return _run_nvrtc(replace(fitted, options=(*fitted.options, option)), virtual=True).syntax
+    def compiled_with(option: str) -> Binary:
+        return _run_nvrtc(replace(fitted, options=(*fitted.options, option)), virtual=True)
 
-    note_removed_code(binary, fitted.files[source.file], compiled_with)
+    text = fitted.files[source.file]
+    note_removed_code(binary, text, lambda option: compiled_with(option).syntax)
+    keep_unoptimised(binary, text, compiled_with)
     return binary
 
 

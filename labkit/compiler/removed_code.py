@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 
 from labkit.compiler.declarations import after_bracket, bare_code
 from labkit.compiler.diagnostics import Diagnostic, diagnostics
-from labkit.compiler.unset_variables import UNSET, may_have_unset_sum, unset_uses
 from labkit.job import Binary
 from labkit.ptx import flow
 from labkit.ptx.syntax import Function, Instruction, PtxModule, Register, Variable
@@ -24,7 +23,7 @@ UNDEFINED = (
 UNEXPLAINED = "", 0, "it never ends, or all that it does is undefined"
 _UNDEFINED_VALUE = (39, 549, 940)  # warnings: division by zero, used before it is set, no return
 # The first still drops code under a constant `false`, but an access through null as well.
-_BARELY_OPTIMISED, _UNOPTIMISED = "--Ofast-compile=max", "-G"
+BARELY_OPTIMISED, _UNOPTIMISED = "--Ofast-compile=max", "-G"
 _WRITES = ("st", "atom", "red")
 
 
@@ -43,19 +42,17 @@ def note_removed_code(binary: Binary, text: str, compiled_with: Callable[[str], 
         for kernel in binary.syntax.kernels.values()
         if does_nothing(kernel) and not _is_written_empty(binary, kernel)
     ]
-    if not (idle or _has_suspect_loop(text) or may_have_unset_sum(text)):
+    if not (idle or _has_suspect_loop(text)):
         return
     warned = [each for each in diagnostics(binary.log) if each.number in _UNDEFINED_VALUE]
     said = {}
     for name, kernel in binary.syntax.kernels.items():
-        functions = _reachable(compiled_with(_BARELY_OPTIMISED), kernel)
+        functions = _reachable(compiled_with(BARELY_OPTIMISED), kernel)
         if kernel in idle:
             cause = next(_causes(kernel, compiled_with, warned), None)
         else:  # a loop with no condition at all is meant to be endless
             loops = (loop for each in functions for loop in flow.endless_loops(each))
             cause = next(((loop[0], ENDLESS) for loop in loops if loop[0].guard), None)
-            unset = ((use, UNSET) for each in functions for use in unset_uses(each))
-            cause = cause or next(unset, None)
         if cause:
             file, line = binary.locate(cause[0])[0]
             binary.removed[name] = file, line, cause[1]
@@ -69,8 +66,6 @@ def note_removed_code(binary: Binary, text: str, compiled_with: Callable[[str], 
 
 
 def explanation(kernel: Function, cause: str) -> str:
-    if cause == UNSET:
-        return f"{cause}. The compiler may give it any"
     if does_nothing(kernel):
         return f"the compiler removed the kernel's body, because {cause}"
     return f"{cause}. The compiler may have removed it, with all that it computes"
@@ -115,7 +110,7 @@ def _causes(
     kernel: Function, compiled_with: Callable[[str], PtxModule], warned: list[Diagnostic]
 ) -> Iterator[tuple[Instruction, str]]:
     """Instructions from before the optimiser that explain a kernel's loss, the surest first."""
-    module = compiled_with(_BARELY_OPTIMISED)
+    module = compiled_with(BARELY_OPTIMISED)
     functions = _reachable(module, kernel)
     yield from ((loop[0], ENDLESS) for each in functions for loop in flow.endless_loops(each))
     has_conditions = any(each.guard for function in functions for each in function.instructions)

@@ -1,45 +1,34 @@
-"""A sum that is never given a first value.
+"""Variables that may be used before they have a value.
 
-The optimiser may pick one, such as 0, and then no run can show the mistake. So a suspect is
-compiled again with hardly any optimisation, and the mistake is looked for there.
+The optimiser is free to pick one, such as 0 or whatever another path would give, and then no run
+can show the mistake. So such a program is also kept as it is with hardly any optimisation, and the
+emulator tries that too.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 
 from labkit.compiler.declarations import bare_code
-from labkit.ptx.dataflow import Dataflow, Flow
-from labkit.ptx.syntax import Function, Instruction, Register
+from labkit.compiler.removed_code import BARELY_OPTIMISED
+from labkit.job import Binary
+from labkit.ptx.dataflow import Dataflow
 
-UNSET = "this uses a variable that is never given a first value"
-_DECLARED = re.compile(r"\b(?:float|double|int|unsigned|long|short|\w+_t|[A-Z]\w*)\s+([\w\s,]+);")
-
-
-def may_have_unset_sum(text: str) -> bool:
-    """Whether one that is declared with no value is updated. It only decides whether to look."""
-    code = bare_code(text)
-    declared = {name for names in _DECLARED.findall(code) for name in re.findall(r"\w+", names)}
-    updated = re.findall(r"(?<![\w.>])(\w+)\s*(?:\+\+|--|[-+*/|&^]=|=[^=;][^;]*\b\1\b)", code)
-    return not declared.isdisjoint(updated)
+_DECLARED = re.compile(
+    r"\b(?:float|double|half|int|unsigned|long|short|char|bool|\w+_t|[A-Z]\w*)[\s*]+(\w[^;(){}]*);"
+)
+_ASSIGNED = re.compile(r"(?<![\w.>])(\w+)\s*(?:\+\+|--|[-+*/|&^]?=(?!=))")
 
 
-def unset_uses(function: Function) -> Iterator[Instruction]:
-    """The computations on a value that no path has set, if such a result is then stored."""
-    dataflow, is_set = Dataflow(function.instructions), set[Register]()
+def keep_unoptimised(binary: Binary, text: str, compiled_with: Callable[[str], Binary]) -> None:
+    """Fill `binary.unoptimised_ptx`, if that has such a use. `text` is the main file's code."""
+    if _assigns_after_declaring(bare_code(text)):
+        plain = compiled_with(BARELY_OPTIMISED)
+        functions = plain.syntax.functions.values()
+        if any(Dataflow(each.instructions).read_before_set for each in functions):
+            binary.unoptimised_ptx = plain.ptx
 
-    def can_be_set(flow: Flow) -> bool:
-        choices = flow.if_true + flow.if_false
-        return flow.effect == "escapes" or (
-            is_set.issuperset(flow.reads) and (len(choices) < 2 or not is_set.isdisjoint(choices))
-        )
 
-    while fresh := {r for f in dataflow.flows if can_be_set(f) for r in f.writes} - is_set:
-        is_set |= fresh
-    pairs = zip(function.instructions, dataflow.flows, strict=True)
-    users = [(each, flow) for each, flow in pairs if not is_set.issuperset(flow.reads)]
-    if any(each.name.startswith(("st.", "atom.", "red.")) for each, _ in users):
-        yield from (
-            each
-            for each, flow in users
-            if flow.effect == "computes" and "{" not in each.operands[-1]
-        )
+def _assigns_after_declaring(code: str) -> bool:
+    """It only decides whether to look."""
+    declarators = (each.strip() for line in _DECLARED.findall(code) for each in line.split(","))
+    return not set(declarators).isdisjoint(_ASSIGNED.findall(code))

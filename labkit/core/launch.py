@@ -18,7 +18,7 @@ from labkit.core.variables import Loaded, Variables
 from labkit.hardware.occupancy import registers_of_warp
 from labkit.hardware.targets import WARP, Target
 from labkit.job import Binary, Buffer, Job, Value
-from labkit.results import Device, Finding, KernelError, Run
+from labkit.results import Device, KernelError, Run
 from labkit.results.ignoring import Ignore
 from labkit.results.languages import Language
 
@@ -207,15 +207,9 @@ def _run(entry: Entry, job: Job, options: Options) -> Run:
         run = entry.variables.launch(loaded, lambda: program.run(job, stream), stream is None)
     else:
         run = entry.variables.launch(Loaded(binary), lambda: _emulate(binary, job, options), True)
-    if removed and not _is_told_better(removed, run):
+    if removed:
         (run.ignored if job.checking.ignores(removed) else run.findings).insert(0, removed)
     return run
-
-
-def _is_told_better(removed: Finding, run: Run) -> bool:
-    """The compiler does not always hide a variable that was never set."""
-    found = (*run.findings, *run.ignored)
-    return removed.kind == "uninitialized" and any(each.kind == removed.kind for each in found)
 
 
 def _emulate(binary: Binary, job: Job, options: Options) -> Run:

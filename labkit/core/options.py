@@ -24,7 +24,7 @@ Dimensions = int | tuple[int, ...]
 Traced = bool | int | Iterable[Dimensions] | None
 
 
-def whole_number(name: str, value: Any, least: int = 0, most: float = math.inf) -> int:
+def whole_number(name: str, value: Any, least: float = 0, most: float = math.inf) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if int(value) < least:
@@ -112,7 +112,7 @@ class Options:
             whole_number("shared_mem", shared_mem),
             backend_for(backend, check or traced is not False, checking),
             traced,
-            whole_number("seed", seed or 0),
+            whole_number("seed", seed or 0, -math.inf),
             checked_timeout(timeout, DEFAULT_TIMEOUT),
             stream,
             None if cluster is None else _dim3("cluster", cluster, MAX_GRID),

@@ -1,7 +1,6 @@
 """What a launch says of a kernel whose body the compiler removed."""
 
 from labkit.compiler.removed_code import ENDLESS, NULL, can_return, does_nothing, explanation
-from labkit.compiler.unset_variables import UNSET
 from labkit.job import Binary
 from labkit.ptx.flow import loops
 from labkit.results import Finding, Site
@@ -10,7 +9,6 @@ _FIRST = (0, 0, 0)
 _FIXES = {
     ENDLESS: "step the counter that the loop tests. To wait for another thread, use an atomic",
     NULL: "point it at memory, such as an argument or a __shared__ array",
-    UNSET: "give it one where it is declared",
 }
 
 
@@ -30,9 +28,7 @@ def finding_for(binary: Binary, symbol: str) -> Finding | None:
     kernel, fix = binary.syntax.kernels[symbol], _FIXES.get(cause, "")
     message = explanation(kernel, cause)
     if can_return(kernel) or not does_nothing(kernel):
-        return Finding(
-            "uninitialized" if cause == UNSET else "fault", "warning", message, sites, fix
-        )
+        return Finding("fault", "warning", message, sites, fix)
     if any(each.name == "trap" for each in kernel.instructions):
         return Finding("trap", "error", message, sites, fix)
     return Finding("limit" if cause == ENDLESS else "fault", "error", message, sites, fix)

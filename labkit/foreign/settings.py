@@ -1,5 +1,6 @@
 """What a caller asks of a program's run."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -45,7 +46,7 @@ class Settings:
                 whole_number("a traced launch that has no name", launch)
         backend = backend_for(backend, bool(check or blocks), checking)
         timeout = checked_timeout(timeout, DEFAULT_TIMEOUT)
-        return cls(backend, blocks, whole_number("seed", seed), timeout, checking)
+        return cls(backend, blocks, whole_number("seed", seed, -math.inf), timeout, checking)
 
     def traced_blocks(self, number: int, kernel: str) -> Any:
         """As a launch's `trace=` would have them."""

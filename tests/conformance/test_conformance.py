@@ -9,6 +9,13 @@ from labkit.conformance.comparison import differences
 from tools import instruction_table
 from tools.record_conformance import recorded
 
+# What these do on purpose: exit before a barrier, or divide by zero.
+ON_PURPOSE = {
+    "early_exit": {"divergence"},
+    "integer": {"arithmetic"},
+    "random_programs": {"arithmetic"},
+}
+
 
 def assert_agree(case, emulated, hardware):
     assert list(differences(case, emulated, hardware))[:4] == []
@@ -25,8 +32,7 @@ def test_the_emulator_gives_what_the_h100_gave(case, seed, arch):
     results, input_digest = recorded(case)
     assert outcome.input_digest == input_digest, "the case has changed since it was recorded"
     assert_agree(case, outcome, results)
-    expected_findings = ["divergence"] if case == "early_exit" else []
-    assert [finding.kind for finding in outcome.run.findings] == expected_findings
+    assert {finding.kind for finding in outcome.run.findings} == ON_PURPOSE.get(case, set())
 
 
 @pytest.mark.gpu

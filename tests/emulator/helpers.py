@@ -21,3 +21,15 @@ def failure(launchable, grid, block, args=(), **options):
 
 def sources(finding):
     return [site.source for site in finding.sites]
+
+
+def findings(launchable, grid, block, args=(), **options):
+    """All of a launch's, whether or not it fails."""
+    try:
+        return launchable(grid, block, args, check=True, **options).findings
+    except labkit.KernelError as error:
+        return error.findings
+
+
+def verdicts(found):
+    return [(each.severity, each.kind) for each in found]

@@ -25,7 +25,7 @@ BODY = """extern __shared__ __align__(1024) unsigned char room[];
                      :: "r"(base), "l"(describe(0)), "l"(describe(1)), "r"(word), "r"(base + 32), "r"(base + 40) : "memory");
         umma::commit(done);
     }
-    done.wait(0);
+    umma::wait(done, 0);
     tmem::Shape32x32b<16>::load(own, cells);
     tmem::wait_for_loads();
     for (int i = 0; i < 16; ++i) out[16 * threadIdx.x + i] = __uint_as_float(cells[i]);

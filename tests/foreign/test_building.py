@@ -154,6 +154,21 @@ def test_exec_has_a_status_for_ci_and_leaves_the_output_to_the_program(mistake, 
 
 @needs_compiler
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "status", "said"),
+    [
+        (["--ignore", "race:mistakes.cu:19", "--schedules", "3"], 0, "ignored"),
+        (["--ignore", "race:18", "--keep-going", "--seed", "-1"], 1, "error [race]"),
+        (["--ignore", "races"], 2, "the kinds are"),
+    ],
+)
+def test_exec_sets_aside_what_it_is_told_to(options, status, said):
+    done = execute("--arch", "sm_90a", "--backend", "emulator", *options, MISTAKES, "--", "race")
+    assert done.returncode == status and said in done.stderr, done.stderr
+
+
+@needs_compiler
+@pytest.mark.slow
 def test_exec_passes_on_the_input_and_what_follows_two_dashes():
     source = """#include <cstdio>
         int main(int count, char** words) { while (--count) puts(*++words); putchar(getchar()); }"""

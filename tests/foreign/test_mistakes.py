@@ -61,6 +61,17 @@ def test_a_right_program_has_no_finding_even_if_it_reads_garbage_that_it_never_u
     assert (program.returncode, program.findings, len(program.runs)) == (0, [], 1)
 
 
+def test_a_launch_that_keeps_going_is_not_a_fault_for_the_calls_after_it():
+    stopped, went_on = run("host_pointer"), run("host_pointer", keep_going=True)
+    assert stopped.runs[0].ended_early and not went_on.runs[0].ended_early
+    assert [(each.kind, each.count) for each in went_on.errors] == [("out-of-bounds", 64)]
+
+
+def test_a_finding_on_the_host_can_be_ignored_and_is_still_counted():
+    program = run("long_copy", ignore=f"out-of-bounds:{line_marked('long_copy')}")
+    assert not program.findings and "1 ignored" in repr(program)
+
+
 def test_its_own_status_is_kept():
     assert run("exit").returncode == 7
 

@@ -76,6 +76,22 @@ def test_a_finding_names_the_python_line_and_the_argument():
     assert finding.sites[0].source.startswith("tl.store")
 
 
+@triton.jit
+def reverse(x, scratch, WAITS: tl.constexpr):
+    at = tl.arange(0, 128)
+    tl.store(scratch + at, tl.load(x + at))
+    if WAITS:
+        tl.debug_barrier()
+    tl.store(x + at, tl.load(scratch + 127 - at))
+
+
+def test_the_advice_is_in_tritons_words_and_mends_the_kernel():
+    launch, arrays = labkit.from_triton(reverse, check=True)[(1,)], vectors(128)[1:]
+    with pytest.raises(labkit.KernelError, match=r"likely fix: put tl.debug_barrier\(\) between"):
+        launch(*arrays, False)
+    assert not launch(*arrays, True).findings
+
+
 def test_a_load_is_at_its_line_though_its_assembly_has_several():
     x, y, out = vectors(100)
     with pytest.raises(labkit.KernelError) as failure:

@@ -26,6 +26,7 @@ class _History:
     load: int = 0  # the ticket of the latest bulk copy that its own block sent to it
     # By a waiter's first thread: the phase in which it last passed, and when.
     passes: dict[int, tuple[int, int]] = field(default_factory=dict)
+    overrun: Finding | None = None
 
 
 class MBarriers(Listener):
@@ -79,13 +80,8 @@ class MBarriers(Listener):
     def mbarrier_polled(self, threads: Threads, barrier: MBarrier, passed: np.ndarray) -> None:
         history = self._histories[barrier]
         ahead = barrier.phase - history.waited + self._phases_under_way(threads, barrier)
-        if ahead > 1:
-            message = (
-                f"{self._machine.describe_mbarrier(barrier)} can go through {ahead} phases "
-                "between two waits. A parity tells only two apart, so a wait can miss its own"
-            )
-            fix = "match its count to the arrivals and commits, and wait for every phase"
-            self._report.warn("race", message, threads, fix=fix)
+        if ahead > 1 and not history.overrun:
+            self._note_overrun(threads, barrier, ahead)
         if passed[0]:
             phase, step = history.passes.get(threads.first, (-1, 0))
             if phase == barrier.phase and self._arrived_at.get(threads.first, 0) > step:
@@ -93,6 +89,18 @@ class MBarriers(Listener):
             history.passes[threads.first] = barrier.phase, self._machine.cursor.step
         if np.count_nonzero(passed):
             history.waited = barrier.phase
+
+    def _note_overrun(self, threads: Threads, barrier: MBarrier, phases: int) -> None:
+        """It is told when the block ends, since an error before then would say more."""
+        message = (
+            f"{self._machine.describe_mbarrier(barrier)} can go through {phases} phases "
+            "between two waits. A parity tells only two apart, so a wait can miss its own"
+        )
+        fix = "match its count to the arrivals and commits, and wait for every phase"
+        site = self._report.site(threads.first)
+        self._histories[barrier].overrun = Finding("race", "warning", message, (site,), fix)
+        cause = Cause(lambda each: each.kind == "deadlock", f"Before that, {message}", fix)
+        self._report.causes.setdefault("overrun", cause)
 
     def _phases_under_way(self, threads: Threads, barrier: MBarrier) -> int:
         """Those that the commits which are still in flight will end, unaided."""
@@ -115,8 +123,10 @@ class MBarriers(Listener):
         )
 
     def block_ended(self, block: Block) -> None:
-        own = [each for each in self._histories if each.slot == block.slot]
-        loads = np.array([load for each in own if (load := self._histories.pop(each).load)])
+        own = [self._histories.pop(b) for b in list(self._histories) if b.slot == block.slot]
+        for finding in (each.overrun for each in own if each.overrun):
+            self._report.add(finding)
+        loads = np.array([each.load for each in own if each.load])
         if len(loads):
             threads = self._machine.grid.threads_in(np.array([block.slot]))
             for ticket in loads[~self._ordering.release(threads.ids).covers(loads)][:1].tolist():

@@ -7,7 +7,7 @@ from labkit.emulator.state.events import Listener
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.report import Cause
 from labkit.emulator.state.threads import Threads
-from labkit.hardware.targets import WARP
+from labkit.hardware.targets import WARP, align_up
 from labkit.results import Finding, Site
 
 _FIX = "move __syncthreads() out of the branch, so that every warp comes to the same one"
@@ -21,7 +21,7 @@ class Meetings(Listener):
     def barrier_opened(self, threads: Threads, arrivals: Sequence[ArrivingWarp]) -> None:
         if not arrivals:
             return
-        first, everyone = arrivals[0], len(arrivals) * WARP
+        first = arrivals[0]
         exited = self._grid.block_threads - self._grid.live_threads[threads.slot]
         if exited and not first.expected:
             message = (
@@ -30,16 +30,21 @@ class Meetings(Listener):
             )
             self._report.warn("divergence", message, threads)
         for other in arrivals:
-            if (counts := (first.expected or everyone, other.expected or everyone))[0] != counts[1]:
-                message = "barrier {} is for {} threads in one warp, and {} in another"
-                message, sites = (
-                    message.format(first.barrier, *counts),
-                    self._sites(threads, first, other),
+            if other.pc != first.pc:
+                self._compare(threads, first, other)
+
+    def warps_arrived(self, threads: Threads, arrivals: Sequence[ArrivingWarp]) -> None:
+        first, everyone = arrivals[0], align_up(int(self._grid.live_threads[threads.slot]), WARP)
+        for other in arrivals:
+            ours, theirs = first.expected or everyone, other.expected or everyone
+            if ours != theirs:
+                message = (
+                    f"barrier {first.barrier} is for {ours} threads in one warp, and {theirs} in "
+                    "another"
                 )
+                sites = self._sites(threads, first, other)
                 fix = "give every arrival and wait the same count"
                 self._report.add_fault(Finding("divergence", "error", message, sites, fix))
-            elif other.pc != first.pc:
-                self._compare(threads, first, other)
 
     def _compare(self, threads: Threads, first: ArrivingWarp, other: ArrivingWarp) -> None:
         ours, theirs = self._instructions[first.pc], self._instructions[other.pc]

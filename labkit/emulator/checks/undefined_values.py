@@ -15,8 +15,10 @@ from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.program import Routine
 from labkit.emulator.state.threads import Threads
 from labkit.ptx.dataflow import Flow
+from labkit.ptx.flow import opcode
 from labkit.ptx.syntax import Register
 
+UNSET_FIX = "give it one where it is declared"
 Marks = dict[Register, int]  # a bit for each thread
 
 
@@ -76,11 +78,13 @@ class UndefinedValues(Listener):
             thread = (bits & -bits).bit_length() - 1
             site = self._report.site(thread, note="uses it")
             what = f"a variable is used before it has a value (it is the register {register.name})"
-            is_vector = "{" in self._program.instructions[self._cursor.pc].operands[-1]
+            instruction = self._program.instructions[self._cursor.pc]
             alike = (each for each in flow.reads if each.type == register.type)
-            is_partial = is_vector and any(not self._unset.get(r, 0) >> thread & 1 for r in alike)
-            fix = "give it one where it is declared"
-            return Suspect(site, what, fix, may_be_padding=is_partial)
+            is_partial = any(not self._unset.get(each, 0) >> thread & 1 for each in alike)
+            is_packed = opcode(instruction) in ("prmt", "bfi") or (
+                "{" in instruction.operands[-1] and is_partial
+            )
+            return Suspect(site, what, UNSET_FIX, may_be_padding=is_packed)
 
         if (fill := self._candidates.meet(describe)) is not None:
             self._fill(register, threads.among(bits), fill)

@@ -137,6 +137,7 @@ def _settle(machine: Machine, block: Block, state: NamedBarriers, threads: Threa
         while arrivals:
             expected = arrivals[0].expected
             needed = expected // WARP or int(np.count_nonzero(live))
+            machine.listeners.warps_arrived(threads, arrivals[:needed])
             if len(arrivals) < needed:
                 break
             machine.listeners.barrier_opened(threads, arrivals[:needed])

@@ -1,6 +1,6 @@
 """When an operation that signals an mbarrier completes. Hardware may choose any moment."""
 
-from collections.abc import Container
+import numpy as np
 
 from labkit.emulator.state.barriers import MBarrier
 from labkit.emulator.state.events import Listener
@@ -9,25 +9,31 @@ from labkit.emulator.state.operations import Operation
 from labkit.emulator.state.threads import Threads
 from labkit.emulator.state.tickets import Agent
 
-# A late MMA shows a wait with the wrong parity, which an early one would let through.
-_LATE_UNITS = frozenset({Agent.MMA}), frozenset(Agent), frozenset[Agent]()
-
-
-def late_units(seed: int) -> frozenset[Agent]:
-    return _LATE_UNITS[seed % len(_LATE_UNITS)]
-
 
 class Completion(Listener):
-    """At once, or for the `late` units only when a wait cannot go on without it."""
+    """At once, or for a late unit only when a wait cannot go on without it.
 
-    def __init__(self, machine: Machine, late: Container[Agent]) -> None:
-        self._machine, self._late = machine, late
+    The MMA is usually the late one, which shows a wait with the wrong parity. A negative seed makes
+    all units early if it is even. If it is odd, all are so late that the first poll fails.
+    """
+
+    def __init__(self, machine: Machine, seed: int) -> None:
+        self._machine, self._outlasts_a_poll = machine, seed < 0 and seed % 2 == 1
+        self._late = {Agent.MMA} if seed >= 0 else set(Agent) if self._outlasts_a_poll else set()
 
     def operation_under_way(self, operation: Operation) -> None:
         if operation.unit not in self._late:
             self._machine.complete(operation, self._machine.block_of(operation.threads).cluster)
 
     def mbarrier_awaited(self, threads: Threads, barrier: MBarrier) -> None:
+        if not self._outlasts_a_poll:
+            self._end_phase(threads, barrier)
+
+    def mbarrier_polled(self, threads: Threads, barrier: MBarrier, passed: np.ndarray) -> None:
+        if self._outlasts_a_poll and not passed.any():
+            self._end_phase(threads, barrier)
+
+    def _end_phase(self, threads: Threads, barrier: MBarrier) -> None:
         cluster, phase = self._machine.block_of(threads).cluster, barrier.phase
         in_flight = cluster.in_flight
         for needed in [

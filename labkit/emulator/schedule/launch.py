@@ -26,7 +26,7 @@ from labkit.emulator.records.counters import RequestCounter
 from labkit.emulator.records.log import EventLog
 from labkit.emulator.records.trace import omission_finding, trace_of
 from labkit.emulator.records.undo import Originals
-from labkit.emulator.schedule.completion import Completion, late_units
+from labkit.emulator.schedule.completion import Completion
 from labkit.emulator.schedule.scheduler import Scheduler
 from labkit.emulator.state.device import DeviceMemory
 from labkit.emulator.state.events import Listener
@@ -45,6 +45,7 @@ class Plan:
     code: Code
     job: Job
     seed: int = 0
+    unoptimised: "Plan | None" = None  # the same, where a variable may lack a value in that
 
 
 class Launch:
@@ -73,7 +74,7 @@ class Launch:
         may_read_unwritten = (
             has_own_memory or plan.memory.starts_unwritten or program.has_local_arrays
         )
-        may_be_tried = may_read_unwritten or program.may_hold_undefined_values
+        may_be_tried = may_read_unwritten or program.may_hold_undefined_values or plan.unoptimised
         parts, tmem_races = parts_of(program, job), TmemRaces(machine)
         may_be_huge = not job.buffers or any(each.size > LARGEST_SAFE for each in job.buffers)
         return [
@@ -81,7 +82,7 @@ class Launch:
             machine.grid.cluster_size > 1 and Peers(machine),
             (bool(parts) or len(machine.memory.shared_arrays) > 1) and Neighbours(machine, parts),
             WrapsInside(machine) if may_be_huge else Overflows(machine),
-            (may_be_tried or job.checking.schedules > 1) and self.originals,
+            bool(may_be_tried or job.checking.schedules > 1) and self.originals,
             program.may_hold_undefined_values and UndefinedValues(machine, self.suspects, trial),
             may_read_unwritten and self.unwritten,
             "mbarrier" in opcodes and MBarriers(machine),
@@ -97,7 +98,7 @@ class Launch:
             EarlyUses(machine),
             Exits(machine),
             self.log,
-            Completion(machine, late_units(plan.seed)),
+            Completion(machine, plan.seed),
         ]
 
     def __enter__(self) -> Self:

@@ -1,6 +1,8 @@
-"""`schedules=N`: the same launch under the seeds that follow its own."""
+"""`schedules=N`: the same launch under other seeds."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import count
 
 from labkit.emulator.schedule.launch import Launch
 from labkit.emulator.schedule.reruns import Difference, OutOfTime, rewound
@@ -14,8 +16,8 @@ def explore(first: Launch, deadline: float) -> None:
     if wanted == 1 or report.ended_early:
         return
     with rewound(first, deadline) as reruns:
-        for tried in range(1, wanted):
-            other = Launch(replace(plan, seed=(seed := plan.seed + tried)))
+        for tried, seed in zip(range(1, wanted), _seeds_after(plan.seed), strict=False):
+            other = Launch(replace(plan, seed=seed))
             try:
                 difference = reruns.compare(other)
             except OutOfTime:
@@ -30,6 +32,12 @@ def explore(first: Launch, deadline: float) -> None:
             if difference and not (has_differed or theirs.errors):
                 report.add(_finding(difference, seed))
                 has_differed = True
+
+
+def _seeds_after(seed: int) -> Iterator[int]:
+    """In turn, those under which asynchronous operations end late, early, and as usual."""
+    for number in count(abs(seed) + 1):
+        yield from (1 - 2 * number, -2 * number, number)
 
 
 def _finding(difference: Difference, seed: int) -> Finding:

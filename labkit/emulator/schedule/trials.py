@@ -12,6 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from labkit.emulator.checks.suspects import Suspect, Trial
+from labkit.emulator.checks.undefined_values import UNSET_FIX
 from labkit.emulator.schedule.launch import Launch
 from labkit.emulator.schedule.reruns import Difference, OutOfTime, Reruns, rewound
 from labkit.emulator.state.device import NEVER_WRITTEN, Region
@@ -44,9 +45,41 @@ def investigate(first: Launch, deadline: float) -> None:
             why = f"The launch finished, but the time-out of {first.plan.job.timeout:g} s came"
             fix = "allow four times as long as one run takes, since the check runs it again"
             give_up(first, f"{why} before it was known", fix)
+    if first.plan.unoptimised and not (report.ended_early or report.errors):
+        with rewound(first, deadline):
+            _try_unoptimised(first, deadline)
     first.unwritten.settle()
     for region, added in marks.items():
         region.doubts = added if region.doubts is None else np.maximum(region.doubts, added)
+
+
+def _try_unoptimised(first: Launch, deadline: float) -> None:
+    """For the variables alone: all else has been judged on the code that a GPU would run."""
+    plan, report = first.plan.unoptimised, first.machine.report
+    assert plan
+    if not plan.code.program.may_read_unset_registers:
+        return
+    own = plan.memory.load(plan.binary).regions
+    for name, region in plan.memory.load(first.plan.binary).regions.items():
+        if name in own:
+            own[name].data[:] = region.data
+    with Launch(plan) as plain:
+        try:
+            plain.run(deadline=deadline)
+            unset = {line: each for line, each in plain.suspects.items() if each.fix == UNSET_FIX}
+            if plain.scheduler.timed_out:
+                raise OutOfTime
+            if unset:
+                with rewound(plain, deadline) as reruns:
+                    _Trials(reruns, unset).judge()
+        except OutOfTime:
+            message = "the time-out came before the check for variables with no value was done"
+            report.add(Finding("limit", "warning", message, fix="allow more time"))
+        finally:
+            plain.originals.undo()
+    for finding in (*plain.machine.report.findings, *plain.machine.report.ignored):
+        if finding.fix == UNSET_FIX:
+            report.adopt(finding)
 
 
 def give_up(launch: Launch, why: str, fix: str = "") -> None:

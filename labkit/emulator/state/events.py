@@ -35,6 +35,9 @@ class Listener:
     def address_refused(self, thread: Threads, verb: str) -> None:
         """A finding about it is to follow."""
 
+    def warps_arrived(self, threads: Threads, arrivals: Sequence[ArrivingWarp]) -> None:
+        """All that one of a block's barriers has gathered for its next opening."""
+
     def barrier_opened(self, threads: Threads, arrivals: Sequence[ArrivingWarp]) -> None:
         """One of a block's sixteen. With no `arrivals`, whole blocks came to one instruction."""
 

@@ -48,7 +48,7 @@ class Machine:
         self.flags = Flags(grid, self.ordering)
         self.operations = Operations(grid.size, cursor, self.ordering)
         self.activity = Activity(grid.size, cursor)
-        self.shuffle = np.random.default_rng(seed) if seed else None
+        self.shuffle = np.random.default_rng(abs(seed)) if seed else None
         self.stdout = bytearray()
 
     def block_of(self, threads: Threads) -> Block:

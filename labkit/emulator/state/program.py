@@ -96,9 +96,12 @@ class Program:
     @cached_property
     def may_hold_undefined_values(self) -> bool:
         divisions = (each for each in self.instructions if re.match(r"(div|rem)\.[su]", each.name))
-        return any(
-            names(each.operands[-1]) or each.operands[-1] == "0" for each in divisions
-        ) or any(each.dataflow.read_before_set for each in self.routines.values())
+        may_be_zero = (names(each.operands[-1]) or each.operands[-1] == "0" for each in divisions)
+        return any(may_be_zero) or self.may_read_unset_registers
+
+    @cached_property
+    def may_read_unset_registers(self) -> bool:
+        return any(each.dataflow.read_before_set for each in self.routines.values())
 
     def may_linger(self, pc: int) -> bool:
         """Whether it is a load whose value no tensor instruction takes, and so waits for."""

@@ -13,7 +13,7 @@ from labkit.core.buffers import PointerTable, is_array, pointers
 from labkit.core.launch import Entry, Kernel, concluded, default_arch, gpu_for
 from labkit.core.options import Dimensions, Options, checked_backend, whole_number
 from labkit.hardware.targets import align_up
-from labkit.job import ALLOCATION_ALIGNMENT, Job
+from labkit.job import ALLOCATION_ALIGNMENT, Job, Pointer, Value
 from labkit.results import Run
 from labkit.topics.rma.pes import EmulatedPEs, ProcessPEs
 from labkit.topics.rma.symmetric import Allocation, Symmetric, checked_shape, dense_strides
@@ -177,9 +177,10 @@ class Heap:
     def job_for(
         self, pe: int, kernel: Kernel, args: Sequence[Any], options: Options
     ) -> tuple[Entry, Job]:
-        if isinstance(args, tuple | list):  # the kernel refuses anything else
-            args = [self._argument(pe, value) for value in args]
-        entry, job = kernel.job_for(args, options)
+        is_list = isinstance(args, tuple | list)  # the kernel refuses anything else
+        arrays = [self._argument(pe, value) for value in args] if is_list else args
+        entry, job = kernel.job_for(arrays, options)
+        job.parameters[: len(args)] = map(_with_whole_reach, job.parameters, args)
         entry.check_fit(options, None if self.emulated else gpu_for(entry.binary.arch, "gpu"))
         return entry, job
 
@@ -197,3 +198,13 @@ class Heap:
         if any(is_array(each) and not isinstance(each, np.ndarray) for each in arrays):
             raise TypeError("a PE cannot reach this process's device arrays: use a symmetric one")
         return value
+
+
+def _with_whole_reach(parameter: Value, argument: Any) -> Value:
+    """A view with a negative stride also has elements before the one that its pointer leads to."""
+    if not (isinstance(argument, Symmetric) and isinstance(parameter, Pointer) and parameter.part):
+        return parameter
+    span, before = parameter.part.span, argument.reach[0] * argument.dtype.itemsize
+    return replace(
+        parameter, part=replace(parameter.part, span=range(span.start + before, span.stop))
+    )
