@@ -5,17 +5,20 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import compress, product
 from pathlib import Path
 
 from labkit.topics import measuring
 from labkit.topics.clinic import CASES, patient
 
 LAUNCHES = 100
-# The tool that could see each mistake. None looks at global races, swizzles or hangs.
+# Each of compute-sanitizer's tools, its options, and how it words a finding.
 TOOLS = {
-    **dict.fromkeys(("missing_barrier", "reused_tile", "warp_lockstep"), "racecheck"),
-    **dict.fromkeys(("early_copy", "missing_proxy_fence"), "racecheck"),
-    **dict.fromkeys(("missing_guard", "misaligned_slot"), "memcheck"),
+    "memcheck": ([], "Invalid|[Mm]isaligned"),
+    "racecheck": ([], "Race reported"),
+    "initcheck": (["--initcheck-address-space=all"], "Uninitialized"),
+    "synccheck": ([], "Barrier error|Divergent"),
 }
 
 
@@ -33,29 +36,34 @@ def symptom(case):
     return f"wrong in {wrong} of {LAUNCHES} launches"
 
 
-def flagged(name, which):
-    if name not in TOOLS:
-        return None
-    command = ["compute-sanitizer", f"--tool={TOOLS[name]}", "--target-processes=all"]
+def reports(tool, name, which):
+    options, finding = TOOLS[tool]
+    command = ["compute-sanitizer", f"--tool={tool}", *options, "--target-processes=all"]
     command += [sys.executable, "-m", __spec__.name, name, which]
     output = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
     assert "launched" in output and "SUMMARY" in output, output
-    return bool(re.search("Race reported|Invalid|[Mm]isaligned", output))
+    return bool(re.search(f"^=+ .*({finding})", output, re.MULTILINE))
+
+
+def observed(name, pool):
+    """Each version's verdicts. `tool` is the first to report the mistake, if any does."""
+    seen = {}
+    for which in ("faulty", "repaired"):
+        verdicts = pool.map(partial(reports, name=name, which=which), TOOLS)
+        tools = list(compress(TOOLS, verdicts))
+        seen[which] = {"flagged": bool(tools), "reported_by": tools}
+    return {"tool": next(iter(seen["faulty"]["reported_by"]), None)} | seen
 
 
 def record(path):
     names = [name for name, case in CASES.items() if case.arch == "sm_90a"]
-    runs = [(name, which) for name in names for which in ("faulty", "repaired")]
-    cases = {name: {"tool": TOOLS.get(name)} for name in names}
-    for name, which in runs:
-        cases[name][which] = {"symptom": symptom(version(name, which))}
-    with ThreadPoolExecutor(8) as pool:
-        for (name, which), verdict in zip(
-            runs, pool.map(flagged, *zip(*runs, strict=True)), strict=True
-        ):
-            cases[name][which]["flagged"] = verdict
+    with ThreadPoolExecutor(12) as pool, ThreadPoolExecutor(3) as patients:
+        cases = dict(zip(names, patients.map(partial(observed, pool=pool), names), strict=True))
+    for name, which in product(names, ("faulty", "repaired")):
+        cases[name][which]["symptom"] = symptom(version(name, which))
     about = measuring.heading(patient.FORMAT_VERSION) | {"command": f"python -m {__spec__.name}"}
-    Path(path).write_text(json.dumps(about | {"cases": cases}, indent=1) + "\n")
+    about |= {"tools": list(TOOLS), "cases": cases}
+    Path(path).write_text(json.dumps(about, indent=1) + "\n")
 
 
 def launch_once(name, which):

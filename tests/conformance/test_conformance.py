@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import labkit
 from labkit.conformance import scalar
 from labkit.conformance.cases import CASES, random_programs, scalar_family
 from labkit.conformance.comparison import differences
@@ -58,3 +59,15 @@ def test_the_emulator_agrees_on_more_random_programs(first):
 
 def test_the_table_of_instructions_is_current():
     assert instruction_table.PAGE.read_text(encoding="utf-8") == instruction_table.page()
+
+
+def test_two_results_that_the_isa_rounds_coarsely(backend):
+    source = r"""__global__ void k(double* x, unsigned* bytes) {
+      asm("rcp.approx.ftz.f64 %0, %0;" : "+d"(x[0]));
+      asm("rsqrt.approx.ftz.f64 %0, %0;" : "+d"(x[1]));
+      asm("mov.u32 %0, %%total_smem_size;" : "=r"(*bytes));
+    }"""
+    x, size = np.array([7.0, 7.0]), np.zeros(1, np.uint32)
+    labkit.compile(source, "sm_90a")["k"](1, 1, (x, size), 300, backend=backend)
+    assert not (x.view(np.uint64) % 2**32).any() and np.allclose(x, [1 / 7, 7**-0.5], rtol=2**-18)
+    assert size[0] == 384  # a multiple of 128

@@ -115,4 +115,6 @@ class Patient:
             text += (
                 f" compute-sanitizer's {tool} {'reports it' if seen['flagged'] else 'is silent'}."
             )
+        elif "tools" in recording and not seen["flagged"]:
+            text += " All of compute-sanitizer's tools are silent."
         return Markdown(f"{text} <small>{measuring.origin(recording)}.</small>")

@@ -13,6 +13,9 @@ EXPECTED = {
     "warp_lockstep": ("race", "error", ["partial[t + half]"]),
     "dirty_histogram": ("uninitialized", "error", ["counts[", "&out["]),
     "missing_guard": ("out-of-bounds", "error", ["in[i]"]),
+    "unset_best": ("uninitialized", "error", ["= found"]),
+    "overflowed_index": ("out-of-bounds", "error", ["rows[start", "row * 256"]),
+    "shared_neighbour": ("out-of-bounds", "error", ["padded[t + 1] ="]),
     "lost_update": ("race", "error", ["*out +="]),
     "unfenced_flag": ("race", "error", ["squares[blockIdx.x] =", "+= squares[block]"]),
     "early_copy": ("race", "error", ["async::copy", "out[t] +="]),
@@ -43,21 +46,21 @@ def test_the_repair_is_right_on_the_gpu(name):
     assert CASES[name].repaired.examine(backend="gpu").right
 
 
-SANITIZED = {
-    name: seen
-    for name, seen in json.loads(patient.RECORDING.read_text())["cases"].items()
-    if seen["tool"]
+SANITIZED = json.loads(patient.RECORDING.read_text())["cases"]
+KINDS_OF_TOOL = {
+    "racecheck": {"race"},
+    "memcheck": {"out-of-bounds", "misaligned"},
+    "initcheck": {"uninitialized"},
+    "synccheck": {"divergence", "deadlock"},
 }
-KINDS_OF_TOOL = {"racecheck": {"race"}, "memcheck": {"out-of-bounds", "misaligned"}}
-MISSED_BY_THE_TOOL = {("missing_proxy_fence", "faulty")}
 
 
 @pytest.mark.parametrize("name", SANITIZED)
 def test_the_emulator_finds_what_compute_sanitizer_found_on_the_h100(name):
-    seen = SANITIZED[name]
     for version, case in (("faulty", CASES[name]), ("repaired", CASES[name].repaired)):
-        found = bool(KINDS_OF_TOOL[seen["tool"]] & set(case.examine().kinds))
-        assert found == (seen[version]["flagged"] or (name, version) in MISSED_BY_THE_TOOL)
+        kinds = case.examine().kinds
+        for tool in SANITIZED[name][version]["reported_by"]:
+            assert not KINDS_OF_TOOL[tool].isdisjoint(kinds), (version, tool)
 
 
 def test_the_recording_is_quoted_before_and_after_the_fix():
