@@ -17,6 +17,10 @@ _NOT_BY_THREADS = re.compile(r"cp\.\S*\.tensor|tcgen05|wgmma|mbarrier|clusterlau
 _VARYING = re.compile(r"%(tid|laneid)")
 
 
+def is_by_threads(instruction: Instruction) -> bool:
+    return not _NOT_BY_THREADS.match(instruction.name)
+
+
 def may_swizzle_by_offset(instructions: Sequence[Instruction], shared: set[str]) -> bool:
     """`shared` has the names of the shared variables."""
     computing = [each for each in instructions if "[" not in "".join(each.operands)]
@@ -34,7 +38,7 @@ def may_swizzle_by_offset(instructions: Sequence[Instruction], shared: set[str])
     return any(
         each.name.startswith("cp.async.bulk.shared") or names(operand) & varying
         for each in instructions
-        if not _NOT_BY_THREADS.match(each.name)
+        if is_by_threads(each)
         for operand in each.operands
         if operand.startswith("[")
     )

@@ -142,3 +142,18 @@ def test_lanes_may_all_store_their_warps_sum_but_warps_may_not_share_a_place(slo
         if (threadIdx.x == 0) x[64] = sums[0];"""
     for x in np.random.default_rng(0).random((10, 65), np.float32):
         assert verdicts(kernel(body, "float* x"), 1, 64, x) == found
+
+
+def test_a_shifted_swizzle_is_told_only_if_threads_use_that_tile():
+    body = """__shared__ alignas(1024) int tiles[1024]; __shared__ MBarrier full;
+int* const shifted = tiles + 32;
+if (threadIdx.x == 0) full.init(1);
+publish_to_tensor_cores(), __syncthreads();
+if (threadIdx.x == 0) full.arrive_and_expect(1024), tma::load(shifted, map, 0, 0, full);
+full.wait(0);
+atomicExch(&tiles[first + threadIdx.x], 1);"""
+    parameters = "const __grid_constant__ CUtensorMap map, int first"
+    loads = kernel(body, parameters, "sm_90a", '#include "common/copies.cuh"')
+    rows = labkit.tensor_map(np.zeros((8, 32), np.int32), (8, 32), swizzle=128)
+    assert [each.kind for each in loads(1, 32, (rows, 64), check=True).findings] == ["misaligned"]
+    assert not loads(1, 32, (rows, 512), check=True).findings

@@ -16,6 +16,7 @@ from labkit.hardware import boxes
 from labkit.hardware.descriptors import CHUNK
 from labkit.hardware.tensor_maps import SHARED_ALIGNMENT, TensorLayout
 from labkit.ptx.parser import split_operands
+from labkit.results import Finding
 
 _LISTED, _IM2COL = ("tile::gather4", "tile::scatter4"), ("im2col", "im2col_no_offs")
 MODES = ("tile", *_LISTED, *_IM2COL)
@@ -157,5 +158,8 @@ class Box:
                 "swizzle follows the address, so it is not the one that a kernel computes from an "
                 "offset in the tile"
             )
-            report.warn("misaligned", message, thread, fix=f"align it to {period} bytes")
+            site, fix = report.site(thread.first), f"align it to {period} bytes"
+            addresses = np.arange(start, start + layout.box_bytes, SHARED_ALIGNMENT)
+            warning = Finding("misaligned", "warning", message, (site,), fix)
+            machine.listeners.swizzle_shifted(addresses, warning)
         _check_size(machine, thread, layout.box_bytes)

@@ -17,6 +17,7 @@ from labkit.emulator.state.threads import Threads
 from labkit.emulator.state.tickets import Agent
 from labkit.hardware.descriptors import CHUNK, MatrixDescriptor
 from labkit.hardware.targets import WARP
+from labkit.results import Finding
 
 _FETCH = Form("load", np.dtype(np.uint8))
 
@@ -98,7 +99,10 @@ def _check(machine: Machine, issuer: Threads, operand: MatrixOperand, layout: _L
             "tile"
         )
         fix = f"align the tile to {period} bytes, or let the threads swizzle by address too"
-        machine.report.warn("misaligned", message, issuer, fix=fix)
+        warning = Finding(
+            "misaligned", "warning", message, (machine.report.site(issuer.first),), fix
+        )
+        machine.listeners.swizzle_shifted(layout.chunks - SHARED_BASE, warning)
     last = machine.memory.shared_end - operand.dtype.itemsize
     if layout.lowest < SHARED_START or layout.highest > last:
         row, k = np.argwhere((addresses < SHARED_START) | (addresses > last))[0]

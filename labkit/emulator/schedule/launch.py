@@ -17,6 +17,7 @@ from labkit.emulator.checks.peers import Peers
 from labkit.emulator.checks.proxy_fences import ProxyFences
 from labkit.emulator.checks.races import Races
 from labkit.emulator.checks.suspects import Suspects, Trial
+from labkit.emulator.checks.swizzles import Swizzles
 from labkit.emulator.checks.tensor_fences import Tcgen05Fences, WgmmaFences, written_by_hand
 from labkit.emulator.checks.tmem_races import TmemRaces
 from labkit.emulator.checks.undefined_values import UndefinedValues
@@ -85,6 +86,7 @@ class Launch:
             bool(may_be_tried or job.checking.schedules > 1) and self.originals,
             program.may_hold_undefined_values and UndefinedValues(machine, self.suspects, trial),
             may_read_unwritten and self.unwritten,
+            program.has_swizzling_units and program.may_swizzle_by_offset and Swizzles(machine),
             "mbarrier" in opcodes and MBarriers(machine),
             Meetings(machine),
             self.races,

@@ -15,6 +15,7 @@ from labkit.emulator.state.threads import Threads
 from labkit.emulator.state.tickets import Agent
 from labkit.ptx.dataflow import Flow
 from labkit.ptx.syntax import Register
+from labkit.results import Finding
 
 
 class Listener:
@@ -51,6 +52,9 @@ class Listener:
 
     def result_read(self, threads: Threads, register: Register) -> None:
         """The register is one that an asynchronous operation can write."""
+
+    def swizzle_shifted(self, addresses: np.ndarray, warning: Finding) -> None:
+        """A unit's tile at these shared addresses does not start where its pattern does."""
 
     def proxy_fenced(self, threads: Threads) -> None: ...
 

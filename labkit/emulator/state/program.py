@@ -88,6 +88,10 @@ class Program:
         return rounded_apart(self.instructions)
 
     @cached_property
+    def has_swizzling_units(self) -> bool:
+        return any(re.match(r"wgmma|tcgen05|cp.*tensor", each.name) for each in self.instructions)
+
+    @cached_property
     def may_swizzle_by_offset(self) -> bool:
         """Whether a tile's place in the swizzle's pattern can matter to the threads' own code."""
         shared = {variable.name for variable in self.shared_offsets}
