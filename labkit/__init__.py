@@ -9,6 +9,7 @@ from labkit.core.numba_kernels import from_numba
 from labkit.core.structs import struct
 from labkit.core.tensor_maps import tensor_map
 from labkit.core.timing import benchmark
+from labkit.debugger import debug
 from labkit.foreign.frontends.cute_kernels import from_cute
 from labkit.foreign.frontends.tensors import as_tensor
 from labkit.foreign.frontends.triton_kernels import from_triton
@@ -22,6 +23,7 @@ __all__ = [
     "as_tensor",
     "benchmark",
     "compile",
+    "debug",
     "from_cute",
     "from_numba",
     "from_triton",

@@ -59,16 +59,16 @@ class Binary:
 
     def source_line(self, file: str, line: int) -> str:
         """The compiler places an `asm` statement at its last line, so the rest is added."""
-        lines = [each.strip() for each in self._text(file).split("\n", line)[:line]]
+        lines = [each.strip() for each in self.text(file).split("\n", line)[:line]]
         first = line - 1
         while 0 < first < len(lines) and lines[first].startswith((":", '"')):
             first -= 1
         return " ".join(lines[first:])
 
     def excerpt(self, file: str, line: int) -> tuple[tuple[int, str], ...]:
-        return excerpt_of(self._text(file), line)
+        return excerpt_of(self.text(file), line)
 
-    def _text(self, file: str) -> str:
+    def text(self, file: str) -> str:
         return self.ptx if file == PTX_FILE else self.sources.get(file, "")
 
 

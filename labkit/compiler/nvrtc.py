@@ -26,7 +26,7 @@ _TYPE_PROBE = "\ntemplate <class Type> __global__ void labkit_signature() {}\n"
 _PRELUDE = "labkit_prelude.h"
 _MOST_ATTEMPTS = 50
 # Where there is a driver, NVRTC has a cache of its own, and a hit there loses ptxas's report.
-_ALWAYS = ("-lineinfo", "--ptxas-options=-v", "--device-int128", "--no-cache")
+_ALWAYS = ("--ptxas-options=-v", "--device-int128", "--no-cache")
 
 
 def signature_expression(entry: str) -> str:
@@ -158,6 +158,7 @@ def _call_nvrtc(source: Source, virtual: bool) -> Binary:
     options = [
         f"-arch={source.arch.replace('sm_', 'compute_') if virtual else source.arch}",
         *_ALWAYS,
+        *["-lineinfo"] * {"-G", "--device-debug"}.isdisjoint(source.options),
         *(f"-I{folder}" for folder in (*source.include_dirs, *headers.system_directories())),
         f"--pre-include={_PRELUDE}",
         *source.options,

@@ -135,12 +135,12 @@ class Kernel:
             cooperative,
             checked_checking(keep_going, ignore, schedules),
         )
-        (run,) = concluded([_run(*self._job(args, options), options)])
+        (run,) = concluded([_run(*self.prepared(args, options), options)])
         return run
 
     def job_for(self, args: Sequence[Any], options: Options) -> tuple[Entry, Job]:
         """For a caller that runs the job itself, as a heap does on its PEs."""
-        entry, job = self._job(args, options)
+        entry, job = self.prepared(args, options)
         if names := ", ".join(sorted(entry.variables.written)):
             raise ValueError(
                 f"Python has written {names}, but each PE has variables of its own. "
@@ -151,7 +151,7 @@ class Kernel:
             concluded([_run(entry, job, options)])  # which starts nothing, and raises
         return entry, job
 
-    def _job(self, args: Sequence[Any], options: Options) -> tuple[Entry, Job]:
+    def prepared(self, args: Sequence[Any], options: Options) -> tuple[Entry, Job]:
         if not isinstance(args, tuple | list):
             raise TypeError(f"args must be a tuple such as (array,), not a {type(args).__name__}")
         entry, buffers, parameters = self._bind(args)

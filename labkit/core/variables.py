@@ -64,10 +64,7 @@ class Variables:
 
     def launch(self, loaded: Loaded, run: Callable[[], Run], waits: bool) -> Run:
         """Call `run` with the variables in place, and keep what it leaves in them."""
-        if loaded != self._current:
-            self._collect(self._current)
-            for name in filter(loaded.has, self._carried):
-                loaded.write(name, self._carried[name])
+        self.bring_to(loaded)
         self._latest, self._current = loaded, None
         result = run()
         if loaded.on_gpu and result.findings:
@@ -77,6 +74,12 @@ class Variables:
         # Any module's failed launch replaces the worker, so it is never trusted to keep a value.
         self._current = None if loaded.on_gpu and loaded.on_gpu.in_worker else loaded
         return result
+
+    def bring_to(self, loaded: Loaded) -> None:
+        if loaded != self._current:
+            self._collect(self._current)
+            for name in filter(loaded.has, self._carried):
+                loaded.write(name, self._carried[name])
 
     def _collect(self, source: Loaded | None) -> None:
         if source:

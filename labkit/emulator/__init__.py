@@ -3,8 +3,13 @@
 import time
 from collections.abc import Container, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
+from labkit.emulator.debug.look import TMEM, Frame, Look, MBarrierState, Place
+from labkit.emulator.debug.replay import MOST_BYTES as MOST_REPLAYED_BYTES
+from labkit.emulator.debug.replay import Replay
+from labkit.emulator.debug.walk import Moment, Walk
 from labkit.emulator.isa import families  # noqa: F401  (importing it registers the instructions)
 from labkit.emulator.isa.decode import Code
 from labkit.emulator.schedule.launch import Launch, Plan, run_side_by_side
@@ -21,16 +26,25 @@ from labkit.emulator.state.device import (
 )
 from labkit.emulator.state.program import Program
 from labkit.job import Binary, Job
-from labkit.results import CompileError, Device, Run
+from labkit.results import CompileError, Device, Finding, Run
 
 __all__ = [
     "FIRST_ALLOCATION",
     "LONGEST_PADDING",
+    "MOST_REPLAYED_BYTES",
     "NEVER_WRITTEN",
     "POISON",
+    "TMEM",
     "WINDOW_BITS",
     "DeviceMemory",
+    "Frame",
+    "Look",
+    "MBarrierState",
+    "Moment",
+    "Place",
     "Region",
+    "Replay",
+    "Walk",
 ]
 
 _memory = DeviceMemory()
@@ -73,6 +87,7 @@ def run(
     with ExitStack() as stack:
         plans = [plan(binary, job, seed, memory) for binary, job in jobs]
         launches = [stack.enter_context(Launch(each, traced_blocks)) for each in plans]
+        replay = Replay(launches[0]) if len(launches) == 1 else None
         run_side_by_side(launches, deadline)
         if len(launches) == 1:
             explore(launches[0], deadline)
@@ -80,7 +95,25 @@ def run(
         else:
             for launch in launches:
                 give_up(launch, "Launches that run side by side are not run again to see")
-        return [launch.result(device(launch.plan.binary.arch)) for launch in launches]
+        runs = [launch.result(device(launch.plan.binary.arch)) for launch in launches]
+        if runs[0].trace is not None or launches[0].machine.report.errors:
+            runs[0].replay = replay
+        return runs
+
+
+def replay_of(binary: Binary, job: Job, seed: int) -> Replay:
+    """For a launch that is not to be run on the caller's arrays at all."""
+    with Launch(plan(binary, job, seed)) as launch:
+        return Replay(launch)
+
+
+def findings_of(replay: Replay, seed: int | None) -> list[Finding]:
+    """All that the launch finds, if it goes on past races."""
+    whole = replay.plan(seed)
+    with Launch(replace(whole, job=replace(whole.job, outlasts_races=True))) as launch:
+        launch.run(deadline=(deadline := time.monotonic() + whole.job.timeout))
+        investigate(launch, deadline)
+        return launch.machine.report.findings
 
 
 def _code(binary: Binary, entry: str, memory: DeviceMemory) -> Code:

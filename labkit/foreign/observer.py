@@ -23,10 +23,13 @@ class Observer:
     def launched(self, run: Run, sites: Callable[[], tuple[Site, ...]]) -> None:
         """The launch's own `sites` do not make a finding a new one."""
         self.runs.append(run)
+        known = len(self.findings)
         for finding in run.ignored:
             self._keep(finding, sites(), is_ignored=True)
         for finding in run.findings:
             self._keep(finding, sites(), is_ignored=False)
+        if len(self.findings) == known and run.trace is None:
+            run.replay = None  # a loop of launches would keep a copy of memory for each
 
     def report(self, finding: Finding, also: tuple[Site, ...] = ()) -> None:
         """The sites that it `also` has do not make it a new one."""

@@ -92,6 +92,7 @@ class _Parser:
             self._begin_function(piece)
         elif kind == "label" and self.function:
             self.label = self.scope.symbols[piece] = Label(len(self.function.instructions))
+            self.function.labels[piece] = self.label.position
         elif kind == "statement" and piece.startswith("."):
             self._directive(piece)
         elif kind == "statement" and self.function and (match := _INSTRUCTION.match(piece)):

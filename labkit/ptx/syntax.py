@@ -77,6 +77,7 @@ class Function:
     attributes: str  # directives such as `.maxntid 128, 1, 1`
     variables: list[Variable] = field(default_factory=list)
     instructions: list[Instruction] = field(default_factory=list)  # none if only declared
+    labels: dict[str, int] = field(default_factory=dict)  # the position that each stands before
 
     def dimensions(self, directive: str) -> tuple[int, ...] | None:
         """The x, y and z of a directive such as `.maxntid`."""

@@ -73,6 +73,7 @@ class Finding:
     fix: str = ""  # the likeliest one
     count: int = field(default=1, compare=False)  # how often it happened, if the launch went on
     seed: int | None = None  # where several schedules were tried, the first that showed it
+    step: int | None = field(default=None, compare=False, repr=False)  # of the emulator's launch
 
     def __post_init__(self) -> None:
         if self.sites and not self.fix:

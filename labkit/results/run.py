@@ -52,6 +52,7 @@ class Run:
     trace: Trace | None = None
     ended_early: bool = False  # on the emulator, at the last of its findings
     ignored: list[Finding] = field(default_factory=list)  # those that `ignore` set aside
+    replay: object = field(default=None, compare=False)  # for `debug`, if it failed or was traced
 
     @property
     def checked(self) -> bool:

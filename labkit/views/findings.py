@@ -17,11 +17,11 @@ def explain(outcome: Outcome) -> Picture:
     count = len(run.findings)
     verdict = counted(count, "finding") if count else "no findings"
     verdict = verdict if count or run.checked else "not checked; launch it with check=True"
-    body = "".join(map(_finding, run.findings))
+    body = "".join(map(finding_html, run.findings))
     return Picture(f"{name}: {verdict}{aside(run.ignored)}", body, origin=f"Run on: {run.device}")
 
 
-def _finding(finding: Finding) -> str:
+def finding_html(finding: Finding) -> str:
     fix = f"<div><b>Likely fix:</b> {escape(finding.fix)}.</div>" if finding.fix else ""
     return (
         f'<div class="finding {finding.severity}"><b>{finding.severity}, {finding.kind}:</b> '

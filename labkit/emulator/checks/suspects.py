@@ -6,7 +6,7 @@ those, to see whether a result depends on them.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from labkit.emulator.state.report import Report
 from labkit.ptx.syntax import Location
@@ -29,6 +29,7 @@ class Suspect:
     kind: Kind = "uninitialized"
     doubt: int = 0  # in global memory, what the region's `doubts` had there
     may_be_padding: bool = False  # it was moved together with bytes that are defined
+    step: int = 0
 
 
 class Suspects(dict[Location, Suspect]):
@@ -41,5 +42,5 @@ class Suspects(dict[Location, Suspect]):
         """One at the line that is being executed. Returns the byte to put there first, if any."""
         line, trial = self._report.location(), self._trial
         if line not in self:
-            self[line] = describe()
+            self[line] = replace(describe(), step=self._report.step)
         return trial.fill if trial and line in trial.lines else None

@@ -35,13 +35,13 @@ class Uninitialized(Listener):
         self._memory, self._calls = machine.memory, machine.calls
         self._unwritten_local = np.zeros_like(machine.memory.local)
         self._local_marks = Region("", "local", 0, self._unwritten_local.ravel())
-        self._unwritten = np.ones_like(machine.memory.shared)  # 1 for each such byte
-        self._marks = Region("", "shared", 0, self._unwritten.ravel())
+        self.shared = np.ones_like(machine.memory.shared)  # 1 for each unwritten byte
+        self._marks = Region("", "shared", 0, self.shared.ravel())
         self._unwritten_tmem: dict[int, Patchwork] = {}  # by slot
         self.doubted: dict[Region, Region] = {}  # each with its `doubts` as they now stand
 
     def blocks_started(self, slots: np.ndarray) -> None:
-        self._unwritten[slots] = 1
+        self.shared[slots] = 1
         for slot in self._unwritten_tmem.keys() & slots.tolist():
             del self._unwritten_tmem[slot]
 

@@ -33,6 +33,7 @@ from labkit.emulator.state.device import DeviceMemory
 from labkit.emulator.state.events import Listener
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.report import NEVER, Fault
+from labkit.emulator.state.threads import Threads
 from labkit.job import Binary, Job
 from labkit.results import Device, Run
 
@@ -117,6 +118,12 @@ class Launch:
         """Go on until it is over, or has made that many steps."""
         while not self.is_over and self.step < last_step:
             self.run_round(last_step, deadline)
+
+    def upcoming(self) -> tuple[int, Threads] | None:
+        """The position and the threads of the next step, unless it is over."""
+        while not (self.is_over or self.scheduler.ready):
+            self.run_round(self.step)
+        return None if self.is_over else min(self.scheduler.ready.items())
 
     def run_round(self, last_step: int = NEVER, deadline: float = math.inf) -> None:
         try:

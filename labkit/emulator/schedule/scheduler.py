@@ -55,6 +55,13 @@ class Scheduler:
         self._look_for_deadlock()
         return True
 
+    def everyone(self) -> Queue:
+        merged = Queue()
+        for queue in (self.ready, *self._cohorts, self.waiting):
+            for pc, threads in queue.items():
+                merged.add(pc, threads)
+        return merged
+
     def _start_blocks(self) -> bool:
         threads, program = self._machine.start_blocks(), self._machine.program
         if threads:

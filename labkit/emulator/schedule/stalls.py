@@ -40,7 +40,8 @@ def stuck(machine: Machine, code: Code, waiting: Queue) -> Finding:
             f"from {grid.started} on have not started. Unless the wait is for those, which a "
             "smaller grid or cooperative=True would show, this is a deadlock"
         )
-    return Finding(kind, "error", message, tuple(site for site, _ in stalls)[:_SITES_SHOWN])
+    sites = tuple(site for site, _ in stalls)[:_SITES_SHOWN]
+    return machine.report.stamped(Finding(kind, "error", message, sites))
 
 
 def timed_out(machine: Machine, code: Code, waiting: Queue, running: Sequence[Queue]) -> Finding:

@@ -8,6 +8,7 @@ what depends on it is only marked, and becomes a finding if it reaches the host.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -79,7 +80,7 @@ def _try_unoptimised(first: Launch, deadline: float) -> None:
             plain.originals.undo()
     for finding in (*plain.machine.report.findings, *plain.machine.report.ignored):
         if finding.fix == UNSET_FIX:
-            report.adopt(finding)
+            report.adopt(replace(finding, step=None))  # that was a step of other code
 
 
 def give_up(launch: Launch, why: str, fix: str = "") -> None:
@@ -175,4 +176,4 @@ def _finding(suspects: list[Suspect], difference: Difference) -> Finding:
     message = f"{first.what}. Such values at {these} decide {what}"
     sites = (*(each.site for each in suspects), *difference.stores)
     severity: Severity = "warning" if first.kind == "arithmetic" else "error"
-    return Finding(first.kind, severity, message, sites, first.fix)
+    return Finding(first.kind, severity, message, sites, first.fix, step=first.step)

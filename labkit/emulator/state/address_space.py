@@ -15,6 +15,7 @@ from labkit.emulator.state.device import (
     WINDOW_BITS,
     DeviceMemory,
     Region,
+    Statics,
     base,
 )
 from labkit.emulator.state.events import Listeners
@@ -85,6 +86,7 @@ class AddressSpace:
     def __init__(
         self,
         device: DeviceMemory,
+        statics: Statics,
         program: Program,
         job: Job,
         grid: Grid,
@@ -94,8 +96,8 @@ class AddressSpace:
     ) -> None:
         self._listeners = listeners
         self._device, self._grid, self._calls, self._report = device, grid, calls, report
-        arguments = [device.map(buffer, job.name) for buffer in job.buffers]
-        own = (*program.statics.regions.values(), *arguments)
+        self.arguments = arguments = [device.map(buffer, job.name) for buffer in job.buffers]
+        own = (*statics.regions.values(), *arguments)
         self.regions = {region.base >> WINDOW_BITS: region for region in own}
         self.arrays = {region.base: region for region in arguments}  # and others, once reached
 
@@ -140,6 +142,7 @@ class AddressSpace:
         if window in self.regions or not (kept := self._device.find(address)):
             return self.regions.get(window)
         self.arrays[kept.base] = kept
+        self._listeners.region_reached(kept)
         if self._device.has_window_to_itself(kept):
             self.regions[window] = kept
         return kept

@@ -1,6 +1,7 @@
 """Each thread's stack of calls."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -47,6 +48,13 @@ class CallStack:
 
     def call_sites(self, threads: Threads) -> np.ndarray:
         return self._call_sites[self.depth[threads.index] - 1, threads.ids]
+
+    def frames(self, thread: int, pc: int) -> Iterator[tuple[int, int]]:
+        """For one that stands at `pc`: its place in each call, and where that call's frame is."""
+        start = int(self.frame[thread])
+        yield pc, start
+        for call_site in reversed(self._call_sites[: self.depth[thread], thread].tolist()):
+            yield call_site, (start := start - self._frame_step(call_site))
 
     def pop(self, threads: Threads, call_site: int) -> None:
         self.depth[threads.index] -= 1

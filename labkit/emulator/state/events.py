@@ -8,6 +8,7 @@ import numpy as np
 from labkit.emulator.state.access import Access
 from labkit.emulator.state.barriers import ArrivingWarp, MBarrier
 from labkit.emulator.state.block import Block
+from labkit.emulator.state.device import Region
 from labkit.emulator.state.footprints import TmemTile
 from labkit.emulator.state.operations import Operation
 from labkit.emulator.state.program import Routine
@@ -27,6 +28,9 @@ class Listener:
 
     def routine_entered(self, threads: Threads, routine: Routine) -> None:
         """The kernel itself, or a function that it calls."""
+
+    def region_reached(self, region: Region) -> None:
+        """By a pointer that was no argument. It may have been reached before."""
 
     def before_access(self, access: Access) -> None:
         """Memory is still as it was."""

@@ -43,7 +43,9 @@ class Machine:
         self.registers = Registers(grid.size)
         self.calls = CallStack(program, cursor, self.registers)
         self.listeners = listeners = Listeners()
-        self.memory = AddressSpace(device, program, job, grid, self.calls, self.report, listeners)
+        self.memory = AddressSpace(
+            device, device.load(binary), program, job, grid, self.calls, self.report, listeners
+        )
         self.ordering = Ordering(grid, cursor, self.report)
         self.flags = Flags(grid, self.ordering)
         self.operations = Operations(grid.size, cursor, self.ordering)

@@ -88,6 +88,14 @@ class Report:
         cause = next((each for each in self.causes.values() if each.explains(finding)), None)
         return reworded(cause.added_to(finding) if cause else finding, self._job.language)
 
+    @property
+    def step(self) -> int:
+        return self._cursor.step
+
+    def stamped(self, finding: Finding) -> Finding:
+        """With the step at which it happened, for the debugger and the timeline."""
+        return replace(finding, step=self.step) if finding.step is None else finding
+
     def location(self, pc: int | None = None) -> Location:
         """An instruction's source line: by default, that of the one being executed."""
         instruction = self._program.instructions[self._cursor.pc if pc is None else pc]
@@ -120,7 +128,7 @@ class Report:
 
     def stop(self, *findings: Finding) -> NoReturn:
         """The launch cannot go on, so these are reported even if they were to be ignored."""
-        self._last = (self.held,) if self.held else findings
+        self._last = (self.held,) if self.held else tuple(map(self.stamped, findings))
         raise Fault
 
     def error(
@@ -147,7 +155,8 @@ class Report:
 
     def hold(self, finding: Finding) -> None:
         """This error will end the launch, but what comes next may explain it better."""
-        self.held, self.last_step = finding, min(self.last_step, self._cursor.step + _GRACE)
+        self.held = self.stamped(finding)
+        self.last_step = min(self.last_step, self._cursor.step + _GRACE)
 
     def ignores(self, finding: Finding) -> bool:
         return self._job.checking.ignores(finding)
@@ -173,7 +182,7 @@ class Report:
         """The launch goes on, and the finding is only counted if it has been given before."""
         key = _key(finding)
         if key not in self._counts:
-            (self._ignored if self.ignores(finding) else self._kept)[key] = finding
+            (self._ignored if self.ignores(finding) else self._kept)[key] = self.stamped(finding)
         self._counts[key] += finding.count
 
     def adopt(self, finding: Finding) -> None:
@@ -184,4 +193,4 @@ class Report:
     def restate(self, finding: Finding) -> None:
         """Better words for one that has been given."""
         if _key(finding) in self._kept:
-            self._kept[_key(finding)] = finding
+            self._kept[_key(finding)] = self.stamped(finding)

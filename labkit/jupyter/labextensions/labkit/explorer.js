@@ -30,9 +30,10 @@ export function explorerPlugin({ Panel, Widget }) {
       session.connectionStatusChanged.connect(this.choose, this);
       this.node.addEventListener("change", () => this.waitForKernel(), true);
       for (const type of ["pointerdown", "keydown"]) {
-        // A slider has no "change" event.
-        const onSlider = ({ target }) => target.closest(".widget-slider") && this.waitForKernel();
-        this.node.addEventListener(type, onSlider, true);
+        // A slider or a button has no "change" event.
+        const silent = ".widget-slider, .widget-button";
+        const onUse = ({ target }) => target.closest(silent) && this.waitForKernel();
+        this.node.addEventListener(type, onUse, true);
       }
     }
 

@@ -1,0 +1,220 @@
+"""The ways to move through a launch, as one warp sees it."""
+
+import math
+import re
+import time
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import dropwhile, islice, takewhile
+from typing import Any, Self
+
+import numpy as np
+
+from labkit import emulator
+from labkit.core.options import whole_number
+from labkit.debugger.lines import Lines
+from labkit.hardware.targets import WARP
+from labkit.ptx.syntax import Location
+from labkit.results import Finding
+
+_UNITS = ("line", "instruction")
+_Test = Callable[[emulator.Moment, bool], bool]  # with whether the warp has just come to that line
+
+
+def linear(name: str, index: Any, shape: tuple[int, int, int]) -> int:
+    """A thread or block, given as a number or as (x, y, z)."""
+    sizes = shape if isinstance(index, tuple) else (math.prod(shape), 1, 1)
+    given = [whole_number(name, n, -math.inf) for n in (index if sizes is shape else (index,))]
+    nearest = [min(max(n, 0), size - 1) for n, size in zip(given, sizes, strict=False)]
+    if nearest != given:
+        shown = tuple(nearest) if isinstance(index, tuple) else nearest[0]
+        raise ValueError(f"there is no {name} {index}. The nearest is {name} {shown}")
+    return int(np.dot(given, [1, sizes[0], sizes[0] * sizes[1]][: len(given)]))
+
+
+class Motion:
+    """The launch takes the course that its seed gives it, so other warps move meanwhile."""
+
+    def __init__(self, replay: emulator.Replay, seed: int | None = None) -> None:
+        plan = replay.original
+        self._replay, self._seed, self._job, self._binary = replay, seed, plan.job, plan.binary
+        self._walk = emulator.Walk(replay, seed, notes_registers=self.has_names)
+        self._lines = Lines(plan.binary, plan.code.program.instructions)
+        self._all_findings: list[Finding] | None = None
+        self.warp = 0
+        self.message = ""  # why the latest move ended where it did, if that needs saying
+        self.finding: Finding | None = None  # the one that it stands just before
+
+    @cached_property
+    def has_names(self) -> bool:
+        return bool(re.search(r"^\.target.*debug", self._binary.ptx, re.MULTILINE))
+
+    @property
+    def block(self) -> int:
+        return self._walk.block
+
+    @property
+    def steps(self) -> int:
+        """The instructions that the launch has executed, each for any number of threads."""
+        return self._walk.step
+
+    @property
+    def finished(self) -> bool:
+        return self._walk.launch.is_over
+
+    @property
+    def warp_count(self) -> int:
+        return math.ceil(math.prod(self._job.block) / WARP)
+
+    def select(self, warp: int | None = None, block: Any = None) -> Self:
+        """Choose what is stepped and shown. The launch does not move."""
+        chosen = self.warp if warp is None else linear("warp", warp, (self.warp_count, 1, 1))
+        if block is not None:
+            self._walk.follow(linear("block", block, self._job.blocks))
+        self.warp = chosen
+        return self
+
+    def step(self, by: str = "line") -> Self:
+        """Until the warp comes to another line, or to its next instruction."""
+        is_small = self._is_small(by)
+        return self._advance(lambda _, is_new_line: is_small or is_new_line)
+
+    def back(self, by: str = "line") -> Self:
+        """To where the warp last came to a line, or to its last instruction."""
+        is_small = self._is_small(by)
+        moments = islice(self._past(self.warp), 1) if is_small else self._on_last_line(self.warp)
+        return self.go_to(next((each.step for each in moments), 0))
+
+    def go_to(self, step: int) -> Self:
+        """To where the launch has executed that many instructions. 0 is its start."""
+        self._begin_move()
+        self._walk.go_to(whole_number("step", step))
+        return self._end_move()
+
+    def run_to_barrier(self) -> Self:
+        """Until the warp comes to another barrier, or to a wait on an mbarrier."""
+        coming = self._walk.moment()
+        here = [*islice(self._past(self.warp), 1), *(coming[:1] if coming else ())]
+        has_left = not any(self._lines.is_barrier[m.pc] and m.lanes(self.warp) for m in here)
+
+        def is_there(moment: emulator.Moment, is_new_line: bool) -> bool:
+            nonlocal has_left
+            has_left |= is_new_line
+            return has_left and self._lines.is_barrier[moment.pc]
+
+        return self._advance(is_there)
+
+    def run_to(self, line: int, file: str | None = None) -> Self:
+        """Until the warp next comes to that line. If it never does, the first warp that does."""
+        goal, others = self._lines.chosen(line, file), list[tuple[int, int]]()
+        grid = self._walk.launch.machine.grid
+        self._begin_move()
+        for moment, threads, is_new_line in self._onward(counts_first=not self.steps):
+            if self._lines.of[moment.pc] == goal:
+                if is_new_line and not self._returns_to(goal):
+                    return self._end_move()
+                if not (others or moment.lanes(self.warp)):
+                    block = self._walk.launch.machine.grid.block_numbers[threads.slot]
+                    others.append((moment.step, block * grid.stride + threads.in_block.item(0)))
+            if others and self._has_exited():
+                break
+        if not others:
+            return self._end_move(f"No thread came to line {line}.")
+        (step, thread), was = others[0], f"Warp {self.warp} of block {self.block}"
+        self._focus(step, *divmod(int(thread), grid.stride))
+        return self._end_move(f"{was} does not come to line {line}, so this is one that does.")
+
+    def run_to_finding(self) -> Self:
+        """To just before the next one. After the last, to the first again."""
+        if self._all_findings is None:
+            found = emulator.findings_of(self._replay, self._seed)
+            self._all_findings = sorted(found, key=lambda each: each.step or math.inf)
+        later = [f for f in self._all_findings if f.step is None or f.step > self.steps + 1]
+        if chosen := [each for each in later if each is not self.finding] or self._all_findings:
+            return self.go_before(chosen[0])
+        return self._advance(lambda *_: False, "The launch has no finding.", stops_at_exit=False)
+
+    def go_before(self, finding: Finding) -> Self:
+        """To just before one of this launch's findings, with its thread's warp chosen."""
+        self._begin_move()
+        block, thread = self.block, self.warp * WARP
+        if site := next(iter(finding.sites), None):
+            block = linear("block", site.block, self._job.blocks)
+            thread = linear("thread", site.thread, self._job.block)
+        self._focus(max((finding.step or 0) - 1, 0), block, thread)
+        if site and finding.step is None and (site.file, site.line) in self._lines.of:
+            self.run_to(site.line, site.file)
+        self.finding = finding
+        return self
+
+    def _returns_to(self, line: Location) -> bool:
+        """Whether the warp is only coming back from a function that the line called."""
+        latest = (self._lines.instructions[each.pc] for each in islice(self._past(self.warp), 1))
+        return any(each.name.startswith("ret") or line in each.locations for each in latest)
+
+    def _focus(self, step: int, block: int, thread: int) -> None:
+        if block != self.block:
+            self._walk.go_to(0)
+            self._walk.follow(block)
+        self._walk.go_to(step)
+        self.warp = thread // WARP
+
+    def _is_small(self, by: str) -> bool:
+        if by not in _UNITS:
+            raise ValueError(f"a step is by 'line' or by 'instruction', not {by!r}")
+        return by == "instruction"
+
+    def _past(self, warp: int) -> Iterator[emulator.Moment]:
+        """That warp's moments, the latest first."""
+        return (each for each in reversed(self._walk.history) if each.lanes(warp))
+
+    def _last_line(self, warp: int) -> Location | None:
+        return next(filter(None, (self._lines.of[each.pc] for each in self._past(warp))), None)
+
+    def _on_last_line(self, warp: int) -> list[emulator.Moment]:
+        """Its moments since it last came to a new line, in order."""
+        line = self._last_line(warp)
+        own = takewhile(lambda each: self._lines.of[each.pc] in (None, line), self._past(warp))
+        return list(dropwhile(lambda each: not self._lines.of[each.pc], reversed(list(own))))
+
+    def _onward(self, counts_first: bool = False) -> Iterator[tuple[emulator.Moment, Any, bool]]:
+        """Also whether the warp comes to a new line. Its first moment is where it stands now."""
+        line, has_moved = self._last_line(self.warp), counts_first
+        deadline = time.monotonic() + self._job.timeout
+        for moment, threads in self._walk.onward(deadline=deadline):
+            is_own, here = bool(moment.lanes(self.warp)), self._lines.of[moment.pc]
+            yield moment, threads, is_own and has_moved and here not in (None, line)
+            line, has_moved = (here or line, True) if is_own else (line, has_moved)
+        if not self.finished:
+            self.message = f"It is still running after the time-out of {self._job.timeout:g} s."
+
+    def _advance(self, is_there: _Test, otherwise: str = "", stops_at_exit: bool = True) -> Self:
+        self._begin_move()
+        has_moved, was_live = False, not self._has_exited()
+        for moment, _, is_new_line in self._onward():
+            if moment.lanes(self.warp):
+                if has_moved and is_there(moment, is_new_line):
+                    return self._end_move()
+                has_moved = True
+            elif stops_at_exit and was_live and self._has_exited():
+                return self._end_move(f"Warp {self.warp} has exited.")
+        return self._end_move(otherwise)
+
+    def _has_exited(self) -> bool:
+        grid, slot = self._walk.launch.machine.grid, self._walk.slot
+        if slot is None:
+            return bool(self._walk.history)
+        return not grid.live_lanes[slot * grid.stride // WARP + self.warp]
+
+    def _begin_move(self) -> None:
+        self.message, self.finding = "", None
+
+    def _end_move(self, message: str = "") -> Self:
+        """An error that ends the launch leaves it half way through a step, so that is undone."""
+        report = self._walk.launch.machine.report
+        if report.ended_early:
+            fatal = report.findings[-1]
+            self._walk.rewind(self.steps - 1)
+            self.finding, message = fatal, "The launch cannot go on past this finding."
+        self.message = self.message or message
+        return self

@@ -1,0 +1,123 @@
+"""A stepper in a notebook: buttons that move it, over a picture of where it stands."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from html import escape
+from typing import Any
+
+import ipywidgets
+
+from labkit.debugger import panels
+from labkit.debugger.elements import TYPES
+from labkit.debugger.stepper import VIEWS, Stepper
+from labkit.support.spans import who
+from labkit.views.explorer import Explorer
+from labkit.views.findings import finding_html
+from labkit.views.picture import BadInput, Picture
+
+_ITS_OWN = "its own"
+
+
+def draw_stop(
+    stepper: Stepper, show: str = "variables", dtype: str | None = None, element: str = ""
+) -> Picture:
+    """Where it stands. `show` is one of the views, or the name of an array."""
+    places = stepper.warps()
+    body = panels.listing(stepper, places) + panels.warps(stepper, places)
+    try:
+        body += _view(stepper, show, dtype, element)
+    except (LookupError, BadInput) as refusal:
+        body += f"<div><b>That cannot be shown:</b> {escape(str(refusal))}.</div>"
+    findings = dict.fromkeys([stepper.finding] if stepper.finding else stepper.findings[-2:])
+    ahead = stepper.active and f"Next, for {who(stepper.active)}: {stepper.instruction}"
+    return Picture(
+        stepper.headline,
+        body + "".join(map(finding_html, findings)),
+        "\n".join(filter(None, (stepper.message, ahead or ""))),
+        f"Step {stepper.steps:,} on the CPU emulator, in one possible order of the warps.",
+    )
+
+
+def _view(stepper: Stepper, show: str, type_name: str | None, element: str) -> str:
+    dtype = TYPES.get(type_name or "")
+    if show in stepper.arrays:
+        return panels.memory(stepper, show, dtype, element)
+    if element.strip():
+        raise BadInput("to ask who wrote an element, choose an array to show")
+    if show in ("variables", "registers"):
+        return (panels.variables if show == "variables" else panels.registers)(stepper, dtype)
+    if show not in VIEWS:
+        raise BadInput(f"there is no {show} here")
+    return (panels.mbarriers if show == "mbarriers" else panels.in_flight)(stepper)
+
+
+class StepperWidget(Explorer):
+    children: tuple[Any, ...]
+
+    def __init__(self, stepper: Stepper) -> None:
+        self._stepper, self._is_following = stepper, False
+        super().__init__(
+            lambda warp=stepper.warp, block="", show=stepper.showing, type="", who_wrote="": (
+                draw_stop(stepper, show, type, who_wrote)
+            ),
+            warp=range(stepper.warp_count),
+            block=str(stepper.block),
+            show=[*VIEWS, *stepper.arrays],
+            type=[_ITS_OWN, *TYPES],
+            who_wrote="",
+        )
+        self.controls["who_wrote"].placeholder = "an element's number"
+        self.controls["block"].layout.width = "100px"
+        self.line = ipywidgets.Text(placeholder="number", layout={"width": "70px"})
+        moves: dict[str, Callable[[], object]] = {
+            "restart": partial(stepper.go_to, 0),
+            "◀ line": stepper.back,
+            "◀ instruction": partial(stepper.back, "instruction"),
+            "instruction ▶": partial(stepper.step, "instruction"),
+            "line ▶": stepper.step,
+            "to barrier": stepper.run_to_barrier,
+            "to finding": stepper.run_to_finding,
+            "to line": lambda: stepper.run_to(_number("line", self.line.value)),
+        }
+        self.buttons = {name: self._button(name, move) for name, move in moves.items()}
+        layout = {"width": "100%", "flex_flow": "row wrap"}
+        self.children = (
+            ipywidgets.Box([*self.buttons.values(), self.line], layout=layout),
+            *self.children,
+        )
+        self.add_class("labkit-stepper")
+
+    def _button(self, name: str, move: Callable[[], object]) -> ipywidgets.Button:
+        button = ipywidgets.Button(description=name, layout={"width": "auto"})
+        button.on_click(lambda _: self._after(move))
+        return button
+
+    def _update(self, changed: str) -> None:
+        if not self._is_following:
+            warp, block = self.controls["warp"].value, self.controls["block"].value
+            self._after(lambda: self._stepper.select(warp, _number("block", block)))
+
+    def _after(self, move: Callable[[], object]) -> None:
+        """Make the move, and let the controls and the picture follow it."""
+        try:
+            move()
+        except ValueError as refusal:
+            self._show(replace(self._redraw(), note=f"That cannot be done: {refusal}"))
+            return
+        self._is_following = True
+        menu, stepper = self.controls["show"], self._stepper
+        self.controls["warp"].value, self.controls["block"].value = stepper.warp, str(stepper.block)
+        if fresh := [name for name in stepper.arrays if name not in menu.options]:
+            menu.options, menu.value = (*menu.options, *fresh), menu.value
+        self._is_following = False
+        super()._update("")
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        return super()._repr_mimebundle_(**options) | {"text/plain": repr(self._stepper)}
+
+
+def _number(name: str, text: str) -> int:
+    if not text.strip().isdecimal():
+        raise ValueError(f"type the {name}'s number, as in 3")
+    return int(text)

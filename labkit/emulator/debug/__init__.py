@@ -1,0 +1,1 @@
+"""A launch that is stopped, moved either way, and looked into."""

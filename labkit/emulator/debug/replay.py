@@ -1,0 +1,94 @@
+"""A launch, kept with the memory that it found, so that it can be run again on copies of that."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from labkit.emulator.schedule.launch import Launch, Plan
+from labkit.emulator.state.device import DeviceMemory, Region, Statics
+from labkit.emulator.state.events import Listener
+from labkit.job import Binary, Buffer
+from labkit.results import Finding
+
+MOST_BYTES = 2**26
+
+
+def _copy(region: Region) -> Region:
+    return Region(region.name, region.space, region.base, region.data.copy(), region.writable)
+
+
+class Replay(Listener):
+    """Make it before the launch's first step. It copies each array as that is first reached."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.original, memory = launch.plan, launch.machine.memory
+        self.images: dict[int, Region] = {}  # by base
+        self.bytes = 0
+        self.arguments = {
+            id(buffer): region.base
+            for buffer, region in zip(launch.plan.job.buffers, memory.arguments, strict=True)
+        }
+        for region in (*memory.arguments, *launch.machine.program.statics.regions.values()):
+            self.region_reached(region)
+        launch.machine.listeners.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A run can be pickled, but this belongs to one process, and comes back as None."""
+        return type(None), ()
+
+    @property
+    def is_whole(self) -> bool:
+        return self.bytes <= MOST_BYTES
+
+    def region_reached(self, region: Region) -> None:
+        if self.is_whole and region.base not in self.images:
+            self.bytes += len(region.data)
+            if self.is_whole:
+                self.images[region.base] = _copy(region)
+            else:
+                self.images.clear()
+
+    def plan(self, seed: int | None = None) -> Plan:
+        """With memory of its own, as the launch found it."""
+        original, memory = self.original, _Sandbox(self)
+        twin = original.unoptimised and replace(original.unoptimised, memory=memory)
+        seed = original.seed if seed is None else seed
+        return replace(original, memory=memory, seed=seed, unoptimised=twin)
+
+
+class _Sandbox(DeviceMemory):
+    """The same addresses as the real memory, which it never changes."""
+
+    def __init__(self, replay: Replay) -> None:
+        super().__init__()
+        self._replay, self._real = replay, replay.original.memory
+        self._own: dict[int, Region] = {}
+
+    def _copy_of(self, region: Region) -> Region:
+        if region.base not in self._own:
+            self._own[region.base] = _copy(self._replay.images.get(region.base, region))
+        return self._own[region.base]
+
+    def map(self, buffer: Buffer, kernel: str) -> Region:
+        return self._copy_of(self._replay.images[self._replay.arguments[id(buffer)]])
+
+    def load(self, binary: Binary) -> Statics:
+        real = self._real.load(binary)
+        return Statics(real.addresses, {name: self._copy_of(r) for name, r in real.regions.items()})
+
+    def find(self, address: int) -> Region | None:
+        images = list(self._replay.images.values())
+        groups = self.group(np.array([address, *(each.base for each in images)]))
+        kept = np.flatnonzero(groups[1:] == groups[0])
+        region = images[kept[0]] if len(kept) else self._real.find(address)
+        return region and self._copy_of(region)
+
+    def has_window_to_itself(self, region: Region) -> bool:
+        return self._real.has_window_to_itself(region)
+
+    def group(self, addresses: np.ndarray) -> np.ndarray:
+        return self._real.group(addresses)
+
+    def absence(self, address: int) -> Finding:
+        return self._real.absence(address)

@@ -1,0 +1,178 @@
+"""The source's variables, from what `-G` leaves in the PTX: their names, types and places."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from elftools.dwarf.dwarf_expr import DWARFExprParser
+from elftools.dwarf.locationlists import LocationParser
+
+from labkit.ptx.dwarf import Sections
+from labkit.ptx.syntax import PtxModule
+
+Entry = Any  # one of DWARF's nodes
+
+# By DWARF's number for an encoding, NumPy's letter.
+_KINDS = {2: "b", 4: "f", 5: "i", 6: "i", 7: "u", 8: "u"}
+_NARROW_FLOATS = {
+    "__half": np.float16,
+    "__nv_bfloat16": ml_dtypes.bfloat16,
+    "__nv_fp8_e4m3": ml_dtypes.float8_e4m3fn,
+    "__nv_fp8_e5m2": ml_dtypes.float8_e5m2,
+}
+_POINTERS = {"pointer_type": "*", "reference_type": "&", "rvalue_reference_type": "&&"}
+
+
+@dataclass(frozen=True)
+class Home:
+    """A register or a PTX variable. With `is_indirect`, the register holds the address."""
+
+    symbol: str
+    offset: int = 0
+    is_indirect: bool = False
+    is_register: bool = True
+
+
+@dataclass(frozen=True)
+class SourceVariable:
+    name: str
+    type: str
+    dtype: np.dtype
+    homes: tuple[Home, ...]  # one that is assigned often moves from register to register
+    constant: bytes | None
+
+
+def _tag(entry: Entry) -> str:
+    return str(entry.tag).removeprefix("DW_TAG_")
+
+
+def _value(entry: Entry, attribute: str, default: Any = None) -> Any:
+    found = entry.attributes.get(f"DW_AT_{attribute}")
+    return found.value if found else default
+
+
+def _linked(entry: Entry, attribute: str) -> Entry | None:
+    name = f"DW_AT_{attribute}"
+    return entry.get_DIE_from_attribute(name) if name in entry.attributes else None
+
+
+def _name(entry: Entry) -> str:
+    return str(_value(entry, "name", b"").decode())
+
+
+class DebugInfo:
+    def __init__(self, ptx: str, module: PtxModule) -> None:
+        self._sections = Sections(ptx, module)
+        dwarf = self._sections.dwarf
+        self._locations = LocationParser(dwarf.location_lists())
+        self._functions = {
+            self._sections.symbol_at(start): entry
+            for unit in dwarf.iter_CUs()
+            for entry in unit.iter_DIEs()
+            if _tag(entry) == "subprogram" and (start := _value(entry, "low_pc"))
+        }
+        self._variables: dict[int, SourceVariable] = {}
+
+    def variables_at(self, function: str, position: int) -> list[SourceVariable]:
+        """Those in scope. One hides another of its name that comes before it."""
+        if function not in self._functions:
+            return []
+        found = self._in_scope(
+            self._functions[function], self._sections.address(function, position)
+        )
+        return list({each.name: each for each in map(self._variable, found)}.values())
+
+    def _in_scope(self, scope: Entry, address: int) -> Iterator[Entry]:
+        children = list(scope.iter_children())
+        yield from (each for each in children if _tag(each) in ("variable", "formal_parameter"))
+        for each in children:
+            if _tag(each) in ("lexical_block", "inlined_subroutine") and self._has(each, address):
+                yield from self._in_scope(each, address)
+
+    def _has(self, scope: Entry, address: int) -> bool:
+        return bool(_value(scope, "low_pc", 0) <= address < _value(scope, "high_pc", 2**64))
+
+    def _variable(self, entry: Entry) -> SourceVariable:
+        if entry.offset not in self._variables:
+            declared = _linked(entry, "abstract_origin") or entry
+            kind = _linked(declared, "type")
+            dtype, constant = _dtype(kind), _value(entry, "const_value")
+            if isinstance(constant, int):
+                constant = (constant % 256**dtype.itemsize).to_bytes(dtype.itemsize, "little")
+            homes = tuple(self._homes(entry))
+            data = None if constant is None else bytes(constant)
+            variable = SourceVariable(_name(declared), _type_name(kind), dtype, homes, data)
+            self._variables[entry.offset] = variable
+        return self._variables[entry.offset]
+
+    def _homes(self, entry: Entry) -> Iterator[Home]:
+        if not (attribute := entry.attributes.get("DW_AT_location")):
+            return
+        parsed = self._locations.parse_from_attribute(attribute, entry.cu["version"], entry)
+        parser = DWARFExprParser(entry.cu.structs)
+        for each in parsed if isinstance(parsed, list) else [parsed]:
+            operations = parser.parse_expr(getattr(each, "loc_expr", []))
+            match [(op.op_name.removeprefix("DW_OP_"), *op.args) for op in operations]:
+                case [("regx", number)]:
+                    yield Home(_register(number))
+                case [("bregx", number, offset)]:
+                    yield Home(_register(number), offset, is_indirect=True)
+                case [("addr", address)]:
+                    yield Home(self._sections.symbol_at(address), is_register=False)
+                case [("addr", address), ("plus_uconst", offset)]:
+                    yield Home(self._sections.symbol_at(address), offset, is_register=False)
+
+
+def _register(number: int) -> str:
+    """PTX's registers have no numbers, so the operand spells the name."""
+    return number.to_bytes((number.bit_length() + 7) // 8).decode()
+
+
+def _lengths(array: Entry) -> list[int]:
+    return [
+        _value(each, "count", _value(each, "upper_bound", -1) + 1) for each in array.iter_children()
+    ]
+
+
+def _type_name(kind: Entry | None) -> str:
+    if kind is None:
+        return "void"
+    if name := _name(kind):
+        return name
+    inner = _type_name(_linked(kind, "type"))
+    if _tag(kind) == "array_type":
+        return inner + "".join(f"[{length}]" for length in _lengths(kind))
+    return f"const {inner}" if _tag(kind) == "const_type" else inner + _POINTERS.get(_tag(kind), "")
+
+
+def _dtype(kind: Entry | None) -> np.dtype:
+    if kind is None or _tag(kind) in _POINTERS:
+        return np.dtype(np.uint64)
+    size, tag = _value(kind, "byte_size", 0), _tag(kind)
+    if _name(kind) in _NARROW_FLOATS:
+        return np.dtype(_NARROW_FLOATS[_name(kind)])
+    if tag in ("base_type", "enumeration_type"):
+        return np.dtype(f"{_KINDS.get(_value(kind, 'encoding'), 'i') if size <= 8 else 'V'}{size}")
+    if tag == "array_type":
+        return np.dtype((_dtype(_linked(kind, "type")), tuple(_lengths(kind))))
+    if tag in ("structure_type", "class_type", "union_type"):
+        return _struct(kind, size)
+    return _dtype(_linked(kind, "type"))  # a typedef or a qualifier
+
+
+def _struct(kind: Entry, size: int) -> np.dtype:
+    fields = {}
+    for member in kind.iter_children():
+        place = _value(member, "data_member_location")
+        if place is None or _value(member, "bit_size"):
+            continue
+        if isinstance(place, list):
+            place = DWARFExprParser(member.cu.structs).parse_expr(place)[0].args[0]
+        dtype = _dtype(of := _linked(member, "type"))
+        if dtype.itemsize and place + dtype.itemsize <= size:
+            fields[_name(member) or _type_name(of)] = dtype, place
+    formats, offsets = ([each[n] for each in fields.values()] for n in (0, 1))
+    layout: Any = {"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size}
+    return np.dtype(layout)
