@@ -114,7 +114,8 @@ class DebugInfo:
         parser = DWARFExprParser(entry.cu.structs)
         for each in parsed if isinstance(parsed, list) else [parsed]:
             operations = parser.parse_expr(getattr(each, "loc_expr", []))
-            match [(op.op_name.removeprefix("DW_OP_"), *op.args) for op in operations]:
+            named: Any = [(op.op_name.removeprefix("DW_OP_"), *op.args) for op in operations]
+            match named:
                 case [("regx", number)]:
                     yield Home(_register(number))
                 case [("bregx", number, offset)]:

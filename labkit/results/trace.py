@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit.results.findings import Site
+from labkit.results.findings import Dim3, Site
 from labkit.support.words import counted
 
 # Each column and its dtype; docs/api.md says what they hold.
@@ -53,6 +53,20 @@ class BarrierEvent:
     phase: int
     arrivals_owed: int
     bytes_owed: int
+    step: int = 0  # of the launch
+
+
+@dataclass(frozen=True, slots=True)
+class Happening:
+    """An access, a signal or a wait by some warps, for the timeline."""
+
+    step: int  # of the launch
+    action: str  # "load", "store", "atomic", "issue", "finish", "mbarrier" or "barrier"
+    warps: tuple[tuple[int, int], ...]  # each with its block first
+    file: str
+    line: int
+    source: str
+    details: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -75,6 +89,10 @@ class Trace:
     buffer_bytes: dict[str, int] = field(default_factory=dict)
     shared_arrays: dict[str, range] = field(default_factory=dict)  # their shared addresses, by name
     left_out: str = ""  # what did not fit, if anything
+    happenings: list[Happening] = field(default_factory=list)
+    clusters: dict[int, tuple[int, ...]] = field(default_factory=dict)  # by block: its blocks
+    grid: Dim3 = (1, 1, 1)
+    block_shape: Dim3 = (1, 1, 1)
 
     def __getattr__(self, name: str) -> np.ndarray:
         if name not in COLUMNS:

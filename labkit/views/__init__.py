@@ -13,6 +13,7 @@ from labkit.views.explorer import Explorer
 from labkit.views.findings import explain
 from labkit.views.mbarriers import draw_mbarriers, mbarrier_explorer
 from labkit.views.source import show_source
+from labkit.views.timeline import draw_timeline, timeline_explorer
 
 __all__ = [
     "Explorer",
@@ -23,9 +24,11 @@ __all__ = [
     "draw_banks",
     "draw_counters",
     "draw_mbarriers",
+    "draw_timeline",
     "expect",
     "expect_equal",
     "explain",
     "mbarrier_explorer",
     "show_source",
+    "timeline_explorer",
 ]

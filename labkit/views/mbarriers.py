@@ -7,12 +7,11 @@ from labkit.results.names import mbarrier_names
 from labkit.results.trace import BarrierEvent
 from labkit.support.spans import who
 from labkit.views.explorer import Explorer
-from labkit.views.grids import Cell, Grid, draw
 from labkit.views.outcomes import Outcome, run_of, trace_of
 from labkit.views.picture import BadInput, Picture, table
+from labkit.views.timeline.pictures import around_step
 
 _CONTRIBUTIONS = ("arrive", "deliver", "commit")
-_WINDOW = 13  # events in the time line
 _SENTENCES = {
     "init": "makes {name}, to count {amount} a phase",
     "expect": "tells {name} to expect {amount:,} bytes",
@@ -85,22 +84,6 @@ def _row(
     return [names[address], phase, state.arrivals_owed, f"{state.bytes_owed:,}", *wait]
 
 
-def _time_line(events: Sequence[BarrierEvent], names: dict[int, str], now: int) -> str:
-    first = max(0, min(now - _WINDOW // 2, len(events) - _WINDOW))
-    shown = range(first, min(first + _WINDOW, len(events)))
-    grid = Grid("What happens around then", "mbarrier", list(names.values()), "event", shown, 54)
-    for column, number in enumerate(shown):
-        event = events[number]
-        grid.cells[list(names).index(event.address), column] = Cell(
-            event.action,
-            _sentence(event, names[event.address]),
-            number,
-            list(_SENTENCES).index(event.action),
-            marked=number == now,
-        )
-    return draw(grid)
-
-
 def draw_mbarriers(outcome: Outcome, event: int = -1, block: int = 0) -> Picture:
     """Just after that event of `run.trace.mbarriers(block)`. By default, at the end."""
     run, events = run_of(outcome), _events(outcome, block)
@@ -112,7 +95,7 @@ def draw_mbarriers(outcome: Outcome, event: int = -1, block: int = 0) -> Picture
     site = events[now].site
     return Picture(
         f"Event {now}: {_sentence(events[now], names[events[now].address])}",
-        table(header, rows) + _time_line(events, names, now),
+        table(header, rows) + around_step(outcome, block, events[now].step),
         f"{site.file}:{site.line}   {site.source}",
         f"Run on: {run.device}. This is one possible order, and shows no durations.",
     )

@@ -34,6 +34,17 @@ STYLE = f"""<style>
 .labkit svg .cell text.detail {{ fill: currentColor; text-anchor: start; font: 13px sans-serif }}
 .labkit path.detail {{ fill: none; stroke: #1f3fbf; stroke-width: 2.5 }}
 .labkit path.line {{ fill: none; stroke: #1f3fbf; stroke-width: 4 }}
+.labkit path.lane {{ stroke: #888; stroke-opacity: .3 }}
+.labkit path.gap {{ stroke: #888; stroke-dasharray: 2 4; stroke-width: 3 }}
+.labkit path.arrow {{ fill: none; stroke: currentColor; stroke-opacity: .5 }}
+.labkit .far path.arrow:not(.head) {{ stroke-opacity: .15 }}
+.labkit .detail path.arrow:not(.head) {{ stroke: #3d6bff; stroke-opacity: 1; stroke-width: 2.5 }}
+.labkit path.barrier {{ stroke: #c9a400; stroke-width: 4 }}
+.labkit path.debt {{ fill: none; stroke: #e53935; stroke-width: 1.5 }}
+.labkit path.head {{ fill: currentColor; stroke: none }}
+.labkit path.debt.head {{ fill: #e53935 }}
+.labkit rect.alarm {{ fill: #c62828 }}
+.labkit .alarm + text {{ fill: #fff; font-weight: bold }}
 .labkit .finding {{ border-left: 4px solid #e69500; padding: 2px 10px; margin: 6px 0 }}
 .labkit .finding.error {{ border-color: #d32f2f }}
 .labkit .site {{ margin: 6px 0 }}

@@ -42,6 +42,7 @@ def arrive(d: Decoder) -> Execute:
                 machine.report.fail("divergence", message, block, int(again.argmax()), fix=fix)
             barrier.arrived[places] = True
             barrier.arriving |= machine.flags.for_peers(block, semantics)
+        machine.listeners.barrier_reached(threads, None, "arrive", d.pc)
         machine.activity.changed()
 
     return execute
@@ -63,10 +64,15 @@ class ClusterWait(Wait):
                 barrier.released, barrier.arrived = barrier.arrived, np.zeros_like(barrier.arrived)
                 barrier.published, barrier.arriving = barrier.arriving, NOTHING
                 machine.activity.changed()
+                machine.listeners.barrier_reached(
+                    machine.grid.cluster_of(group.slot), None, "end", self.pc
+                )
             passes[rows] = barrier.released[places]
             barrier.released[places] = False
             if len(leaving := group.ids[passes[rows]]):
                 machine.ordering.acquire(leaving, barrier.published)
+        for role, some in (("wait", threads[~passes]), ("pass", threads[passes])):
+            machine.listeners.barrier_reached(some, None, role, self.pc)
         return passes
 
     def explain(self, machine: Machine, threads: Threads) -> Stall:

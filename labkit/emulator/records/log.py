@@ -1,21 +1,22 @@
 """The event log: what the traced blocks did, each at the launch's step count."""
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from labkit.emulator.state.access import Access
-from labkit.emulator.state.barriers import MBarrier
+from labkit.emulator.state.barriers import ArrivingWarp, MBarrier
 from labkit.emulator.state.block import Block
 from labkit.emulator.state.events import Listener
 from labkit.emulator.state.footprints import Pieces
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.operations import Operation
 from labkit.emulator.state.threads import Threads
-from labkit.emulator.state.tickets import Agent
+from labkit.emulator.state.tickets import TIME, Agent
+from labkit.hardware.targets import WARP
 from labkit.results.trace import COLUMNS, Snapshot
 
 MAX_TRACE_BYTES = 2**30
@@ -27,7 +28,7 @@ _EVENT_BYTES = 512
 class Event:
     """Something that some threads did at once."""
 
-    kind: str  # "access", "register", "mbarrier", "issue" or "finish"
+    kind: str  # "access", "register", "barrier", "mbarrier", "issue" or "finish"
     step: int
     pc: int
     blocks: np.ndarray  # these two have a row for each thread, and so has `values`
@@ -59,7 +60,9 @@ class EventLog(Listener):
 
     def __init__(self, machine: Machine, traced: Container[int]) -> None:
         self._cursor, self._grid, self._memory = machine.cursor, machine.grid, machine.memory
-        self._traced = traced
+        self._traced, self._queues = traced, machine.operations.queues
+        self.clusters: dict[int, tuple[int, ...]] = {}  # by block
+        self._issued_at = 0  # the step of the operation that is completing
         self.events: list[Event] = []
         self.snapshots: dict[int, Snapshot] = {}  # by block
         self.first_block_dropped: int | None = None
@@ -70,6 +73,8 @@ class EventLog(Listener):
 
     def blocks_started(self, slots: np.ndarray) -> None:
         numbers = self._grid.block_numbers[slots].tolist()
+        for cluster in np.reshape(numbers, (-1, self._grid.cluster_size)).tolist():
+            self.clusters |= {each: tuple(cluster) for each in cluster if each in self._traced}
         has_room = self.first_block_dropped is None and self.last_step is None
         self._kept_slots[slots] = [has_room and number in self._traced for number in numbers]
         if not has_room and self.first_block_dropped is None:
@@ -88,6 +93,7 @@ class EventLog(Listener):
         if is_visible and self._kept_slots[access.threads.slots].any():
             threads, values, columns = access.elements()
             columns |= {"space": footprint.space, "access": form.verb}
+            columns["unit"] = access.operation and access.operation.unit
             if not isinstance(footprint, Pieces):
                 columns["owner"] = int(self._grid.block_numbers[footprint.slot])
             elif footprint.space == "global":
@@ -101,16 +107,30 @@ class EventLog(Listener):
         self._add("register", threads, np.broadcast_to(values, threads.count), name=name)
 
     def operation_issued(self, operation: Operation) -> None:
-        self._add("issue", operation.threads, unit=operation.unit)
+        self._add("issue", operation.threads, unit=operation.unit, time=operation.ticket & TIME)
+
+    def operation_completed(self, operation: Operation) -> None:
+        self._issued_at = operation.step
 
     def operations_finished(self, unit: Agent, threads: Threads) -> None:
-        self._add("finish", threads, unit=unit)
+        if queues := self._queues.get(unit):
+            self._add("finish", threads, unit=unit, time=int(queues.finished[threads.index].max()))
+
+    def barrier_reached(self, threads: Threads, number: int | None, role: str, pc: int) -> None:
+        self._add("barrier", threads, None, pc, number=number, role=role)
+
+    def barrier_opened(self, threads: Threads, arrivals: Sequence[ArrivingWarp]) -> None:
+        if arrivals:
+            firsts = sorted(each.index * WARP for each in arrivals if each.waits)
+            threads = Threads(threads.slot * threads.stride + np.array(firsts, int), threads.stride)
+        self._add("barrier", threads, number=arrivals[0].barrier if arrivals else 0, role="open")
 
     def mbarrier_changed(
         self, threads: Threads, barrier: MBarrier, action: str, amount: int, pc: int
     ) -> None:
         state = barrier.phase, barrier.pending, barrier.bytes_owed
         details = {"address": barrier.address, "action": action, "amount": amount, "state": state}
+        details["since"] = self._issued_at if action in ("deliver", "commit") else None
         if threads and self._kept_slots[barrier.slot] and self.last_step is None:
             # It belongs to the history of the block that has the mbarrier, whoever did it.
             numbers = self._grid.block_numbers
@@ -131,6 +151,7 @@ class EventLog(Listener):
         kind: str,
         threads: Threads,
         values: np.ndarray | None = None,
+        pc: int | None = None,
         /,
         **details: Any,
     ) -> None:
@@ -138,7 +159,7 @@ class EventLog(Listener):
         if self.last_step is not None or not (count := int(np.count_nonzero(kept))):
             return
         who = self._grid.block_numbers[threads.slots], threads.in_block
-        place = self._cursor.step, self._cursor.pc
+        place = self._cursor.step, self._cursor.pc if pc is None else pc
         if count < threads.count:
             event = Event(kind, *place, *who, values, details).of_threads(kept)
         else:  # `values` can be a register's own array

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from labkit.emulator.records.happenings import happenings
 from labkit.emulator.records.log import Event, EventLog
 from labkit.emulator.state.machine import Machine
 from labkit.results import Finding, Trace
@@ -25,7 +26,8 @@ def trace_of(log: EventLog, machine: Machine) -> Trace:
         block, details = int(event.blocks[0]), event.details
         site = report.site_in(details["actor"], int(event.threads[0]), event.pc)
         what = details["address"], details["action"], details["amount"]
-        return BarrierEvent(block, *what, event.threads, site, *details["state"])
+        state = *details["state"], event.step
+        return BarrierEvent(block, *what, event.threads, site, *state)
 
     return Trace(
         _columns(of_kind("access"), machine),
@@ -36,6 +38,10 @@ def trace_of(log: EventLog, machine: Machine) -> Trace:
         {region.name: len(region.data) for region in machine.memory.arrays.values()},
         machine.program.shared_arrays(machine.job.shared_mem),
         _omission(log),
+        list(happenings(log, machine)),
+        {block: cluster for block, cluster in log.clusters.items() if block in log.snapshots},
+        machine.grid.shape,
+        machine.grid.block_shape,
     )
 
 

@@ -40,6 +40,10 @@ class Listener:
     def address_refused(self, thread: Threads, verb: str) -> None:
         """A finding about it is to follow."""
 
+    def barrier_reached(self, threads: Threads, number: int | None, role: str, pc: int) -> None:
+        """They "arrive" or "wait". At the cluster's, which has no number, a round can "end" and
+        they can "pass"."""
+
     def warps_arrived(self, threads: Threads, arrivals: Sequence[ArrivingWarp]) -> None:
         """All that one of a block's barriers has gathered for its next opening."""
 
@@ -71,6 +75,9 @@ class Listener:
 
     def operation_under_way(self, operation: Operation) -> None:
         """It has all its footprints and its signal, and can complete at any time."""
+
+    def operation_completed(self, operation: Operation) -> None:
+        """Its mbarrier is about to hear of it."""
 
     def operations_finished(self, unit: Agent, threads: Threads) -> None:
         """The threads have waited for some of that unit's groups."""

@@ -170,6 +170,7 @@ class Machine:
             signal.barrier.arrive(1)
         self.activity.changed()
         amount = signal.arrivals or signal.size
+        self.listeners.operation_completed(operation)
         self.listeners.mbarrier_changed(
             threads, signal.barrier, signal.action, amount, operation.pc
         )

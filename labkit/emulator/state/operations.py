@@ -74,6 +74,7 @@ class Operation:
     unit: Agent
     threads: Threads
     pc: int
+    step: int
     stamp: int  # a thread's ticket is `its identity & own_bits | stamp`
     own_bits: int
     ticket: int  # the first thread's
@@ -107,7 +108,7 @@ class Operations:
             stamp, own_bits = stamp | queue % MAX_THREADS << THREAD_SHIFT, ~THREAD
             self._ordering.issuers[time] = threads.first % threads.stride
         ticket = self._ordering.known.identity.item(threads.first) & own_bits | stamp
-        return Operation(unit, threads, self._cursor.pc, stamp, own_bits, ticket)
+        return Operation(unit, threads, self._cursor.pc, self._cursor.step, stamp, own_bits, ticket)
 
     def tickets(self, operation: Operation) -> np.ndarray:
         """One for each of its threads."""

@@ -59,6 +59,7 @@ class Report:
         self._counts: Counter[Hashable] = Counter()
         self._warned: dict[Hashable, Hashable] = {}  # a short cut to the key of a warning
         self._last: tuple[Finding, ...] = ()  # those that ended the launch
+        self._sources: dict[Location, str] = {}
         self._adopted: list[Finding] = []
         self.causes: dict[Hashable, Cause] = {}
         self.held: Finding | None = None
@@ -100,6 +101,11 @@ class Report:
         """An instruction's source line: by default, that of the one being executed."""
         instruction = self._program.instructions[self._cursor.pc if pc is None else pc]
         return self._binary.locate(instruction)[0]
+
+    def source_at(self, pc: int) -> str:
+        if (line := self.location(pc)) not in self._sources:
+            self._sources[line] = self._binary.source_line(*line)
+        return self._sources[line]
 
     def site(self, thread: int, pc: int | None = None, note: str = "") -> Site:
         slot, in_block = divmod(int(thread), self._grid.stride)

@@ -1,0 +1,78 @@
+"""A window on a traced run's timeline."""
+
+from labkit.core.options import whole_number
+from labkit.support.spans import spans
+from labkit.views.explorer import Explorer
+from labkit.views.outcomes import Outcome, run_of, trace_of
+from labkit.views.picture import BadInput, Picture
+from labkit.views.timeline.alarms import Story, story_of
+from labkit.views.timeline.drawing import COLUMNS, Drawing
+
+_HOW_TO_READ = (
+    "Left to right is order, not time. An arrow goes from what signalled to what waited. "
+    "Hover over a mark for its line."
+)
+
+
+def _story(outcome: Outcome, block: int | None) -> Story:
+    trace = trace_of(outcome)
+    if not trace.clusters or (block is not None and block not in trace.clusters):
+        traced = spans(list(trace.clusters), most=4) if trace.clusters else "none"
+        raise ValueError(f"block {block or 0} is not in this trace, whose blocks are {traced}")
+    return story_of(run_of(outcome), trace, block)
+
+
+def _length(story: Story) -> int:
+    return 1 + max((each.column for each in story.marks.all), default=0)
+
+
+def _around(column: int, length: int, width: int = COLUMNS) -> range:
+    start = max(0, min(column - width // 2, length - width))
+    return range(start, min(start + width, length))
+
+
+def _default_columns(story: Story) -> list[int]:
+    """Around the alarms. If they are far apart, what lies between them is left out."""
+    columns, length = [each.column for each in story.alarms] or [0], _length(story)
+    low, high = min(columns), max(columns)
+    if high - low < COLUMNS - 1:
+        return list(_around((low + high + 1) // 2, length))
+    return [*_around(low, length, COLUMNS // 2), *_around(high, length, COLUMNS // 2)]
+
+
+def _picture(outcome: Outcome, story: Story, start: int | None) -> Picture:
+    run, length, left_out = run_of(outcome), _length(story), trace_of(outcome).left_out
+    if start is not None and whole_number("start", start) >= length:
+        raise BadInput(f"there is no column {start}. The last is {length - 1}")
+    columns = _default_columns(story) if start is None else range(length)[start:][:COLUMNS]
+    part = f", columns {spans(columns)} of {length:,}" * (len(columns) < length)
+    notes = _HOW_TO_READ, story.verdict, f"The trace leaves out {left_out}." * bool(left_out)
+    return Picture(
+        f"{run.kernel}: who waits for whom{part}",
+        Drawing(story, columns).svg(),
+        "\n".join(filter(None, notes)),
+        f"Run on: {run.device}. This is one possible order, and shows no durations.",
+    )
+
+
+def draw_timeline(outcome: Outcome, start: int | None = None, block: int | None = None) -> Picture:
+    """One cluster, from the column `start` on. By default, where its race or deadlock is."""
+    return _picture(outcome, _story(outcome, block), start)
+
+
+def timeline_explorer(outcome: Outcome, block: int | None = None) -> Explorer:
+    """A slider moves the window, which opens where `draw_timeline` does."""
+    story = _story(outcome, block)
+    first, starts = _default_columns(story)[0], max(_length(story) - COLUMNS // 2, 2)
+    return Explorer(
+        lambda column=first: _picture(outcome, story, None if column == first else column),
+        column=slice(0, max(starts, first + 1)),
+    )
+
+
+def around_step(outcome: Outcome, block: int, step: int) -> str:
+    """As SVG, with the latest mark up to that step of the launch picked out."""
+    story = _story(outcome, block)
+    past = [each for each in story.marks.all if each.at.step <= step]
+    now = max(past, key=lambda each: each.at.step, default=None)
+    return Drawing(story, _around(now.column if now else 0, _length(story)), now).svg()
