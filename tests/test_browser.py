@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 from labkit.topics.lessons import lessons
 from tests import browser
 from tests.browser import NOTEBOOK, command
+from tools import stepper_picture
 
 pytestmark = pytest.mark.skipif(
     not (browser.CHROMIUM or os.environ.get("LABKIT_REQUIRE_BROWSER")),
@@ -133,6 +134,31 @@ def test_a_picture_agrees_with_its_controls_whatever_the_reader_does(home, serve
     choose(7)
     page.evaluate(f"{NOTEBOOK}.sessionContext.restartKernel()")
     shows_only_the_still(7)
+
+
+def test_the_debuggers_buttons_work_before_and_after_a_reload(home, server, page):
+    stepper_picture.open_stepper(page, server, home)
+    title, picture = page.locator(".labkit > b:visible"), page.locator(".labkit:visible")
+
+    def press(name, line):
+        page.get_by_role("button", name=name, exact=True).click()
+        expect(title).to_contain_text(f"is at line {line}:")
+
+    press("◀ line", 5)
+    press("line ▶", 6)
+    assert not browser.cell(page, 0).evaluate(browser.SMALL_TEXTS)
+    browser.save(page)
+    page.reload()
+    press("restart", 2)
+    page.get_by_placeholder("number", exact=True).fill("6")
+    press("to line", 6)
+    page.get_by_label("show", exact=True).select_option("row")
+    page.get_by_label("who wrote").fill("3")
+    page.get_by_label("who wrote").press("Enter")
+    expect(picture).to_contain_text("Last written by thread (3, 0, 0)")
+    page.evaluate(f"{NOTEBOOK}.sessionContext.shutdown()")
+    expect(page.locator(".labkit-settings:visible")).to_contain_text("Run the cell")
+    expect(picture).to_contain_text("Last written by thread (3, 0, 0)")
 
 
 @pytest.mark.slow

@@ -190,14 +190,14 @@ class Motion:
 
     def _advance(self, is_there: _Test, otherwise: str = "", stops_at_exit: bool = True) -> Self:
         self._begin_move()
-        has_moved, was_live = False, not self._has_exited()
+        has_moved = False
         for moment, _, is_new_line in self._onward():
             if moment.lanes(self.warp):
                 if has_moved and is_there(moment, is_new_line):
                     return self._end_move()
                 has_moved = True
-            elif stops_at_exit and was_live and self._has_exited():
-                return self._end_move(f"Warp {self.warp} has exited.")
+            elif stops_at_exit and self._has_exited():
+                return self._end_move("Choose another warp, or go back.")
         return self._end_move(otherwise)
 
     def _has_exited(self) -> bool:

@@ -29,11 +29,15 @@ def draw_stop(
         body += _view(stepper, show, dtype, element)
     except (LookupError, BadInput) as refusal:
         body += f"<div><b>That cannot be shown:</b> {escape(str(refusal))}.</div>"
-    findings = dict.fromkeys([stepper.finding] if stepper.finding else stepper.findings[-2:])
+    if stepper.finding:
+        body += finding_html(stepper.finding)
+    elif found := stepper.findings:
+        kinds = ", ".join(dict.fromkeys(each.kind for each in found))
+        body += f"<div><b>Found so far, in any block:</b> {kinds}.</div>"
     ahead = stepper.active and f"Next, for {who(stepper.active)}: {stepper.instruction}"
     return Picture(
         stepper.headline,
-        body + "".join(map(finding_html, findings)),
+        body,
         "\n".join(filter(None, (stepper.message, ahead or ""))),
         f"Step {stepper.steps:,} on the CPU emulator, in one possible order of the warps.",
     )

@@ -56,6 +56,7 @@ STYLE = f"""<style>
   position: sticky; left: 0; background: var(--jp-layout-color0, #fff) }}
 .labkit .threads .idle {{ opacity: .4 }}
 .labkit .threads mark {{ background: #fff3a0; color: {INK} }}
+.labkit-stepper table {{ margin-left: 0 !important }}
 .labkit-stepper .labkit .body {{ max-height: none }}
 .labkit table td, .labkit table th {{ text-align: left !important; padding: 2px 10px }}
 </style>"""

@@ -63,7 +63,7 @@ def test_to_stop_changes_nothing(seed):
             assert state(straight) == expected
 
 
-@pytest.mark.parametrize(("seed", "order"), [(0, "before"), (1, "after"), (2, "before")])
+@pytest.mark.parametrize(("seed", "order"), [(0, "before"), (-1, "after"), (-2, "before")])
 def test_the_schedule_chooses_when_a_copy_completes(seed, order):
     numbers, out = np.arange(64, dtype=np.int32), np.zeros(64, np.int32)
     the_plan = plan(labkit.compile(COPIES, "sm_90a")["k"], 1, 64, (numbers, out))

@@ -1,5 +1,6 @@
 """The followed block of a stopped launch, as plain data."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -108,7 +109,10 @@ class Look:
         memory = self._machine.memory
         shared = Region("", "shared", SHARED_BASE, memory.shared[self._slot])
         yield from ((name, shared, span) for name, span in memory.shared_arrays.items())
-        yield from ((each.name, each, range(len(each.data))) for each in memory.arrays.values())
+        names = Counter(each.name for each in memory.arrays.values())
+        for each in memory.arrays.values():
+            name = f"{each.name} at {each.base:#x}" if names[each.name] > 1 else each.name
+            yield name, each, range(len(each.data))
 
     def last_write(self, name: str, place: range) -> tuple[int, Site] | None:
         """To those bytes of an array. For TMEM, `place` has the lane and the column."""

@@ -10,6 +10,8 @@ from IPython.display import Markdown
 
 from labkit.core.launch import Kernel
 from labkit.core.module import compile
+from labkit.debugger import debug
+from labkit.debugger.stepper import Stepper
 from labkit.results import KernelError, Run
 from labkit.support.paths import KERNELS
 from labkit.support.watching import kept_until_edited
@@ -79,23 +81,39 @@ class Patient:
         return self.edited(*self.fix)
 
     @property
-    @kept_until_edited
     def kernel(self) -> Kernel:
-        module = compile(self.source, self.arch, include_dirs=[SOURCES], name=f"{self.name}.cu")
+        return self._compiled()
+
+    @kept_until_edited
+    def _compiled(self, *options: str) -> Kernel:
+        name = f"{self.name}.cu"
+        module = compile(self.source, self.arch, include_dirs=[SOURCES], name=name, options=options)
         if not list(module):
-            raise BadEdit(f"the edits leave no kernel in {self.name}.cu")
+            raise BadEdit(f"the edits leave no kernel in {name}")
         return module[next(iter(module))]
+
+    def _arrays(self, data_seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Random numbers, zeros for the result, and what that should become."""
+        numbers = np.random.default_rng(data_seed).integers(256, size=(8, 256), dtype=np.int32)
+        expected = np.asarray(self.expected(numbers), np.int32)
+        return numbers, np.zeros(expected.shape, np.int32), expected
 
     def examine(self, data_seed: int = 0, **options: Any) -> Examination:
         """Launch it on random numbers, by default on the emulator. An error is not raised."""
-        numbers = np.random.default_rng(data_seed).integers(256, size=(8, 256), dtype=np.int32)
-        expected = np.asarray(self.expected(numbers), np.int32)
-        out, options = np.zeros(expected.shape, np.int32), {"backend": "emulator"} | options
+        (numbers, out, expected), options = (
+            self._arrays(data_seed),
+            {"backend": "emulator"} | options,
+        )
         try:
             run = self.kernel(self.grid, self.block, self.arguments(numbers, out), **options)
         except KernelError as error:
             return Examination(error.run, False)
         return Examination(run, np.array_equal(out, expected), out, expected)
+
+    def debug(self, **options: Any) -> Stepper:
+        """The same launch, compiled with -G and stopped before its first line."""
+        arguments = self.arguments(*self._arrays(0)[:2])
+        return debug(self._compiled("-G"), self.grid, self.block, arguments, **options)
 
     def symptom(self) -> Markdown:
         """What the unedited kernel did on a GPU, and what compute-sanitizer said of it."""

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+
+import labkit
+from labkit.debugger.widget import StepperWidget
+from labkit.topics.clinic import CASES
+
+SOURCE = """__global__ void k(int* out) {
+  __shared__ int row[64];  // <script>
+  int t = threadIdx.x * 3;
+  row[threadIdx.x] = t;
+  __syncthreads();
+  out[threadIdx.x] = row[63 - threadIdx.x];
+}"""
+
+
+@pytest.fixture
+def widget():
+    kernel = labkit.compile(SOURCE, "sm_90a", options=["-G"])["k"]
+    return StepperWidget(labkit.debug(kernel, 300, 64, (np.zeros(64, np.int32),), ignore="race"))
+
+
+def press(widget, *names):
+    for name in names:
+        widget.buttons[name].click()
+    return widget.picture
+
+
+def test_the_buttons_move_it_and_what_changed_is_marked(widget):
+    picture = press(widget, "line ▶", "line ▶")
+    assert "line 4" in picture.title and "<mark>93</mark>" in picture.body
+    assert "&lt;script&gt;" in picture.body and "<script>" not in picture.body
+    assert "<mark>93</mark>" not in press(widget, "line ▶").body
+    assert "line 4" in press(widget, "◀ line").title
+
+
+def test_an_array_is_shown_in_any_type_with_its_writer(widget):
+    press(widget, "to barrier")
+    widget.controls["show"].value, widget.controls["who_wrote"].value = "row", "40"
+    assert "thread (40, 0, 0)" in widget.picture.body and "40: 120" in widget.picture.body
+    widget.controls["type"].value = "int16"
+    assert "thread (20, 0, 0)" in widget.picture.body and "as 128 of int16" in widget.picture.body
+
+
+@pytest.mark.parametrize(
+    ("control", "text", "said"),
+    [
+        ("block", "300", "nearest is block 299"),
+        ("block", "299", "has not started"),
+        ("block", "first", "number"),
+        ("who_wrote", "64", "nearest is 63"),
+        ("who_wrote", "what?", "one whole number"),
+    ],
+)
+def test_a_wrong_entry_is_answered_and_loses_nothing(widget, control, text, said):
+    press(widget, "to barrier")
+    widget.controls["show"].value, before = "row", widget.controls[control].value
+    picture, widget.controls[control].value = widget.picture, text
+    assert said in widget.picture._repr_html_()
+    widget.controls[control].value = before
+    assert widget.picture.title == picture.title
+
+
+def test_a_line_with_no_code_names_the_nearest(widget):
+    widget.line.value = "2"
+    assert "nearest that has is line 3" in press(widget, "to line").note
+
+
+@pytest.mark.parametrize("name", ["unfinished_mma", "wrong_byte_count", "early_copy"])
+def test_every_view_can_be_drawn_wherever_it_stands(name):
+    widget = StepperWidget(labkit.debug(CASES[name].examine().run))
+    for move in ("◀ instruction", "restart", "to barrier", "to finding", "line ▶", "line ▶"):
+        press(widget, move)
+        bodies = set()
+        for view in widget.controls["show"].options:
+            widget.controls["show"].value = view
+            bodies.add(widget.picture.body)
+        assert len(bodies) > 3
