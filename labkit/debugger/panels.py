@@ -30,7 +30,7 @@ def listing(stepper: Stepper, places: list[Place]) -> str:
     gutters = [
         f"w{spans(at[key], most=2)} ▶" if (key := (site.file, n)) in at else "" for n, _ in shown
     ]
-    width, rows = max(8, *map(len, gutters)), []
+    width, rows = max([8, *map(len, gutters)]), []
     for gutter, (number, text) in zip(gutters, shown, strict=True):
         row = escape(f"{gutter:>{width}} {number:4}  {text}")
         rows.append(f"<mark>{row}</mark>" if number == stepper.line else row)

@@ -125,8 +125,10 @@ class Patient:
 
     def _recorded(self, version: str, heading: str) -> Markdown:
         recording = measuring.read_recording(RECORDING, FORMAT_VERSION)
-        if self.name not in recording["cases"]:
+        if self.arch != "sm_90a":
             raise ValueError(f"{self.name} needs Blackwell, so it has never run on a GPU here")
+        if self.name not in recording["cases"]:
+            return Markdown(f"**{heading}:** this kernel has not been run on a GPU.")
         seen = recording["cases"][self.name][version]
         text = f"**{heading}:** {seen['symptom']}."
         if tool := recording["cases"][self.name]["tool"]:

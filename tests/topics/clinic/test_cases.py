@@ -46,7 +46,9 @@ def test_the_repair_is_right_on_the_gpu(name):
     assert CASES[name].repaired.examine(backend="gpu").right
 
 
-SANITIZED = json.loads(patient.RECORDING.read_text())["cases"]
+RECORDED = json.loads(patient.RECORDING.read_text())["cases"]
+SANITIZED = {name: seen for name, seen in RECORDED.items() if seen["tool"]}
+MISSED_BY_THE_TOOL = {("missing_proxy_fence", "faulty")}
 KINDS_OF_TOOL = {
     "racecheck": {"race"},
     "memcheck": {"out-of-bounds", "misaligned"},
@@ -57,10 +59,10 @@ KINDS_OF_TOOL = {
 
 @pytest.mark.parametrize("name", SANITIZED)
 def test_the_emulator_finds_what_compute_sanitizer_found_on_the_h100(name):
+    seen = SANITIZED[name]
     for version, case in (("faulty", CASES[name]), ("repaired", CASES[name].repaired)):
-        kinds = case.examine().kinds
-        for tool in SANITIZED[name][version]["reported_by"]:
-            assert not KINDS_OF_TOOL[tool].isdisjoint(kinds), (version, tool)
+        found = bool(KINDS_OF_TOOL[seen["tool"]] & set(case.examine().kinds))
+        assert found == (seen[version]["flagged"] or (name, version) in MISSED_BY_THE_TOOL)
 
 
 def test_the_recording_is_quoted_before_and_after_the_fix():
