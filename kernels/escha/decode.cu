@@ -3,10 +3,10 @@
 
 // `windows` is null, or gets each symbol's window as [tile][symbol].
 __global__ void decode(const void* code, __half* weights, unsigned* windows, int tile_rows,
-                       int tile_columns, int bits, int codebook) {
+                       int tile_columns, float bits, int codebook) {
   const size_t tile = size_t(blockIdx.x) * blockDim.y + threadIdx.y;
   if (tile >= size_t(tile_rows) * tile_columns) return;
-  const unsigned* words = static_cast<const unsigned*>(code) + tile * 8 * bits;
+  const unsigned* words = static_cast<const unsigned*>(code) + tile * int(8 * bits);
   const size_t top = tile / tile_columns * 16, left = tile % tile_columns * 16;
 
   for (int t = 8 * threadIdx.x; t < 8 * threadIdx.x + 8; ++t) {

@@ -106,7 +106,8 @@ __device__ inline void store(void* y, size_t index, float4 v, int type) {
 // Launch a grid of (OC / 128, splits) and blocks of (32, 8). x has up to 8 * ROW_GROUPS rows,
 // and shared memory holds that many rows of STAGED_RUNS runs and their padding.
 // Without `scale_in` or `scale_out`, that side is not rotated. `arrivals` must start as zeros.
-template <int BITS, int CODEBOOK, int ROW_GROUPS, int STAGED_RUNS, int DECODING>
+template <int BITS, int CODEBOOK, int ROW_GROUPS, int STAGED_RUNS, int DECODING,
+          bool AND_A_HALF = false>
 __global__ void __launch_bounds__(32 * WARPS, ROW_GROUPS <= 2 && BITS <= 3 ? 3 : 2)
     gemm(const __half* x, const void* code, void* y, const float* scale_in, const float* scale_out,
          const __half* bias, float4* partials, unsigned* arrivals, Shape shape) {
@@ -118,9 +119,11 @@ __global__ void __launch_bounds__(32 * WARPS, ROW_GROUPS <= 2 && BITS <= 3 ? 3 :
   // This thread's strip in each run: its tile's row and column, and which quarter of the tile.
   const int row = threadIdx.y / 4 * 4 + lane % 4, quarter = lane / 4 % 4;
   const int column = min(blockIdx.x * 8 + threadIdx.y % 4 * 2 + lane / 16, tile_columns - 1);
-  const size_t run_words = size_t(8) * tile_columns * 8 * BITS;
+  Strip<BITS, CODEBOOK, DECODING, AND_A_HALF> next{};
+  const size_t run_words = size_t(8) * tile_columns * 4 * next.WORDS;
   const unsigned* source = static_cast<const unsigned*>(code) + begin * run_words +
-                           (size_t(row) * tile_columns + column) * 8 * BITS + quarter * 2 * BITS;
+                           (size_t(row) * tile_columns + column) * 4 * next.WORDS +
+                           quarter * next.WORDS;
   // Past the last tile, x is zero, so whatever the strip still holds will do.
   const int last_load = min(end, (tile_rows - row + 7) / 8) - 1;
   // The next strip waits in registers, and any further ones in L2.
@@ -130,7 +133,6 @@ __global__ void __launch_bounds__(32 * WARPS, ROW_GROUPS <= 2 && BITS <= 3 ? 3 :
     }
   };
 
-  Strip<BITS, CODEBOOK, DECODING> next{};
   if (begin <= last_load) next.load(source);
   for (int ahead = 2; ahead < shape.in_flight; ++ahead) prefetch(begin, ahead);
 

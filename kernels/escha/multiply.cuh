@@ -21,12 +21,13 @@ __device__ inline unsigned twice(unsigned pair, bool high) {
 
 // A strip's columns are two `side`s of two. Symbol 32 * side + 8 * p + 2 * half begins pair p of
 // that half of k, and the same pair in the side's other column is four symbols later.
-template <int BITS, int CODEBOOK, int DECODING, int ROW_GROUPS>
+template <int BITS, int CODEBOOK, int DECODING, bool AND_A_HALF, int ROW_GROUPS>
 __device__ inline void multiply(float (&sums)[ROW_GROUPS][2][4],
-                                const Strip<BITS, CODEBOOK, DECODING>& strip, const __half* x,
-                                int stride) {
+                                const Strip<BITS, CODEBOOK, DECODING, AND_A_HALF>& strip,
+                                const __half* x, int stride) {
   // The previous strip of the same tile is with the thread four before, around the ring.
-  const unsigned before = __shfl_sync(0xFFFFFFFF, strip.words[2 * BITS - 1], threadIdx.x + 12, 16);
+  const unsigned last = strip.words[strip.WORDS - 1];
+  const unsigned before = __shfl_sync(0xFFFFFFFF, last, threadIdx.x + 12, 16);
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     // An A operand takes two pairs, or one if each weight comes as two numbers.

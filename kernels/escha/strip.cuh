@@ -18,9 +18,9 @@ __device__ inline unsigned multiply_add(unsigned a, unsigned b, unsigned c) {
 
 __device__ inline unsigned bits_of(__half2 pair) { return reinterpret_cast<unsigned&>(pair); }
 
-template <int BITS, int CODEBOOK, int DECODING>
+template <int BITS, int CODEBOOK, int DECODING, bool AND_A_HALF = false>
 struct Strip {
-  static constexpr int WORDS = 2 * BITS;
+  static constexpr int WORDS = 2 * BITS + AND_A_HALF;
   unsigned words[WORDS];
 
   // As wide as the strip's alignment allows.
@@ -29,6 +29,8 @@ struct Strip {
       for (int i = 0; i < WORDS / 4; ++i) {
         reinterpret_cast<uint4*>(words)[i] = __ldcs(reinterpret_cast<const uint4*>(source) + i);
       }
+    } else if constexpr (AND_A_HALF) {
+      for (int i = 0; i < WORDS; ++i) words[i] = __ldg(source + i);
     } else {
       for (int i = 0; i < WORDS / 2; ++i) {
         reinterpret_cast<uint2*>(words)[i] = __ldg(reinterpret_cast<const uint2*>(source) + i);
@@ -38,13 +40,13 @@ struct Strip {
 
   // The 32 bits that end with symbol t. `before` is the last word of the previous strip.
   __device__ unsigned ending_with(int t, unsigned before) const {
-    const int end = (t + 1) * BITS, word = (end - 1) / 32;
+    const int end = (t + 1) * WORDS / 2, word = (end - 1) / 32;
     return __funnelshift_r(words[word], word ? words[word - 1] : before, 32 * (word + 1) - end);
   }
 
   // Shifts and masks compete for one pipe of the SM, and multiplications have another.
   __device__ unsigned hashed(int t, unsigned before) const {
-    if constexpr (DECODING == ONE_BY_ONE) {
+    if constexpr (DECODING == ONE_BY_ONE || AND_A_HALF) {
       return hash(ending_with(t, before) & 0xFFFF, CODEBOOK);
     } else if constexpr (16 % BITS == 0) {
       // A word's halves are the windows of two symbols. The low one's hash is that of the whole

@@ -1,6 +1,6 @@
 // The escha (EXL3) trellis code. A 16x16 tile is a ring of 256 symbols of BITS bits each, stored in
 // 32-bit words with the most significant bit first. Weight t is a hash of the 16 bits that end
-// with symbol t: its window.
+// with symbol t: its window. At 1.5, 2.5 or 3.5 bits, the odd symbols have one bit more than the even.
 #pragma once
 #include <cuda_fp16.h>
 
@@ -32,9 +32,10 @@ __device__ inline __half weight(unsigned hashed, int codebook) {
 }
 
 // The window of symbol t, from the word in which it ends and the word before that, around the ring.
-__device__ inline unsigned window(const unsigned* tile, int bits, int t) {
+template <class Number>
+__device__ inline unsigned window(const unsigned* tile, Number bits, int t) {
   const int end = (t + 1) * bits, word = (end - 1) / 32;
-  const unsigned before = tile[word ? word - 1 : 8 * bits - 1];
+  const unsigned before = tile[word ? word - 1 : int(8 * bits) - 1];
   return __funnelshift_r(tile[word], before, 32 * (word + 1) - end) & 0xFFFF;
 }
 

@@ -1,11 +1,11 @@
 """Numbers in sentences."""
 
 
-def plural(count: int, one: str, many: str = "") -> str:
+def plural(count: float, one: str, many: str = "") -> str:
     """The form of a word that goes with `count`: `plural(n, "is", "are")`."""
     return one if count == 1 else many or f"{one}s"
 
 
-def counted(count: int, one: str, many: str = "") -> str:
+def counted(count: float, one: str, many: str = "") -> str:
     """As in `1 variant` and `1,024 variants`."""
     return f"{count:,} {plural(count, one, many)}"

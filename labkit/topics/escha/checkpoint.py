@@ -1,8 +1,12 @@
 """One layer of a safetensors checkpoint, in EschaLabs' naming or exllamav3's."""
 
 import difflib
+import re
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -14,26 +18,32 @@ from labkit.topics.escha.layer import Linear
 
 _CODE_NAMES = ("escha_code", "trellis")
 _LISTED = 20
+_FLOATS, _INTEGERS = ("F16", "BF16", "F32", "F64"), ("I32", "U32", "I64")
+_DTYPES: dict[str, tuple[str, ...]] = dict.fromkeys(
+    (*_CODE_NAMES, "su", "sv"), ("I16", "U16")
+)  # all others hold floats
+_DTYPES |= dict.fromkeys(("escha_config", "mcg", "mul1"), _INTEGERS)
 
 
-def _files_by_key(path: Path) -> dict[str, Path]:
+def _files_by_key(path: Path) -> dict[str, list[Path]]:
     """Only headers are read. In a folder of shards, a layer's tensors can be in several."""
     if not path.exists():  # in full, because a notebook's paths start from its own folder
         raise FileNotFoundError(f"there is no file or folder {path.absolute()}")
     files = sorted(path.glob("*.safetensors")) if path.is_dir() else [path]
     if not files:
         raise FileNotFoundError(f"{path} has no .safetensors file")
-    keys: dict[str, Path] = {}
+    keys: dict[str, list[Path]] = defaultdict(list)
     for file in files:
         try:
             with safe_open(file, "np") as tensors:
-                keys |= dict.fromkeys(tensors.keys(), file)
+                for key in tensors.keys():  # noqa: SIM118  (it is no dict)
+                    keys[key].append(file)
         except SafetensorError as error:
             raise ValueError(f"{file} is not a whole safetensors file: {error}") from None
-    return keys
+    return dict(keys)
 
 
-def _layers(keys: dict[str, Path]) -> list[str]:
+def _layers(keys: Iterable[str]) -> list[str]:
     parts = (key.rpartition(".") for key in keys)
     return sorted(prefix for prefix, _, name in parts if name in _CODE_NAMES)
 
@@ -45,27 +55,51 @@ def list_layers(path: str | Path) -> list[str]:
 
 @dataclass(frozen=True)
 class _Tensors:
-    files: dict[str, Path]  # by the name after the prefix
+    files: dict[str, list[Path]]  # by key
     prefix: str
     expert: int | None
 
+    def __contains__(self, name: str) -> bool:
+        return self._key(name) is not None
+
+    def _key(self, name: str) -> str | None:
+        """A scale that experts share is stored once, with no expert's number in its key."""
+        keys = [f"{self.prefix}.{name}".removeprefix(".")]
+        if name in ("suh", "svh"):
+            keys.append(f"{self.prefix}.shared_{name}")
+            if parts := re.fullmatch(r"(.*experts)(?:\.\d+)?\.(.+)", self.prefix):
+                group, projection = parts.groups()
+                keys += [f"{group}.{projection}.shared_{name}", f"{group}.shared_{name}"]
+                keys.append(f"{group}.shared_h.{projection}.{name}")
+        return next((key for key in keys if key in self.files), None)
+
     def find(self, name: str, dimensions: int = 1) -> np.ndarray | None:
-        """A tensor with one dimension too many has one entry for each expert."""
-        if name not in self.files:
+        if not (key := self._key(name)):
             return None
-        key = f"{self.prefix}.{name}".removeprefix(".")
-        with safe_open(self.files[name], "np") as tensors:
-            shape = tensors.get_slice(key).get_shape()
+        first, *others = (self._read(file, key, name, dimensions) for file in self.files[key])
+        if any(each.tobytes() != first.tobytes() or each.shape != first.shape for each in others):
+            files = " and ".join(file.name for file in self.files[key])
+            raise ValueError(f"{files} each have a different {key}. Keep one model in a folder")
+        return first
+
+    def _read(self, file: Path, key: str, name: str, dimensions: int) -> np.ndarray:
+        """A tensor with one dimension too many has one entry for each expert, or one for all."""
+        with safe_open(file, "np") as tensors:
+            stored, wanted = tensors.get_slice(key), _DTYPES.get(name, _FLOATS)
+            if stored.get_dtype() not in wanted:
+                raise ValueError(f"its {name} is {stored.get_dtype()}, not {' or '.join(wanted)}")
+            shape = stored.get_shape()
             if len(shape) != dimensions + 1:
                 if self.expert is not None and name in _CODE_NAMES:
                     raise ValueError(f"it has no experts, but expert is {self.expert}")
                 return tensors.get_tensor(key)
-            if self.expert is None or self.expert >= shape[0]:
+            expert = 0 if shape[0] == 1 and name not in _CODE_NAMES else self.expert
+            if expert is None or expert >= shape[0]:
                 raise ValueError(
                     f"it has {counted(shape[0], 'expert')}: "
                     f"choose one with expert=0 to {shape[0] - 1}"
                 )
-            return tensors.get_slice(key)[self.expert : self.expert + 1][0]
+            return stored[expert : expert + 1][0]
 
     def get(self, name: str, dimensions: int = 1) -> np.ndarray:
         tensor = self.find(name, dimensions)
@@ -96,13 +130,12 @@ def load_linear(
         raise KeyError(
             f"{path} has no layer {prefix!r}. It has: {', '.join(nearest) or 'none'}{more}"
         )
-    own = {key.rpartition(".")[2]: f for key, f in keys.items() if key.rpartition(".")[0] == prefix}
-    tensors = _Tensors(own, prefix, None if expert is None else whole_number("expert", expert))
+    tensors = _Tensors(keys, prefix, None if expert is None else whole_number("expert", expert))
     try:
-        if "escha_code" in own:
+        if "escha_code" in tensors:
             layer = _escha_layer(tensors, bool(bias))
         else:
-            layer = _exllama_layer(tensors, "bias" in own if bias is None else bias)
+            layer = _exllama_layer(tensors, "bias" in tensors if bias is None else bias)
     except (ValueError, TypeError) as error:
         raise ValueError(f"layer {prefix!r} of {path}: {error}") from None
     which = repr(prefix) if expert is None else f"{prefix!r}, expert {expert},"
@@ -114,38 +147,53 @@ def _escha_layer(tensors: _Tensors, with_bias: bool) -> Linear:
     bits, padded = bits_per_weight(code), list(matrix_shape(code))
     # [window, bits, 2, codebook, inputs, outputs]; an MoE's adds the experts and the padded sizes.
     header = tensors.find("escha_config")
-    config = [16, bits, 2, 1, *padded] if header is None else header.tolist()
+    config: list[Any] = [16, bits, 2, 1, *padded] if header is None else header.tolist()
     sizes = config[4:6] if len(config) == 6 else config[5:7]
     if len(config) not in (6, 9) or config[:2] != [16, bits] or config[-2:] != padded:
         raise ValueError(f"escha_config {config} does not describe a code of shape {code.shape}")
     if config[3] not in range(len(CODEBOOKS)):
         raise ValueError(f"escha_config names codebook {config[3]}, which does not exist")
 
-    def scale(coarse_name: str, fine_name: str) -> np.ndarray:
-        coarse, fine = tensors.get(coarse_name).astype(np.float32), tensors.find(fine_name)
-        if fine is not None and fine.shape != coarse.shape:
-            raise ValueError(f"{fine_name} is {fine.shape}, but {coarse_name} is {coarse.shape}")
-        return coarse if fine is None else coarse * fine
+    def padded_like(name: str, size: int, whole: int, fill: float) -> np.ndarray | None:
+        """An MoE stores some vectors at the model's own size."""
+        vector = tensors.find(name)
+        if vector is not None and vector.shape not in ((size,), (whole,)):
+            raise ValueError(f"{name} is {vector.shape}, but that side of the layer has {size}")
+        return (
+            None
+            if vector is None
+            else np.pad(vector.astype(np.float32), (0, whole - len(vector)), constant_values=fill)
+        )
 
+    def scale(side: str, size: int, whole: int) -> np.ndarray:
+        coarse = tensors.get(f"escha_r{side}").astype(np.float32)
+        fine = padded_like(f"escha_s_{side}", size, whole, 1)
+        if fine is None or fine.shape != coarse.shape:  # `Linear` says what is wrong with a shape
+            return coarse
+        return coarse * fine
+
+    bias_name = "escha_bias" if "escha_bias" in tensors else "bias"
+    if with_bias and bias_name not in tensors:
+        raise ValueError("it has no bias")
     return Linear(
         code,
-        scale("escha_rin", "escha_s_in"),
-        scale("escha_rout", "escha_s_out"),
+        scale("in", sizes[0], padded[0]),
+        scale("out", sizes[1], padded[1]),
         sizes[0],
         sizes[1],
         CODEBOOKS[config[3]],
-        tensors.get("bias") if with_bias else None,
+        padded_like(bias_name, sizes[1], padded[1], 0) if with_bias else None,
     )
 
 
 def _exllama_layer(tensors: _Tensors, with_bias: bool) -> Linear:
     def scale(name: str) -> np.ndarray:
-        if f"{name}h" in tensors.files or name not in tensors.files:
+        if f"{name}h" in tensors or name not in tensors:
             return tensors.get(f"{name}h").astype(np.float32)
         signs = np.unpackbits(tensors.get(name).view(np.uint8), bitorder="little")  # old files
         return 1 - 2 * signs.astype(np.float32)
 
-    markers = [name for name in ("mcg", "mul1") if name in tensors.files]
+    markers = [name for name in ("mcg", "mul1") if name in tensors]
     if len(markers) > 1:
         raise ValueError("it is marked as both mcg and mul1")
     for name in markers:
@@ -161,4 +209,5 @@ def _exllama_layer(tensors: _Tensors, with_bias: bool) -> Linear:
         outputs,
         markers[0] if markers else "3inst",
         tensors.get("bias") if with_bias else None,
+        may_be_padded=True,
     )

@@ -13,6 +13,7 @@ WINDOW_BITS = 16
 # Each codebook's hash, as (multiplier, addend). Their order gives the ids that checkpoints use.
 HASHES = {"3inst": (89226354, 64248484), "mcg": (0xCBAC1FED, 0), "mul1": (0x83DCD12D, 0)}
 CODEBOOKS = tuple(HASHES)
+RATES = (1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8)  # bits a weight
 
 # Symbols lie in the order of mma.sync's B operand, two of them side by side. That is A's
 # fragment, transposed, with its middle two registers exchanged.
@@ -25,15 +26,23 @@ def codebook_id(codebook: str) -> int:
     return CODEBOOKS.index(codebook)
 
 
-def bits_per_weight(code: Any) -> int:
-    """Also checks that `code` has the form of one."""
+def bits_per_weight(code: Any) -> float:
+    """An int where it is whole. Also checks that `code` has the form of one."""
     if str(getattr(code, "dtype", None)) not in ("int16", "uint16"):
         found = getattr(code, "dtype", type(code).__name__)
         raise TypeError(f"code must be an array of int16, not {found}")
     shape = tuple(code.shape)
-    if len(shape) != 3 or 0 in shape or shape[2] not in range(TILE, 8 * TILE + 1, TILE):
-        raise ValueError(f"code must be [IC/16, OC/16, 16 * bits] with 1 to 8 bits, not {shape}")
-    return int(shape[2]) // TILE
+    if len(shape) != 3 or 0 in shape or shape[2] / TILE not in RATES:
+        raise ValueError(
+            f"code must be [IC/16, OC/16, 16 * bits] with 1 to 8 bits, or 1.5, 2.5 or 3.5, "
+            f"not {shape}"
+        )
+    return RATES[RATES.index(shape[2] / TILE)]
+
+
+def symbol_ends(bits: float) -> np.ndarray:
+    """The bit of the ring just after each symbol. With half a bit, the odd symbols are longer."""
+    return ((np.arange(SYMBOLS) + 1) * bits).astype(int)
 
 
 def matrix_shape(code: Any) -> tuple[int, int]:
@@ -42,15 +51,16 @@ def matrix_shape(code: Any) -> tuple[int, int]:
     return code.shape[0] * TILE, code.shape[1] * TILE
 
 
-def random_code(bits: int, tiles: tuple[int, int] = (1, 1), seed: int = 0) -> np.ndarray:
+def random_code(bits: float, tiles: tuple[int, int] = (1, 1), seed: int = 0) -> np.ndarray:
     """Every bit string is a valid code."""
-    return np.random.default_rng(seed).integers(-(2**15), 2**15, (*tiles, TILE * bits), np.int16)
+    shape = *tiles, int(TILE * bits)
+    return np.random.default_rng(seed).integers(-(2**15), 2**15, shape, np.int16)
 
 
 def flip_bit(code: np.ndarray, bit: int) -> np.ndarray:
     """A copy with one bit of the first tile's ring inverted."""
-    if not 0 <= bit < SYMBOLS * bits_per_weight(code):
-        raise ValueError(f"the ring has bits 0 to {SYMBOLS * bits_per_weight(code) - 1}, not {bit}")
+    if not 0 <= bit < (length := int(SYMBOLS * bits_per_weight(code))):
+        raise ValueError(f"the ring has bits 0 to {length - 1}, not {bit}")
     flipped = code.copy()
     flipped.view(np.uint32)[0, 0, bit // 32] ^= 1 << 31 - bit % 32
     return flipped
@@ -79,17 +89,17 @@ def codebook_values(codebook: str) -> np.ndarray:
     return values
 
 
-def window_span(symbol: int, bits: int) -> tuple[int, int]:
+def window_span(symbol: int, bits: float) -> tuple[int, int]:
     """The first and the last bit of a symbol's window. It may start near the end of the ring."""
-    end = (symbol + 1) * bits
-    return (end - WINDOW_BITS) % (SYMBOLS * bits), end - 1
+    end = int((symbol + 1) * bits)
+    return (end - WINDOW_BITS) % int(SYMBOLS * bits), end - 1
 
 
 def windows_of(code: np.ndarray) -> np.ndarray:
     """The 16 bits that end with each symbol, as [tile row, tile column, symbol]."""
     bits = bits_per_weight(code)
     words = np.ascontiguousarray(code).view(np.uint32).astype(np.uint64)
-    end = (np.arange(SYMBOLS) + 1) * bits
+    end = symbol_ends(bits)
     word = (end - 1) // 32
     joined = np.roll(words, 1, axis=2) << 32 | words  # each word, after the one before in the ring
     return (joined[..., word] >> (32 * (word + 1) - end).astype(np.uint64)).astype(np.uint16)

@@ -123,8 +123,9 @@ def run_gemm(
     partials = xp.empty((columns, splits, rows, RUN), np.float32) if splits > 1 else None
     shape = np.array((rows, inputs, outputs, in_flight, output_type), _SHAPE)[()]
     scales = (around.scale_in, around.scale_out, around.bias)
+    half = ", true" if bits % 1 else ""
     kernel = module("gemm.cu")[
-        f"gemm<{bits}, {codebook_id(codebook)}, {row_groups}, {staged}, {decoding}>"
+        f"gemm<{int(bits)}, {codebook_id(codebook)}, {row_groups}, {staged}, {decoding}{half}>"
     ]
     run = kernel(
         (columns, splits),

@@ -36,6 +36,7 @@ class Linear:
     codebook: str = "mcg"
     bias: np.ndarray | None = None
     source: str = ""  # which layer of which checkpoint, if it was read from one
+    may_be_padded: bool = False  # exllamav3's files do not say what the model's own sizes are
     _on_device: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -52,11 +53,14 @@ class Linear:
 
     def __repr__(self) -> str:
         bias = "no bias" if self.bias is None else "with bias"
-        name, rate = f"{self.source}: " * bool(self.source), counted(self.bits, "bit")
+        name, rate = (
+            f"{self.source}: " * bool(self.source),
+            counted(self.bits, "bit"),
+        )
         return f"<layer {name}{self.inputs} x {self.outputs}, {rate}, {self.codebook}, {bias}>"
 
     @property
-    def bits(self) -> int:
+    def bits(self) -> float:
         return bits_per_weight(self.code)
 
     def weight(self) -> np.ndarray:
@@ -66,7 +70,7 @@ class Linear:
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         """The layer on x [rows, inputs] in float64, by NumPy, without ever holding all of W."""
-        padded = np.pad(np.asarray(x, np.float64), ((0, 0), (0, len(self.scale_in) - self.inputs)))
+        padded = np.pad(np.asarray(x, np.float64), ((0, 0), (0, len(self.scale_in) - x.shape[1])))
         runs = np.hsplit(hadamard(padded * self.scale_in), len(self.scale_in) // RUN)
         parts = zip(runs, np.split(self.code, len(runs)), strict=True)
         product = functools.reduce(
@@ -82,11 +86,15 @@ class Linear:
         """The fp16 output, and the last of the runs that made it."""
         xp = array_module(x)
         x = kernels.activations(xp, x)
-        if x.shape[-1] != self.inputs or not x.size:
-            raise ValueError(f"x must be [..., {self.inputs}] and not empty, not {x.shape}")
-        rows = x.reshape(-1, self.inputs)
-        if padding := len(self.scale_in) - self.inputs:
-            rows = xp.pad(rows, ((0, 0), (0, padding)))
+        width, spare = x.shape[-1], (RUN - 1) * self.may_be_padded
+        if not (x.size and self.inputs - spare <= width <= self.inputs):
+            padding = f". It may lack up to {spare} columns that are only padding" * bool(spare)
+            raise ValueError(
+                f"x must be [..., {self.inputs}] and not empty, not {x.shape}{padding}"
+            )
+        rows = x.reshape(-1, width)
+        if missing := len(self.scale_in) - width:
+            rows = xp.pad(rows, ((0, 0), (0, missing)))
         code, around = self._operands(xp)
         parts = [
             forward(rows[first : first + MAX_ROWS], code, around, self.codebook, **launch_options)

@@ -23,7 +23,7 @@ _LINE = 64  # bits in each line of the ring's picture
 class _Tile:
     """What the decode kernel did with each symbol of one tile."""
 
-    bits: int
+    bits: float
     codebook: str
     corner: tuple[int, int]  # its first row and column in the matrix
     windows: np.ndarray
@@ -44,14 +44,14 @@ class _Tile:
         return cls(bits, codebook, corner, windows, values, places, f"Run on: {run.device}")
 
     def digits(self, t: int) -> str:
-        return f"{self.windows[t] % 2**self.bits:0{self.bits}b}"
+        return f"{self.windows[t]:016b}"[-(int((t + 1) * self.bits) - int(t * self.bits)) :]
 
     def ring(self, cells: list[Cell]) -> Grid:
         """A cell for each bit, which looks like its symbol's cell."""
         columns = [n if n % 8 == 0 else "" for n in range(_LINE)]
-        grid = Grid("The ring", "bit", range(0, SYMBOLS * self.bits, _LINE), "+", columns, 12)
-        for bit, digit in enumerate("".join(map(self.digits, range(SYMBOLS)))):
-            cell = cells[bit // self.bits]
+        grid = Grid("The ring", "bit", range(0, int(SYMBOLS * self.bits), _LINE), "+", columns, 12)
+        digits = ((cells[t], digit) for t in range(SYMBOLS) for digit in self.digits(t))
+        for bit, (cell, digit) in enumerate(digits):
             grid.cells[divmod(bit, _LINE)] = replace(cell, text=digit, tip=f"bit {bit}, {cell.tip}")
         return grid
 
@@ -70,7 +70,10 @@ class _Tile:
 
     def story(self, t: int) -> list[str]:
         window, (row, column) = self.windows[t : t + 1], np.add(self.corner, self.places[t])
-        hashed, earlier = codec.hashes(window, self.codebook), f"{window[0]:016b}"[: -self.bits]
+        hashed, earlier = (
+            codec.hashes(window, self.codebook),
+            f"{window[0]:016b}"[: -len(self.digits(t))],
+        )
         if self.codebook == "mul1":
             recipe = (
                 f"its bytes add up to {hashed.view(np.uint8).sum()}, which is shifted and scaled to"

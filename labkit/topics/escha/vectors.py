@@ -93,6 +93,10 @@ def write_vectors(path: str | Path, cases: Sequence[Case]) -> None:
             raise TypeError(
                 f"A of case {number} must be float16, as C was computed from, not {a.dtype}"
             )
+        if bits_per_weight(case.code) % 1:
+            raise ValueError(
+                f"case {number} has half a bit a weight, which this format cannot hold"
+            )
         (rows, inputs), outputs = a.shape, np.shape(case.c)[1]
         parts += [struct.pack("<4i", bits_per_weight(case.code), rows, outputs, inputs)]
         parts += [case.code.tobytes(), a.tobytes(), np.asarray(case.c, "<f4").tobytes()]
@@ -101,7 +105,7 @@ def write_vectors(path: str | Path, cases: Sequence[Case]) -> None:
 
 @dataclass(frozen=True)
 class GateRow:
-    bits: int
+    bits: float
     rows: int
     outputs: int
     inputs: int

@@ -100,6 +100,42 @@ def test_shards_experts_padding_and_a_bf16_bias(tmp_path):
             escha.load_linear(tmp_path, "a.b", expert=expert)
 
 
+def test_an_moe_keeps_its_fine_scales_and_its_bias_at_the_models_own_sizes(tmp_path):
+    cut = {"escha_s_in": K2["escha_s_in"][:200], "escha_s_out": K2["escha_s_out"][:100]}
+    tensors = ESCHA | cut | {"bias": None, "escha_bias": K2["bias"][:100]}
+    stacked = {k: np.stack([v, v]) for k, v in tensors.items() if v is not None}
+    config = np.array([16, 2, 2, 1, 2, 200, 100, 256, 128], np.int32)
+    layer = escha.load_linear(
+        saved(tmp_path, stacked | {"escha_config": config}), bias=True, expert=1
+    )
+    whole = escha.load_linear(LINEAR, "k2", bias=True).reference(K2["x"] * (np.arange(256) < 200))
+    assert relative_error(layer(K2["x"][:, :200]), whole[:, :100]) < 1e-3
+
+
+def test_an_exllamav3_layer_takes_the_models_own_width(tmp_path):
+    layer, x = escha.load_linear(saved(tmp_path, EXLLAMA)), K2["x"] * (np.arange(256) < 129)
+    assert np.array_equal(layer(x[:, :129]), layer(x))
+    with pytest.raises(ValueError, match="only padding"):
+        layer(x[:, :128])
+
+
+def test_a_tensor_in_two_shards_must_be_the_same_in_both(tmp_path):
+    saved(tmp_path, EXLLAMA), saved(tmp_path, {"suh": EXLLAMA["suh"]}, "more.safetensors")
+    assert relative_error(escha.load_linear(tmp_path)(K2["x"]), K2["y_bias"]) < 1e-3
+    saved(tmp_path, {"suh": -EXLLAMA["suh"]}, "more.safetensors")
+    with pytest.raises(ValueError, match=r"model\.safetensors and more\.safetensors .* a\.b\.suh"):
+        escha.load_linear(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "key", ["7.up_proj.shared_suh", "up_proj.shared_suh", "shared_suh", "shared_h.up_proj.suh"]
+)
+def test_experts_may_share_a_scale(key, tmp_path):
+    own = {f"mlp.experts.7.up_proj.{k}": v for k, v in EXLLAMA.items() if k != "suh"}
+    save_file(own | {f"mlp.experts.{key}": EXLLAMA["suh"]}, tmp_path / "model.safetensors")
+    assert relative_error(escha.load_linear(tmp_path)(K2["x"]), K2["y_bias"]) < 1e-3
+
+
 def test_the_rest_of_the_file_is_not_loaded(tmp_path):
     path = saved(tmp_path, ESCHA | {"other.weight": np.zeros(2**25, np.uint8)})
     tracemalloc.start()
@@ -124,7 +160,10 @@ def test_a_wrong_prefix_lists_the_layers():
         (ESCHA | {"bias": None}, {"bias": True}, "has no bias"),
         (ESCHA, {"expert": 0}, "has no experts"),
         (EXLLAMA | {"svh": EXLLAMA["suh"]}, {}, r"output scale is \(256,\)"),
-        (EXLLAMA | {"trellis": K2["escha_code"][:, :, :24]}, {}, "1 to 8 bits"),
+        (EXLLAMA | {"trellis": K2["escha_code"][:, :, :20]}, {}, "1 to 8 bits"),
+        (EXLLAMA | {"trellis": K2["escha_code"].view(np.int32)}, {}, "trellis is I32, not I16"),
+        (EXLLAMA | {"suh": EXLLAMA["suh"].astype(np.int16)}, {}, "suh is I16, not F16"),
+        (EXLLAMA | {"svh": EXLLAMA["svh"].astype(ml_dtypes.float8_e4m3fn)}, {}, "svh is F8_E4M3"),
         (EXLLAMA | {"trellis": K2["escha_code"][:3]}, {}, "multiples of 128"),
         (EXLLAMA | MARKERS, {}, "both mcg and mul1"),
         (EXLLAMA | {"mcg": np.array(5)}, {}, "not the standard one"),

@@ -76,7 +76,7 @@ def test_packing_gives_back_the_code(bits):
         (np.zeros((1, 1, 32), np.int32), "mcg", TypeError, "int16, not int32"),
         ([[[0] * 32]], "mcg", TypeError, "not list"),
         (np.zeros((1, 32), np.int16), "mcg", ValueError, r"not \(1, 32\)"),
-        (np.zeros((1, 1, 24), np.int16), "mcg", ValueError, "1 to 8 bits"),
+        (np.zeros((1, 1, 20), np.int16), "mcg", ValueError, "1 to 8 bits"),
         (np.zeros((0, 1, 32), np.int16), "mcg", ValueError, r"not \(0, 1, 32\)"),
         (np.zeros((1, 1, 32), np.int16), "MCG", ValueError, "3inst, mcg, mul1"),
     ],
