@@ -120,10 +120,7 @@ MISSING_WAITS = {
 def test_a_missing_wait(name, seed):
     threads, faulty, repaired, named = MISSING_WAITS[name]
     finding = failure(build(*faulty, WAIT_LD, RELEASE), 2, threads, out(), seed=seed)
-    if (name, seed) == ("the wrong parity", 2):  # the MMA ends early, so that parity is over
-        assert finding.kind == "deadlock"
-    else:
-        assert (finding.kind, sorted(sources(finding))) == ("race", sorted(named))
+    assert (finding.kind, sorted(sources(finding))) == ("race", sorted(named))
     assert not build(*repaired, WAIT_LD, RELEASE)(2, threads, out(), check=True, seed=seed).findings
 
 

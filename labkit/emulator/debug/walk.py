@@ -45,6 +45,8 @@ class Walk:
         notes = Notes(launch.machine, self._notes_registers)
         for listener in (*notes.listeners, *(make(launch) for make in others)):
             launch.machine.listeners.add(listener)
+        for base in self._replay.images:  # so that each can be looked at before it is used
+            launch.machine.memory.region_at(base)
         launch.upcoming()
         return launch, notes
 
