@@ -136,6 +136,7 @@ def test_a_picture_agrees_with_its_controls_whatever_the_reader_does(home, serve
     shows_only_the_still(7)
 
 
+@pytest.mark.slow
 def test_the_debuggers_buttons_work_before_and_after_a_reload(home, server, page):
     stepper_picture.open_stepper(page, server, home)
     title, picture = page.locator(".labkit > b:visible"), page.locator(".labkit:visible")
