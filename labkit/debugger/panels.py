@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from html import escape
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -79,16 +80,17 @@ def _by_thread(stepper: Stepper, rows: dict[str, list[tuple[str, bool]]]) -> str
         for thread in stepper.warp_threads
     )
 
-    def cell(text: str, has_changed: bool) -> str:
-        short = escape(text[:_LONGEST_VALUE] + "…" * (len(text) > _LONGEST_VALUE))
-        return (
-            f'<td title="{escape(text)}">{f"<mark>{short}</mark>" if has_changed else short}</td>'
-        )
+    def cell(text: str, has_changed: bool, threads: int = 1) -> str:
+        short = text[: _LONGEST_VALUE * threads] + "…" * (len(text) > _LONGEST_VALUE * threads)
+        inner = f"<mark>{escape(short)}</mark>" if has_changed else escape(short)
+        remark = ' <span class="idle">in every thread</span>' * (threads > 1)
+        return f'<td colspan="{threads}" title="{escape(text)}">{inner}{remark}</td>'
 
-    body = "".join(
-        f"<tr><th>{escape(name)}</th>{''.join(cell(*each) for each in cells)}</tr>"
-        for name, cells in rows.items()
-    )
+    def row(cells: list[tuple[str, bool]]) -> str:
+        is_uniform = len(set(cells)) == 1
+        return cell(*cells[0], len(cells)) if is_uniform else "".join(starmap(cell, cells))
+
+    body = "".join(f"<tr><th>{escape(name)}</th>{row(cells)}</tr>" for name, cells in rows.items())
     return f'<div class="threads"><table><tr><th>thread</th>{header}</tr>{body}</table></div>'
 
 
@@ -191,7 +193,7 @@ def mbarriers(stepper: Stepper) -> str:
             each.arrivals_owed,
             f"{each.bytes_owed:,}",
             who(each.waiters) if each.waiters else "",
-            "" if each in stepper.before.mbarriers else "changed",
+            "" if each in (stepper.before.mbarriers or states) else "changed",
         ]
         for each in states
     ]

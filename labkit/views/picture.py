@@ -50,7 +50,8 @@ STYLE = f"""<style>
 .labkit .site {{ margin: 6px 0 }}
 .labkit .site pre {{ margin: 2px 0 !important; font-size: 12px; background: #8881 !important }}
 .labkit .site mark {{ background: #fff3a0; color: {INK} }}
-.labkit .threads {{ overflow-x: auto; white-space: nowrap }}
+.labkit .threads {{ overflow-x: auto }}
+.labkit .threads :is(td, th) {{ white-space: nowrap !important }}
 .labkit .threads table {{ margin: 4px 0 !important; table-layout: auto !important }}
 .labkit .threads tr > th:first-child {{
   position: sticky; left: 0; background: var(--jp-layout-color0, #fff) }}
