@@ -17,7 +17,7 @@ LAUNCHES = 100
 TOOLS = {
     "memcheck": ([], "Invalid|[Mm]isaligned"),
     "racecheck": ([], "Race reported"),
-    "initcheck": (["--initcheck-address-space=all"], "Uninitialized"),
+    "initcheck": ([], "Uninitialized"),
     "synccheck": ([], "Barrier error|Divergent"),
 }
 

@@ -1,12 +1,14 @@
 """One thread's variables by their names in the source, for a kernel that was compiled with -G."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from labkit.emulator import Frame, Look
-from labkit.ptx.debug_info import DebugInfo, SourceVariable
+
+if TYPE_CHECKING:  # pyelftools is slow to import
+    from labkit.ptx.debug_info import DebugInfo, SourceVariable
 
 
 class Values(dict[str, Any]):
@@ -22,7 +24,7 @@ class Values(dict[str, Any]):
 
 
 def variables_in(
-    info: DebugInfo, look: Look, frames: Iterable[Frame], is_own: Callable[[Frame], bool]
+    info: "DebugInfo", look: Look, frames: Iterable[Frame], is_own: Callable[[Frame], bool]
 ) -> Values:
     """Those of the innermost call that is in the reader's own code."""
     values = Values("not a variable of this line's scope")
@@ -38,7 +40,7 @@ def variables_in(
     return values
 
 
-def _bytes_of(variable: SourceVariable, look: Look, frame: Frame) -> np.ndarray | None:
+def _bytes_of(variable: "SourceVariable", look: Look, frame: Frame) -> np.ndarray | None:
     if variable.constant is not None:
         return np.frombuffer(variable.constant, np.uint8)
     # DWARF chooses among registers by position, which is wrong after a branch. The latest is right.

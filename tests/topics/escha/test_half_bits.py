@@ -1,4 +1,4 @@
-"""1.5, 2.5 and 3.5 bits a weight. The expected windows are read from the ring a bit at a time."""
+"""1.5, 2.5 and 3.5 bits a weight. The expected windows are from exllamav3's own kernel."""
 
 import numpy as np
 import pytest
@@ -6,20 +6,14 @@ import pytest
 from labkit.topics import escha
 from labkit.topics.escha import codec
 from labkit.topics.escha.layer import Linear
-from tests.topics.escha import relative_error, same_bits
+from tests.topics.escha import DATA, relative_error, same_bits
 
 pytestmark = pytest.mark.parametrize("bits", [1.5, 2.5, 3.5])
 
 
-def windows(tile, bits):
-    ring = "".join(f"{word:032b}" for word in tile.view(np.uint32))
-    ends = np.cumsum([int(bits), int(bits) + 1] * 128) + len(ring)
-    return [int((ring + ring)[end - 16 : end], 2) for end in ends]
-
-
-def test_both_decoders_follow_the_definition(bits, backend):
-    code = codec.random_code(bits, (2, 3))
-    states = np.array([[windows(tile, bits) for tile in row] for row in code])
+def test_both_decoders_equal_exllamav3s(bits, backend):
+    with np.load(DATA / "half_bits.npz") as recorded:
+        code, states = recorded[f"{bits}_code"], recorded[f"{bits}_windows"]
     expected = codec.to_matrix(codec.codebook_values("mul1")[states])
     assert same_bits(escha.decode(code, "mul1"), expected)
     assert same_bits(escha.run_decode(code, "mul1", backend=backend).values, expected)
