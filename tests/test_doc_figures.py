@@ -183,15 +183,16 @@ def test_the_readmes_gpu_rows_are_the_recordings():
     ]
 
 
-def test_the_emulators_page_counts_what_the_h100_did():
+def test_the_emulators_page_counts_what_the_gpu_did():
     with np.load(ROOT / "tests/conformance/h100.npz") as recording:
         cases = json.loads(str(recording["about"]))["input_digests"]
     assert f"{len(cases)} cases agree" in " ".join(EMULATOR.split())
 
-    path = ROOT / "labkit/topics/clinic/data/h100_symptoms.json"
+    path = ROOT / "labkit/topics/clinic/data/symptoms.json"
     cases = json.loads(path.read_text("utf-8"))["cases"]
     del cases["column_conflicts"]  # only slow, so the table of mistakes leaves it out
     symptoms = " ".join(case["faulty"]["symptom"] for case in cases.values())
     ((_, *rows),) = (each for each in tables(EMULATOR) if "wrong launches of 100" in each[0])
     shown = re.findall(r"\d+", " ".join(row[1] for row in rows))
     assert Counter(shown) == Counter(re.findall(r"wrong in (\d+) of 100", symptoms))
+    assert Counter(row[3] for row in rows) == Counter(c["tool"] or "none" for c in cases.values())

@@ -22,7 +22,7 @@ from labkit.views.source import changes, fenced
 
 SOURCES = KERNELS / "clinic"
 FORMAT_VERSION = 1
-RECORDING = Path(__file__).with_name("data") / "h100_symptoms.json"
+RECORDING = Path(__file__).with_name("data") / "symptoms.json"
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,16 +125,14 @@ class Patient:
 
     def _recorded(self, version: str, heading: str) -> Markdown:
         recording = measuring.read_recording(RECORDING, FORMAT_VERSION)
-        if self.arch != "sm_90a":
-            raise ValueError(f"{self.name} needs Blackwell, so it has never run on a GPU here")
         if self.name not in recording["cases"]:
-            return Markdown(f"**{heading}:** this kernel has not been run on a GPU.")
+            raise ValueError(f"{self.name} needs Blackwell, so it has never run on a GPU here")
         seen = recording["cases"][self.name][version]
         text = f"**{heading}:** {seen['symptom']}."
         if tool := recording["cases"][self.name]["tool"]:
             text += (
                 f" compute-sanitizer's {tool} {'reports it' if seen['flagged'] else 'is silent'}."
             )
-        elif "tools" in recording and not seen["flagged"]:
+        elif "tools" in recording:
             text += " All of compute-sanitizer's tools are silent."
         return Markdown(f"{text} <small>{measuring.origin(recording)}.</small>")

@@ -46,9 +46,7 @@ def test_the_repair_is_right_on_the_gpu(name):
     assert CASES[name].repaired.examine(backend="gpu").right
 
 
-RECORDED = json.loads(patient.RECORDING.read_text())["cases"]
-SANITIZED = {name: seen for name, seen in RECORDED.items() if seen["tool"]}
-MISSED_BY_THE_TOOL = {("missing_proxy_fence", "faulty")}
+SANITIZED = json.loads(patient.RECORDING.read_text())["cases"]
 KINDS_OF_TOOL = {
     "racecheck": {"race"},
     "memcheck": {"out-of-bounds", "misaligned"},
@@ -57,12 +55,12 @@ KINDS_OF_TOOL = {
 }
 
 
-@pytest.mark.parametrize("name", SANITIZED)
-def test_the_emulator_finds_what_compute_sanitizer_found_on_the_h100(name):
-    seen = SANITIZED[name]
+@pytest.mark.parametrize("name", [name for name, seen in SANITIZED.items() if seen["tool"]])
+def test_the_emulator_finds_all_that_compute_sanitizer_found_on_the_gpu(name):
     for version, case in (("faulty", CASES[name]), ("repaired", CASES[name].repaired)):
-        found = bool(KINDS_OF_TOOL[seen["tool"]] & set(case.examine().kinds))
-        assert found == (seen[version]["flagged"] or (name, version) in MISSED_BY_THE_TOOL)
+        kinds = set(case.examine().kinds)
+        agreeing = {tool for tool, its_kinds in KINDS_OF_TOOL.items() if its_kinds & kinds}
+        assert agreeing >= set(SANITIZED[name][version]["reported_by"]), version
 
 
 def test_the_recording_is_quoted_before_and_after_the_fix():
