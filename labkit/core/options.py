@@ -12,7 +12,7 @@ from labkit.hardware.occupancy import REGISTERS, occupancy, registers_of_warp, t
 from labkit.hardware.targets import MAX_BLOCK, MAX_GRID, MAX_THREADS, WARP, Target, align_up
 from labkit.job import Checking, in_blocks
 from labkit.ptx.syntax import Function
-from labkit.results.findings import Dim3
+from labkit.results.findings import Dim3, linear_index
 from labkit.results.ignoring import Ignore, rules_from
 
 BACKENDS = ("auto", "gpu", "emulator")
@@ -221,4 +221,4 @@ def _linear_block(block: Any, grid: Dim3) -> int:
     x, y, z = (whole_number("a traced block", each) for each in index[:3])
     if x >= sizes[0] or y >= sizes[1] or z >= sizes[2]:
         raise ValueError(f"trace names block {block}, which is outside the grid {grid}")
-    return x + sizes[0] * (y + sizes[1] * z)
+    return linear_index((x, y, z), sizes)

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from labkit.core.options import whole_number
 from labkit.job import Binary
 from labkit.ptx.syntax import Instruction, Location
+from labkit.results.names import path_ends_with
 
 _BARRIER = re.compile(r"bar(rier)?\.(?!warp)|mbarrier\.(try|test)_wait")
 
@@ -24,10 +25,8 @@ class Lines:
 
     def chosen(self, line: int, file: str | None) -> Location:
         """In the main file, unless another is named."""
-        line, ending = whole_number("line", line, 1), PurePath(file or "").parts
-        named = [
-            f for f in self._files if not ending or PurePath(f).parts[-len(ending) :] == ending
-        ]
+        line = whole_number("line", line, 1)
+        named = [each for each in self._files if path_ends_with(each, file or "")]
         if not named:
             raise ValueError(f"{file} has none of this kernel's code: {', '.join(self._files)} do")
         lines = {each[1] for each in self.of if each and each[0] == named[0]}

@@ -8,14 +8,13 @@ from functools import cached_property
 from itertools import dropwhile, islice, takewhile
 from typing import Any, Self
 
-import numpy as np
-
 from labkit import emulator
 from labkit.core.options import whole_number
 from labkit.debugger.lines import Lines
 from labkit.hardware.targets import WARP
 from labkit.ptx.syntax import Location
 from labkit.results import Finding
+from labkit.results.findings import linear_index
 
 _UNITS = ("line", "instruction")
 _Test = Callable[[emulator.Moment, bool], bool]  # with whether the warp has just come to that line
@@ -29,7 +28,7 @@ def linear(name: str, index: Any, shape: tuple[int, int, int]) -> int:
     if nearest != given:
         shown = tuple(nearest) if isinstance(index, tuple) else nearest[0]
         raise ValueError(f"there is no {name} {index}. The nearest is {name} {shown}")
-    return int(np.dot(given, [1, sizes[0], sizes[0] * sizes[1]][: len(given)]))
+    return linear_index(given, sizes)
 
 
 class Motion:
@@ -106,22 +105,21 @@ class Motion:
 
     def run_to(self, line: int, file: str | None = None) -> Self:
         """Until the warp next comes to that line. If it never does, the first warp that does."""
-        goal, others = self._lines.chosen(line, file), list[tuple[int, int]]()
-        grid = self._walk.launch.machine.grid
+        goal, other = self._lines.chosen(line, file), None
         self._begin_move()
         for moment, threads, is_new_line in self._onward(counts_first=not self.steps):
             if self._lines.of[moment.pc] == goal:
                 if is_new_line and not self._returns_to(goal):
                     return self._end_move()
-                if not (others or moment.lanes(self.warp)):
-                    block = self._walk.launch.machine.grid.block_numbers[threads.slot]
-                    others.append((moment.step, block * grid.stride + threads.in_block.item(0)))
-            if others and self._has_exited():
+                if not (other or moment.lanes(self.warp)):
+                    block = self._walk.launch.machine.grid.block_numbers.item(threads.slot)
+                    other = moment.step, block, threads.in_block.item(0)
+            if other and self._has_exited():
                 break
-        if not others:
+        if not other:
             return self._end_move(f"No thread came to line {line}.")
-        (step, thread), was = others[0], f"Warp {self.warp} of block {self.block}"
-        self._focus(step, *divmod(int(thread), grid.stride))
+        was = f"Warp {self.warp} of block {self.block}"
+        self._focus(*other)
         return self._end_move(f"{was} does not come to line {line}, so this is one that does.")
 
     def run_to_finding(self) -> Self:

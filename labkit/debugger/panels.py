@@ -20,7 +20,8 @@ _ROWS, _COLUMNS = 16, 16  # of an array that are shown at a time
 
 def listing(stepper: Stepper, places: list[Place]) -> str:
     """The lines around the chosen warp, each with the warps that stand at it."""
-    if not (site := stepper.site or next((each.site for each in places), None)):
+    own = stepper.site
+    if not (site := own or next((each.site for each in places), None)):
         return ""
     at = defaultdict(list)
     for each in places:
@@ -34,21 +35,21 @@ def listing(stepper: Stepper, places: list[Place]) -> str:
     width, rows = max([8, *map(len, gutters)]), []
     for gutter, (number, text) in zip(gutters, shown, strict=True):
         row = escape(f"{gutter:>{width}} {number:4}  {text}")
-        rows.append(f"<mark>{row}</mark>" if number == stepper.line else row)
+        rows.append(f"<mark>{row}</mark>" if own and number == own.line else row)
     text = "\n".join(rows)
     return f'<div class="site"><pre>{text}</pre></div>'
 
 
 def warps(stepper: Stepper, places: list[Place]) -> str:
     """Warps that do the same share a row."""
-    alike = defaultdict(list)
+    alike, own = defaultdict(list), stepper.site
     for each in places:
         alike[each.site.file, each.site.line, each.waiting].append(each)
     rows: list[list[object]] = [
         [
             spans([each.warp for each in group]),
             spans([thread for each in group for thread in each.threads], most=4),
-            line if stepper.site and file == stepper.site.file else f"{file}:{line}",
+            line if own and file == own.file else f"{file}:{line}",
             waiting or "can run",
         ]
         for (file, line, waiting), group in alike.items()

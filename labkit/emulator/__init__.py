@@ -3,7 +3,6 @@
 import time
 from collections.abc import Container, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from labkit.emulator.debug.look import TMEM, Frame, Look, MBarrierState, Place
@@ -109,9 +108,8 @@ def replay_of(binary: Binary, job: Job, seed: int) -> Replay:
 
 def findings_of(replay: Replay, seed: int | None) -> list[Finding]:
     """All that the launch finds, if it goes on past races."""
-    whole = replay.plan(seed)
-    with Launch(replace(whole, job=replace(whole.job, outlasts_races=True))) as launch:
-        launch.run(deadline=(deadline := time.monotonic() + whole.job.timeout))
+    with Launch(replay.plan(seed)) as launch:
+        launch.run(deadline=(deadline := time.monotonic() + launch.plan.job.timeout))
         investigate(launch, deadline)
         return launch.machine.report.findings
 

@@ -1,5 +1,6 @@
 """What went wrong in a kernel, and where."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -32,6 +33,12 @@ _USUAL_FIXES: dict[Kind, str] = {
     "descriptor": "compare each field with the table in the 02_umma_qk_gemm notebook",
     "unsupported": "the kernel may be right: run it on a GPU that has this feature",
 }
+
+
+def linear_index(index: Sequence[int], shape: Sequence[int]) -> int:
+    """Of a thread or a block. A missing y or z is 0."""
+    x, y, z = (*index, 0, 0)[:3]
+    return x + shape[0] * (y + shape[1] * z)
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Any, get_args
 
 from labkit.results.findings import Finding, Kind
+from labkit.results.names import path_ends_with
 
 KINDS: tuple[str, ...] = get_args(Kind)
 Ignore = str | Iterable[str | tuple[str, int]] | None  # as a reader gives it
@@ -37,10 +37,7 @@ class Rule:
         return finding.kind == self.kind and (self.line is None or any(map(self._is_at, places)))
 
     def _is_at(self, place: tuple[str, int]) -> bool:
-        ending = PurePath(self.file).parts
-        return place[1] == self.line and (
-            not ending or PurePath(place[0]).parts[-len(ending) :] == ending
-        )
+        return place[1] == self.line and path_ends_with(place[0], self.file)
 
 
 def rules_from(ignore: Ignore) -> tuple[Rule, ...]:

@@ -1,10 +1,17 @@
-"""What the source calls the things in shared memory."""
+"""What a reader calls a file, and the things in shared memory."""
 
 import re
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import PurePath
 
 _MBARRIER_BYTES = 8
+
+
+def path_ends_with(path: str, ending: str) -> bool:
+    """By whole parts. Every path ends with nothing."""
+    parts = PurePath(ending).parts
+    return not parts or PurePath(path).parts[-len(parts) :] == parts
 
 
 def array_at(address: int, arrays: Mapping[str, range]) -> str | None:

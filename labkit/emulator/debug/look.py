@@ -15,7 +15,6 @@ from labkit.emulator.state.operations import UNITS
 from labkit.emulator.state.threads import Threads
 from labkit.ptx.syntax import Function, Register, Variable
 from labkit.results import Site
-from labkit.results.names import mbarrier_names
 
 TMEM = "tmem"
 
@@ -128,9 +127,7 @@ class Look:
         return watches[0].latest
 
     def mbarriers(self) -> list[MBarrierState]:
-        machine, made = self._machine, self._block.mbarriers
-        inits = {at: machine.ordering.site(each.made, "").source for at, each in made.items()}
-        names = mbarrier_names(inits, machine.memory.shared_arrays)
+        names = self._machine.names_of_mbarriers(self._block)
         awaited = self._walk.notes.awaited[self._threads.index]
         return [
             MBarrierState(
@@ -140,7 +137,7 @@ class Look:
                 each.bytes_owed,
                 tuple(np.flatnonzero(awaited == each).tolist()),
             )
-            for address, each in sorted(made.items())
+            for address, each in sorted(self._block.mbarriers.items())
         ]
 
     def in_flight(self) -> list[Site]:
@@ -189,6 +186,3 @@ class Look:
             return None
         row = self._slot if region is memory.regions[SHARED] else frame.thread
         return region.data[row * region.pitch + address - region.base :]
-
-    def describe(self, address: int) -> str:
-        return self._machine.memory.describe(address)

@@ -50,11 +50,12 @@ class Replay(Listener):
                 self.images.clear()
 
     def plan(self, seed: int | None = None) -> Plan:
-        """With memory of its own, as the launch found it."""
+        """With memory of its own, as the launch found it. A race does not end it."""
         original, memory = self.original, _Sandbox(self)
         twin = original.unoptimised and replace(original.unoptimised, memory=memory)
         seed = original.seed if seed is None else seed
-        return replace(original, memory=memory, seed=seed, unoptimised=twin)
+        job = replace(original.job, outlasts_races=True)
+        return replace(original, memory=memory, job=job, seed=seed, unoptimised=twin)
 
 
 class _Sandbox(DeviceMemory):

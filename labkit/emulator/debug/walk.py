@@ -3,7 +3,6 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -40,8 +39,7 @@ class Walk:
         self.launch, self.notes = self._begin()
 
     def _begin(self, *others: Callable[[Launch], Listener]) -> tuple[Launch, Notes]:
-        plan = self._replay.plan(self._seed)
-        launch = Launch(replace(plan, job=replace(plan.job, outlasts_races=True)))
+        launch = Launch(self._replay.plan(self._seed))
         notes = Notes(launch.machine, self._notes_registers)
         for listener in (*notes.listeners, *(make(launch) for make in others)):
             launch.machine.listeners.add(listener)

@@ -129,10 +129,8 @@ def _settle(machine: Machine, block: Block, state: NamedBarriers, threads: Threa
         if warp.threads == live[index]:
             del state.gathering[index]
             state.arrived.setdefault(warp.barrier, []).append(warp)
-            whole, role = (
-                Threads(_ids(machine, block, index), threads.stride),
-                "wait" if warp.waits else "arrive",
-            )
+            whole = Threads(_ids(machine, block, index), threads.stride)
+            role = "wait" if warp.waits else "arrive"
             machine.listeners.barrier_reached(whole, warp.barrier, role, warp.pc)
             if not warp.waits:
                 warp.knowledge = machine.ordering.release(_ids(machine, block, index))

@@ -66,11 +66,14 @@ class Machine:
             self.report.fail("lifetime", message, threads, fix=fix)
         return self.blocks[slot]
 
+    def names_of_mbarriers(self, block: Block) -> dict[int, str]:
+        made = block.mbarriers.items()
+        inits = {address: self.ordering.site(each.made, "").source for address, each in made}
+        return mbarrier_names(inits, self.memory.shared_arrays)
+
     def describe_mbarrier(self, barrier: MBarrier) -> str:
         block = self.blocks.get(barrier.slot)
-        made = block.mbarriers.items() if block else ()
-        inits = {address: self.ordering.site(each.made, "").source for address, each in made}
-        if name := mbarrier_names(inits, self.memory.shared_arrays).get(barrier.address):
+        if name := block and self.names_of_mbarriers(block).get(barrier.address):
             return f"the mbarrier {name} at shared address {barrier.address:#x}"
         return f"the mbarrier at {self.memory.describe(SHARED_BASE + barrier.address)}"
 

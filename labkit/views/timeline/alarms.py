@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from labkit.hardware.targets import WARP
 from labkit.results import Finding, Run, Site, Trace
+from labkit.results.findings import linear_index
 from labkit.results.trace import Happening
 from labkit.support.spans import spans
 from labkit.support.words import plural
@@ -42,11 +43,9 @@ def story_of(run: Run, trace: Trace, block: int | None) -> Story:
 
 
 def _lane(site: Site, trace: Trace) -> tuple[int, int]:
-    return _linear(site.block, trace.grid), _linear(site.thread, trace.block_shape) // WARP
-
-
-def _linear(index: tuple[int, ...], shape: tuple[int, ...]) -> int:
-    return index[0] + shape[0] * (index[1] + shape[1] * index[2])
+    return linear_index(site.block, trace.grid), linear_index(
+        site.thread, trace.block_shape
+    ) // WARP
 
 
 def _is_shown(finding: Finding, trace: Trace, block: int | None) -> bool:
