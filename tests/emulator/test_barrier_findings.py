@@ -177,3 +177,9 @@ def test_a_reserved_bit_of_an_instruction_descriptor_must_be_clear():
     for bit in (6, 23, 29):
         assert verdicts(launch(built, 1 << bit, 128)) == [("error", "descriptor")]
     assert not launch(built, 0, 128)
+
+
+def test_a_warp_that_has_partly_exited_still_counts_as_a_whole_one():
+    body = """if (t % 32 >= 16) return;
+if (WARP) PTX("barrier.sync 1, 64;"); else PTX("barrier.sync 1;");"""
+    assert not [each for each in launch(build(body), 0) if each.severity == "error"]

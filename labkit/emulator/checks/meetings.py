@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from labkit.emulator.state.barriers import ArrivingWarp
 from labkit.emulator.state.events import Listener
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.report import Cause
 from labkit.emulator.state.threads import Threads
-from labkit.hardware.targets import WARP, align_up
+from labkit.hardware.targets import WARP
 from labkit.results import Finding, Site
 
 _FIX = "move __syncthreads() out of the branch, so that every warp comes to the same one"
@@ -34,7 +36,8 @@ class Meetings(Listener):
                 self._compare(threads, first, other)
 
     def warps_arrived(self, threads: Threads, arrivals: Sequence[ArrivingWarp]) -> None:
-        first, everyone = arrivals[0], align_up(int(self._grid.live_threads[threads.slot]), WARP)
+        first = arrivals[0]
+        everyone = WARP * np.count_nonzero(self._grid.live_counts(threads.slot))
         for other in arrivals:
             ours, theirs = first.expected or everyone, other.expected or everyone
             if ours != theirs:

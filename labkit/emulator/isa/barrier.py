@@ -124,7 +124,7 @@ class Barrier(Wait):
 
 def _settle(machine: Machine, block: Block, state: NamedBarriers, threads: Threads) -> None:
     """Count the warps that are now whole, and open the barriers that are now full."""
-    live = _live_counts(machine, block)
+    live = machine.grid.live_counts(block.slot)
     for index, warp in list(state.gathering.items()):
         if warp.threads == live[index]:
             del state.gathering[index]
@@ -160,7 +160,7 @@ def _open(
     if not waiting:
         return
     ordering = machine.ordering
-    if len(waiting) == len(arrivals) == np.count_nonzero(_live_counts(machine, block)):
+    if len(waiting) == len(arrivals) == np.count_nonzero(machine.grid.live_counts(block.slot)):
         ordering.synchronize_blocks(machine.grid.threads_in(np.array([block.slot])))
         return
     ids = np.concatenate([_ids(machine, block, index) for index in sorted(waiting)])
@@ -172,11 +172,6 @@ def _open(
 def _ids(machine: Machine, block: Block, warp: int) -> np.ndarray:
     in_block = np.arange(warp * WARP, min((warp + 1) * WARP, machine.grid.block_threads))
     return block.slot * machine.grid.stride + in_block
-
-
-def _live_counts(machine: Machine, block: Block) -> np.ndarray:
-    warps = machine.grid.stride // WARP
-    return np.bitwise_count(machine.grid.live_lanes[block.slot * warps :][:warps])
 
 
 def _release(state: NamedBarriers, warp: int) -> None:

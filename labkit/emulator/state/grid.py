@@ -94,6 +94,10 @@ class Grid:
     def is_live(self, threads: Any) -> Any:
         return self.live_lanes[threads // WARP] >> threads % WARP & 1 == 1
 
+    def live_counts(self, slot: int) -> np.ndarray:
+        """How many threads of each of that block's warps have not exited."""
+        return np.bitwise_count(self.live_lanes.reshape(self.slots, -1)[slot])
+
     def fill_free_slots(self) -> np.ndarray:
         """Give them the grid's next clusters, and return those that got a block."""
         size = self.cluster_size
