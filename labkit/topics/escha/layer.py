@@ -70,7 +70,7 @@ class Linear:
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         """The layer on x [rows, inputs] in float64, by NumPy, without ever holding all of W."""
-        padded = np.pad(np.asarray(x, np.float64), ((0, 0), (0, len(self.scale_in) - x.shape[1])))
+        padded = self._padded_rows(np.asarray(x, np.float64))
         runs = np.hsplit(hadamard(padded * self.scale_in), len(self.scale_in) // RUN)
         parts = zip(runs, np.split(self.code, len(runs)), strict=True)
         product = functools.reduce(
@@ -86,15 +86,9 @@ class Linear:
         """The fp16 output, and the last of the runs that made it."""
         xp = array_module(x)
         x = kernels.activations(xp, x)
-        width, spare = x.shape[-1], (RUN - 1) * self.may_be_padded
-        if not (x.size and self.inputs - spare <= width <= self.inputs):
-            padding = f". It may lack up to {spare} columns that are only padding" * bool(spare)
-            raise ValueError(
-                f"x must be [..., {self.inputs}] and not empty, not {x.shape}{padding}"
-            )
-        rows = x.reshape(-1, width)
-        if missing := len(self.scale_in) - width:
-            rows = xp.pad(rows, ((0, 0), (0, missing)))
+        if not x.size:
+            raise ValueError(f"x must be [..., {self.inputs}] and not empty, not {x.shape}")
+        rows = self._padded_rows(x)
         code, around = self._operands(xp)
         parts = [
             forward(rows[first : first + MAX_ROWS], code, around, self.codebook, **launch_options)
@@ -102,6 +96,16 @@ class Linear:
         ]
         y = parts[0].values if len(parts) == 1 else xp.concatenate([p.values for p in parts])
         return Result(y[:, : self.outputs].reshape(*x.shape[:-1], self.outputs), parts[-1].run)
+
+    def _padded_rows(self, x: Any) -> Any:
+        width, spare = x.shape[-1], (RUN - 1) * self.may_be_padded
+        if not self.inputs - spare <= width <= self.inputs:
+            padding = f". It may lack up to {spare} columns that are only padding" * bool(spare)
+            raise ValueError(
+                f"x must be [..., {self.inputs}] and not empty, not {x.shape}{padding}"
+            )
+        rows, missing = x.reshape(-1, width), len(self.scale_in) - width
+        return array_module(x).pad(rows, ((0, 0), (0, missing))) if missing else rows
 
     def _operands(self, xp: Any) -> tuple[Any, Surroundings]:
         """On a GPU they are uploaded once. Each stream counts its own arrivals."""

@@ -117,6 +117,9 @@ def test_an_exllamav3_layer_takes_the_models_own_width(tmp_path):
     assert np.array_equal(layer(x[:, :129]), layer(x))
     with pytest.raises(ValueError, match="only padding"):
         layer(x[:, :128])
+    assert np.array_equal(layer.reference(x[:, :129].tolist()), layer.reference(x))
+    with pytest.raises(ValueError, match="only padding"):
+        layer.reference(x[:, :128])
 
 
 def test_a_tensor_in_two_shards_must_be_the_same_in_both(tmp_path):
