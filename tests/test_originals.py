@@ -44,5 +44,6 @@ def test_the_third_kernel_is_undefined_at_its_store(path):
 def test_it_runs_from_its_own_main(path):
     program = labkit.run_program(path, arch="sm_100a", check=True)
     assert "read back (12,13,14,15)" in program.stdout and "PASS" in program.stdout
-    found = [(each.severity, each.kind) for each in program.findings]
-    assert found == [("warning", "race"), ("error", "divergence")]
+    # Both later kernels free TMEM with no wait::ld, and the program goes on past the third's store.
+    found = [[(each.severity, each.kind) for each in run.findings] for run in program.runs]
+    assert found == [[], [("warning", "race")], [("error", "divergence"), ("warning", "race")]]
