@@ -71,7 +71,9 @@ def _parser() -> argparse.ArgumentParser:
     verify.add_argument("--report", dest="file", type=Path, help="also write every difference")
 
     bench = commands.add_parser("bench", help="measure speed beside a peer")
-    bench.add_argument("subject", choices=["clusters", "emulator", "escha", "muh", "qk", "rma"])
+    bench.add_argument(
+        "subject", choices=["clusters", "emulator", "escha", "hardware", "muh", "qk", "rma"]
+    )
     bench.add_argument(
         "--record", dest="file", type=Path, metavar="FILE", help="for a GPU's: also write JSON"
     )

@@ -4,6 +4,7 @@ import re
 import subprocess
 import tempfile
 from dataclasses import dataclass
+from functools import lru_cache
 
 from labkit.compiler.cache import cached
 from labkit.compiler.diagnostics import assembler_warnings
@@ -148,6 +149,7 @@ def _suggest_target(ptx: str) -> str:
     return f"None of {', '.join(_TARGETS_TO_SUGGEST)} accepts all of this code."
 
 
+@lru_cache(maxsize=4)  # the kernels of one module share a cubin
 def disassemble(cubin: bytes) -> str:
     from cuda import pathfinder
 

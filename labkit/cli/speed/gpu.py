@@ -7,9 +7,11 @@ from pathlib import Path
 
 from labkit import gpu
 
+_TOPICS = {"hardware": "probes"}  # every other subject has its topic's name
 
-def report(topic: str, record: Path | None) -> int:
-    speed = importlib.import_module(f"labkit.topics.{topic}.speed")
+
+def report(subject: str, record: Path | None) -> int:
+    speed = importlib.import_module(f"labkit.topics.{_TOPICS.get(subject, subject)}.speed")
     if not gpu.device():
         print(speed.table(speed.recorded()))
         print(f"\nNothing was measured, because {gpu.why_absent()}.", file=sys.stderr)
@@ -17,6 +19,6 @@ def report(topic: str, record: Path | None) -> int:
     measurements = speed.measure()
     print(speed.table(measurements))
     if record:
-        recording = measurements | {"command": f"labkit bench {topic}"}
+        recording = measurements | {"command": f"labkit bench {subject}"}
         record.write_text(json.dumps(recording, indent=1) + "\n", encoding="utf-8")
     return 0
