@@ -42,7 +42,7 @@ class Register:
     def values(self, small_numbers: np.ndarray) -> np.ndarray:
         """Floats just over 1, so that a long chain stays finite, and odd integers."""
         if form := FORMATS.get(self.element.removesuffix("x2")):
-            floats = (1 + small_numbers / 1024).astype(form.dtype)
+            floats = (1 + small_numbers / 2 ** min(form.fraction_bits, 16)).astype(form.dtype)
             return np.repeat(floats, 8 // floats.itemsize).view(np.uint64).reshape(floats.shape)
         return (2 * small_numbers + 3).astype(np.uint64)
 

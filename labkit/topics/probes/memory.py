@@ -47,7 +47,7 @@ def _chased(watch: Stopwatch, kernel: Any, order: np.ndarray, *args: Any, **laun
     """The warm-up goes once round the whole tour."""
     last, rounds = np.zeros(1, np.uint32), len(order) // _HOPS
     # One more round than a power of two, so that a chase does not end where it began.
-    timed = watch.time(kernel, 1, (*args, last), 2049, warm_rounds=rounds, **launch)
+    timed = watch.time(kernel, 1, (*args, last), 2049, warm_rounds=rounds, launches=1, **launch)
     check(kernel.name, last, order[timed.rounds * _HOPS % len(order)])
     return timed.cycles / _HOPS
 
@@ -58,10 +58,10 @@ def _footprints(l2_bytes: int) -> list[int]:
 
 
 def global_latency(watch: Stopwatch) -> Figures:
-    module, arrays = watch.compile("latency.cu"), watch.arrays
+    module = watch.compile("latency.cu")
     for size in _footprints(watch.l2_bytes):
         order, following = _tour(size // _LINE_BYTES)
-        lines, count = arrays.zeros(size, np.uint8), len(order)
+        lines, count = watch.resident(np.zeros(size, np.uint8)), len(order)
         watch.launch(module["link"], -(-count // 256), 256, (lines, following, count))
         for series, name in ("pointer", "chase"), ("index", "chase_by_index"):
             yield "latency", f"global, by {series}", size, _chased(watch, module[name], order, lines)
@@ -78,8 +78,8 @@ def _size_for(watch: Stopwatch, blocks: int, needed: int) -> int:
     return needed if blocks == 1 else watch.target.max_shared_bytes
 
 
-def _words(watch: Stopwatch, count: int) -> Any:
-    return watch.arrays.arange(count, dtype=np.uint32) * np.uint32(0x9E3779B1)
+def _words(count: int) -> np.ndarray:
+    return np.arange(count, dtype=np.uint32) * np.uint32(0x9E3779B1)
 
 
 def _bandwidth_module(watch: Stopwatch) -> Module:
@@ -88,7 +88,7 @@ def _bandwidth_module(watch: Stopwatch) -> Module:
 
 def _read_shared(watch: Stopwatch, name: str, width: int, stride: int, blocks: int = 1) -> Timed:
     """A thread's load is `width` words."""
-    words, sums = _words(watch, _SHARED_BYTES // 4), watch.arrays.zeros(_THREADS, np.uint32)
+    words, sums = _words(_SHARED_BYTES // 4), np.zeros(_THREADS, np.uint32)
     kernel, size = _bandwidth_module(watch)[name], _size_for(watch, blocks, _SHARED_BYTES)
     timed = watch.time(kernel, _THREADS, (words, stride, sums), 256, blocks=blocks, shared_mem=size)
     elements = words.reshape(-1, width).sum(axis=1, dtype=np.uint32)
@@ -101,11 +101,11 @@ def _read_global(
     watch: Stopwatch, name: str, width: int, stride: int = 1, blocks: int = 1, tiles: int = 1
 ) -> Timed:
     shape = blocks, tiles * _GLOBAL_LOADS, _THREADS, stride, width
-    words, sums = _words(watch, int(np.prod(shape))), watch.arrays.zeros(shape[:3:2], np.uint32)
-    kernel, args = _bandwidth_module(watch)[name], (words, stride, tiles, sums)
+    words, sums = _words(int(np.prod(shape))), np.zeros(shape[:3:2], np.uint32)
+    kernel, args = _bandwidth_module(watch)[name], (watch.resident(words), stride, tiles, sums)
     rounds = tiles * -(-1024 // tiles)
     timed = watch.time(kernel, _THREADS, args, rounds, blocks=blocks, emulated_rounds=tiles)
-    once = words.reshape(shape)[:, :, :, 0].sum(axis=(1, 3), dtype=np.uint32)
+    once = words.reshape(shape)[:, :, :, 0].sum(axis=1, dtype=np.uint32).sum(-1, dtype=np.uint32)
     check(name, sums, once * np.uint32(timed.rounds // tiles))
     return timed
 
@@ -163,9 +163,9 @@ def counted(space: str, stride: int) -> float:
 
 def _tma_cycles(watch: Stopwatch, rows: int, stages: int) -> float:
     tiles = 37  # more than the stages, and few enough to stay in L2
-    words = _words(watch, tiles * rows * _ROW_WORDS).reshape(-1, _ROW_WORDS)
-    kept, kernel = watch.arrays.zeros((stages, 4), np.uint32), watch.compile("tma.cu")["load_tiles"]
-    args = tensor_map(words, (rows, _ROW_WORDS)), rows, tiles, stages, kept
+    words = _words(tiles * rows * _ROW_WORDS).reshape(-1, _ROW_WORDS)
+    kept, kernel = np.zeros((stages, 4), np.uint32), watch.compile("tma.cu")["load_tiles"]
+    args = tensor_map(watch.resident(words), (rows, _ROW_WORDS)), rows, tiles, stages, kept
     ring = {"shared_mem": stages * rows * _ROW_WORDS * 4, "emulated_rounds": stages}
     timed = watch.time(kernel, 1, args, 256 * stages, **ring)
     last = np.arange(timed.rounds - stages, timed.rounds) % tiles

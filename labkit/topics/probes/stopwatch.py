@@ -17,7 +17,6 @@ from labkit.support.paths import KERNELS
 from labkit.views.picture import BadInput
 
 PROBES = KERNELS / "probes"
-LAUNCHES = 3  # of which the median is taken
 _EMULATED_SMS, _EMULATED_L2 = 2, 2**16
 
 # A table's name, a series in it, a point along that, and its value: NaN on the emulator.
@@ -59,16 +58,19 @@ class Stopwatch:
 
     @property
     def l2_bytes(self) -> int:
-        return self.arrays.cuda.Device().attributes["L2CacheSize"] if self.on_gpu else _EMULATED_L2
-
-    @property
-    def arrays(self) -> Any:
-        """CuPy or NumPy, so that large arrays are made where they are used."""
         if not self.on_gpu:
-            return np
+            return _EMULATED_L2
         import cupy
 
-        return cupy
+        return int(cupy.cuda.Device().attributes["L2CacheSize"])
+
+    def resident(self, array: np.ndarray) -> Any:
+        """The array where the probes run, so that it stays in its place from launch to launch."""
+        if not self.on_gpu:
+            return array
+        import cupy
+
+        return cupy.asarray(array)
 
     def require(self, is_there: bool, what: str) -> None:
         if not is_there:
@@ -96,6 +98,7 @@ class Stopwatch:
         blocks: int = 1,
         shared_mem: int = 0,
         emulated_rounds: int = 1,
+        launches: int = 3,  # of which the median is taken
     ) -> Timed:
         """For a kernel that starts with the arguments of `time_rounds` in stopwatch.cuh."""
         warm_rounds = rounds if warm_rounds is None else warm_rounds
@@ -103,7 +106,7 @@ class Stopwatch:
             warm_rounds = rounds = emulated_rounds
         laps = np.zeros((blocks, math.ceil(threads / WARP), 4), np.int64)
         samples = []
-        for _ in range(LAUNCHES if self.on_gpu else 1):
+        for _ in range(launches if self.on_gpu else 1):
             all_args = laps, warm_rounds, rounds, *args
             run = self.launch(kernel, blocks, threads, all_args, shared_mem)
             samples.append(longest(laps, run))
