@@ -13,12 +13,12 @@ from labkit.topics import measuring
 from labkit.topics.clinic import CASES, patient
 
 LAUNCHES = 100
-# Each of compute-sanitizer's tools, its options, and how it words a finding.
+# Each of compute-sanitizer's tools, and how it words a finding.
 TOOLS = {
-    "memcheck": ([], "Invalid|[Mm]isaligned"),
-    "racecheck": ([], "Race reported"),
-    "initcheck": ([], "Uninitialized"),
-    "synccheck": ([], "Barrier error|Divergent"),
+    "memcheck": "Invalid|[Mm]isaligned",
+    "racecheck": "Race reported",
+    "initcheck": "Uninitialized",
+    "synccheck": "Barrier error|Divergent",
 }
 
 
@@ -37,12 +37,11 @@ def symptom(case):
 
 
 def reports(tool, name, which):
-    options, finding = TOOLS[tool]
-    command = ["compute-sanitizer", f"--tool={tool}", *options, "--target-processes=all"]
+    command = ["compute-sanitizer", f"--tool={tool}", "--target-processes=all"]
     command += [sys.executable, "-m", __spec__.name, name, which]
     output = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
     assert "launched" in output and "SUMMARY" in output, output
-    return bool(re.search(f"^=+ .*({finding})", output, re.MULTILINE))
+    return bool(re.search(f"^=+ .*({TOOLS[tool]})", output, re.MULTILINE))
 
 
 def observed(name, pool):
