@@ -14,7 +14,7 @@ import papermill
 from nbformat.sign import NotebookNotary
 from traitlets.config import Config
 
-from labkit.cli import workspace
+from labkit.cli import saving, workspace
 from labkit.cli.interrupts import killed_by_ctrl_c
 from labkit.cli.replies import WakefulManager
 from labkit.support.paths import NOTEBOOKS
@@ -135,6 +135,7 @@ def execute(
             job.output,
             job.output,
             job.parameters,
+            engine_name=saving.ENGINE,
             kernel_name="python3",
             kernel_manager_class=manager,
             config=Config(KernelManager={"transport": "ipc", "ip": f"{sockets.name}/k"}),
