@@ -29,8 +29,7 @@ class Replay(Listener):
             id(buffer): region.base
             for buffer, region in zip(launch.plan.job.buffers, memory.arguments, strict=True)
         }
-        for region in (*memory.arguments, *launch.machine.program.statics.regions.values()):
-            self.region_reached(region)
+        self._keep([*memory.arguments, *launch.machine.program.statics.regions.values()])
         launch.machine.listeners.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -42,12 +41,16 @@ class Replay(Listener):
         return self.bytes <= MOST_BYTES
 
     def region_reached(self, region: Region) -> None:
-        if self.is_whole and region.base not in self.images:
-            self.bytes += len(region.data)
-            if self.is_whole:
-                self.images[region.base] = _copy(region)
-            else:
-                self.images.clear()
+        self._keep([region])
+
+    def _keep(self, regions: list[Region]) -> None:
+        """All are measured first, so that none is copied only to be dropped."""
+        new = {each.base: each for each in regions if each.base not in self.images}
+        self.bytes += sum(len(each.data) for each in new.values())
+        if self.is_whole:
+            self.images |= {base: _copy(region) for base, region in new.items()}
+        else:
+            self.images.clear()
 
     def plan(self, seed: int | None = None) -> Plan:
         """With memory of its own, as the launch found it. A race does not end it."""

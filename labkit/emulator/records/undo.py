@@ -7,26 +7,39 @@ from labkit.emulator.state.device import Region
 from labkit.emulator.state.events import Listener
 from labkit.emulator.state.footprints import Pieces
 
+_PAGE_BYTES = 2**20  # the least that is copied, since a launch may write little of a large array
+
 
 class Originals(Listener):
     def __init__(self) -> None:
         self.regions: dict[int, Region] = {}  # those that it has written, by base
-        self._contents: dict[int, np.ndarray] = {}
+        self._uncopied: dict[int, set[int]] = {}  # the pages of each
+        self._copies: list[tuple[np.ndarray, np.ndarray]] = []  # a page, and what it held
 
     def before_access(self, access: Access) -> None:
         if isinstance(access.footprint, Pieces):
             region = access.footprint.region
             # A trial puts other bytes where a load finds no defined value.
             may_change = access.form.verb != "load" or region.doubts is not None
-            if may_change and region.space == "global" and region.base not in self.regions:
-                self.regions[region.base] = region
-                self._contents[region.base] = region.data.copy()
+            if may_change and region.space == "global":
+                self._copy_pages(region, access.footprint)
+
+    def _copy_pages(self, region: Region, pieces: Pieces) -> None:
+        if region.base not in self.regions:
+            self.regions[region.base] = region
+            self._uncopied[region.base] = set(range(len(region.data) // _PAGE_BYTES + 1))
+        if uncopied := self._uncopied[region.base]:
+            first, last = (each // _PAGE_BYTES for each in pieces.extent)
+            for number in uncopied.intersection(range(first, last + 1)):
+                uncopied.remove(number)
+                page = region.data[number * _PAGE_BYTES :][:_PAGE_BYTES]
+                self._copies.append((page, page.copy()))
 
     def undo(self) -> dict[int, np.ndarray]:
         """Put global memory back as it was. Returns what the launch had made of it."""
         results = {base: region.data.copy() for base, region in self.regions.items()}
-        for base, region in reversed(self.regions.items()):  # two can share memory
-            region.data[:] = self._contents[base]
+        for page, contents in reversed(self._copies):  # two regions can share memory
+            page[:] = contents
         return results
 
     def redo(self, results: dict[int, np.ndarray]) -> None:
