@@ -8,10 +8,9 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Literal
 
-from labkit.ptx.flow import COMPUTING, opcode, successors
+from labkit.ptx.flow import COMPUTING, NAME, opcode, successors
 from labkit.ptx.syntax import Instruction, Register
 
-_NAME = re.compile(r"(?<![\w$%.])[A-Za-z_$%][\w$]*")
 _HAS_NO_RESULT = re.compile(r"bra|brx|call|nanosleep|tcgen05\.dealloc|bar(?!.*\.red)")
 _TENSOR = re.compile(r"w?g?mma\.|tcgen05\.st")
 _ADDS_TO_AN_ADDRESS = ("add", "mov", "cvt", "cvta", "mad", "sub", "mapa", "or", "xor")
@@ -41,7 +40,7 @@ class Flow:
 
 
 def registers_in(instruction: Instruction, *operands: str) -> tuple[Register, ...]:
-    symbols = map(instruction.scope.find, _NAME.findall(" ".join(operands)))
+    symbols = map(instruction.scope.find, NAME.findall(" ".join(operands)))
     return tuple(each for each in symbols if isinstance(each, Register))
 
 

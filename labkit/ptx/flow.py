@@ -1,16 +1,20 @@
 """Where control and values go inside one PTX function."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from labkit.ptx.syntax import Function, Instruction, Label
+
+Node = TypeVar("Node")
 
 _ARITHMETIC = """abs add and cvt cvta div fma mad max min mov mul neg not or rem selp setp shl shr
     sub xor""".split()
 _MATHS = "bfe bfi copysign cos ex2 lg2 lop3 prmt rcp rsqrt set shf sin sqrt tanh".split()
 COMPUTING = frozenset([*_ARITHMETIC, *_MATHS])
+NAME = re.compile(r"(?<![\w$%.])[A-Za-z_$%][\w$]*")
 _CONTROL = ("bra", "ret", "exit", "trap")
 _CHANGING = re.compile(r"volatile|relaxed|acquire|mmio|\.c[gv]\b|%clock|%globaltimer")
 
@@ -20,7 +24,7 @@ def opcode(instruction: Instruction) -> str:
 
 
 def names(*operands: str) -> set[str]:
-    return set(re.findall(r"(?<![\w$%.])[A-Za-z_$%][\w$]*", " ".join(operands)))
+    return set(NAME.findall(" ".join(operands)))
 
 
 def written(instruction: Instruction) -> set[str]:
@@ -39,19 +43,15 @@ def derived(
     instructions: Iterable[Instruction], is_source: Callable[[Instruction], bool]
 ) -> set[str]:
     """The registers that the sources write, and all that are computed from those."""
-    steps = [
-        (is_source(each), names(each.guard, *each.operands[1:]), written(each))
-        for each in instructions
-    ]
     found: set[str] = set()
-    while (
-        more := {
-            r for source, inputs, outputs in steps if source or inputs & found for r in outputs
-        }
-        - found
-    ):
-        found |= more
-    return found
+    feeds: dict[str, set[str]] = defaultdict(set)
+    for each in instructions:
+        outputs = written(each)
+        if is_source(each):
+            found |= outputs
+        for name in names(each.guard, *each.operands[1:]):
+            feeds[name] |= outputs
+    return _reach(found, feeds)
 
 
 @dataclass(frozen=True)
@@ -132,10 +132,10 @@ def successors(position: int, instruction: Instruction) -> set[int]:
     return targets | {position + 1} if instruction.guard else targets
 
 
-def _reach(starts: set[int], edges: dict[int, set[int]]) -> set[int]:
+def _reach(starts: set[Node], edges: dict[Node, set[Node]]) -> set[Node]:
     found, pending = set(starts), list(starts)
-    for position in pending:
-        fresh = edges.get(position, set()) - found
+    for node in pending:
+        fresh = edges.get(node, set()) - found
         found |= fresh
         pending += fresh
     return found

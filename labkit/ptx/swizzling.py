@@ -29,9 +29,10 @@ def may_swizzle_by_offset(instructions: Sequence[Instruction], shared: set[str])
     if any(len(inputs & addresses) == 2 for inputs in mixed):
         return False
     writes = Counter(name for each in instructions for name in written(each))
+    rewritten = {name for name, count in writes.items() if count > 1}
 
     def varies(each: Instruction) -> bool:
-        is_carried = any(writes[name] > 1 for name in written(each))
+        is_carried = not rewritten.isdisjoint(written(each))
         return is_carried or bool(_VARYING.search(" ".join(each.operands)))
 
     varying = derived(computing, varies) & addresses
