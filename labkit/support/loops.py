@@ -40,14 +40,19 @@ def inner_loop(loop: Function) -> Function:
 
 
 def _compile(loop: Callable[..., Any]) -> Callable[..., Any]:
-    from numba import njit
-
     for helper in _helpers:
         _register(helper)
+    return cached_njit(loop, error_model="numpy")
+
+
+def cached_njit(function: Function, **options: Any) -> Function:
+    """numba's `njit`, with the machine code kept on disk if it can be."""
+    from numba import njit
+
     try:
-        return njit(cache=True, error_model="numpy")(loop)
+        return njit(cache=True, **options)(function)
     except RuntimeError:  # no folder for the cache can be written
-        return njit(error_model="numpy")(loop)
+        return njit(**options)(function)
 
 
 @cache

@@ -2,12 +2,14 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numba
 import numpy as np
 
 from labkit.core.options import whole_number
+from labkit.support.loops import cached_njit
 from labkit.topics.escha import codec
 from labkit.topics.escha.codec import SYMBOLS, TILE, WINDOW_BITS
 from labkit.topics.escha.kernels import RUN
@@ -68,7 +70,7 @@ def _viterbi(targets: np.ndarray, values: np.ndarray, bits: int, end_node: int) 
     return windows
 
 
-@numba.njit(nogil=True)
+@partial(cached_njit, nogil=True)
 def _close_ring(targets: np.ndarray, values: np.ndarray, bits: int) -> np.ndarray:
     """A search begun half way round finds a good node for the seam. A second keeps to it."""
     half = SYMBOLS // 2
