@@ -29,6 +29,11 @@ def pytest_collection_finish():
     gc.freeze()  # or each full collection would walk all the tests and their imports again
 
 
+def pytest_sessionfinish():
+    gc.collect()
+    gc.freeze()  # pytest is about to collect five times more, and Python once again
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a Hopper GPU")
     config.addinivalue_line("markers", "slow: runs only with `./lab test --all`")
