@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from labkit.compiler.cache import cached
 from labkit.compiler.diagnostics import diagnostics
 from labkit.compiler.host_code import DeviceProgram
 from labkit.compiler.isolation import isolated, require_compiler
+from labkit.compiler.precompiled import with_headers_kept
 from labkit.compiler.removed_code import note_removed_code
 from labkit.compiler.stand_ins import STAND_INS
 from labkit.compiler.unset_variables import keep_unoptimised
@@ -147,10 +148,17 @@ def to_ptx(source: Source) -> str:
 
 def _run_nvrtc(source: Source, virtual: bool = False) -> Binary:
     """One pass of the compiler. A virtual target stops at PTX. What failed comes back empty."""
-    return isolated(_call_nvrtc, source, virtual)
+    return isolated(_call_with_headers_kept, source, virtual)
 
 
-def _call_nvrtc(source: Source, virtual: bool) -> Binary:
+def _call_with_headers_kept(source: Source, virtual: bool) -> Binary:
+    setting = source.file, source.arch, source.options, source.include_dirs, source.prelude, virtual
+    return with_headers_kept(
+        source.files[source.file], setting, partial(_call_nvrtc, source, virtual)
+    )
+
+
+def _call_nvrtc(source: Source, virtual: bool, *more_options: str) -> Binary:
     from cuda.bindings import nvrtc
 
     if source.include_dirs:
@@ -162,6 +170,7 @@ def _call_nvrtc(source: Source, virtual: bool) -> Binary:
         *(f"-I{folder}" for folder in (*source.include_dirs, *headers.system_directories())),
         f"--pre-include={_PRELUDE}",
         *source.options,
+        *more_options,
     ]
     included = STAND_INS | {_PRELUDE: source.prelude + "\n"} | dict(list(source.files.items())[1:])
     _, program = nvrtc.nvrtcCreateProgram(

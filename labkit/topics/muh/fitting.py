@@ -19,6 +19,10 @@ from labkit.topics.muh.names import Vendor
 from labkit.topics.muh.policy import Policy
 from labkit.topics.muh.variants import DoesNotFit, Stage, Variant
 
+# Every program opens with all of these, so that the compiler reads them only for the first.
+_CUB_HEADERS = """block/block_load block/block_reduce block/block_scan block/block_store
+    iterator/cache_modified_input_iterator thread/thread_load warp/warp_reduce""".split()
+
 
 @dataclass(frozen=True)
 class Compiled:
@@ -47,7 +51,8 @@ _programs: dict[tuple[Variant, str], tuple[Variant, ...]] = {}  # what each was 
 
 def _program(wanted: Sequence[Variant]) -> tuple[str, list[list[Stage]]]:
     """Source with a namespace for each variant, and their stages as that source names them."""
-    lines = [f"#include {file}" for file in sorted({f for each in wanted for f in each.includes})]
+    lines = [*(f"#include <cub/{header}.cuh>" for header in _CUB_HEADERS), "#pragma nv_hdrstop"]
+    lines += [f"#include {file}" for file in sorted({f for each in wanted for f in each.includes})]
     for number, variant in enumerate(wanted):
         lines += [f"namespace v{number} {{", variant.policy.to_cpp(), variant.function, "}"]
     stages = [[s.inside(f"v{n}") for s in variant.stages] for n, variant in enumerate(wanted)]
