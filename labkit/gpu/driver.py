@@ -50,8 +50,16 @@ def _probe() -> Device | str:
     return Device(chip["name"].decode(), f"sm_{chip['major']}{chip['minor']}{suffix}", False)
 
 
+@cache
+def _has_driver() -> bool:
+    try:
+        return bool(ctypes.CDLL("libcuda.so.1"))
+    except OSError:
+        return False
+
+
 def device() -> Device | None:
-    found = _probe()
+    found = _has_driver() and _probe()  # CuPy is slow to import
     return found if isinstance(found, Device) else None
 
 
