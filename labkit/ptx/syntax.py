@@ -2,16 +2,19 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cache, lru_cache
 
 Location = tuple[str, int]  # file, line
 
 
+@lru_cache(4096)
 def integer(text: str) -> int:
     """An integer as PTX spells it: `16`, `0x10`, `020`, `0b10000`, `16U` or `WARP_SZ`."""
     digits = text.strip().replace("WARP_SZ", "32").removesuffix("U")
     return int(digits, 8 if re.fullmatch(r"0\d+", digits) else 0)
 
 
+@cache
 def type_bytes(ptx_type: str) -> int:
     """The size of a fundamental type such as `u32` or `f16x2`."""
     bits, _, count = ptx_type.lstrip("bfsu").partition("x")

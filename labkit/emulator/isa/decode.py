@@ -119,12 +119,15 @@ class Decoder(Operands):
             raise NotImplementedError(f"the type .{self.instruction.name.rpartition('.')[2]}")
         return chosen
 
+    def _expect_operands(self, count: int) -> None:
+        if len(self.operands) != count:
+            raise NotImplementedError(f"the form with {len(self.operands)} operands")
+
     def elementwise(
         self, function: Callable[..., np.ndarray], result: str, *sources: str
     ) -> Execute:
         """`d = function(a, b, ...)` for each thread, with operands of these types."""
-        if len(self.operands) != 1 + len(sources):
-            raise NotImplementedError(f"the form with {len(self.operands)} operands")
+        self._expect_operands(1 + len(sources))
         write = self.target(0, result)
         readers = [self.source(1 + n, ptx_type) for n, ptx_type in enumerate(sources)]
         return lambda m, threads: write(m, threads, function(*[x(m, threads) for x in readers]))
@@ -135,17 +138,19 @@ class Decoder(Operands):
         Most instructions are such, and a scalar is several times as quick as an array of one. So
         constants are given as scalars, and so are the registers of a lone thread.
         """
-        in_general = self.elementwise(function, result, *sources)
+        self._expect_operands(1 + len(sources))
         view = self.plain_register(0, result)
         operands = [self.loose_source(1 + n, ptx_type) for n, ptx_type in enumerate(sources)]
         if not (view and all(operands)):
-            return in_general
-        arity = len(operands)
+            return self.elementwise(function, result, *sources)
+        arity, in_general = len(operands), None
         padded = [each or (None, None) for each in (*operands, None, None)]
         (a_view, a_number), (b_view, b_number), (c_view, c_number) = padded[:3]
 
         def execute(machine: Machine, threads: Threads) -> None:
+            nonlocal in_general
             if machine.listeners.wants_registers:
+                in_general = in_general or self.elementwise(function, result, *sources)
                 return in_general(machine, threads)
             registers, index = machine.registers, threads.loose_index
             a = registers[a_view][index] if a_view else a_number

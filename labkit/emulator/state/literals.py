@@ -4,6 +4,7 @@ import ast
 import operator
 import re
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -38,13 +39,14 @@ _OPERATORS: dict[type, Callable[..., int]] = {
 }
 
 
+@cache
 def bits_dtype(dtype: np.dtype) -> np.dtype:
     return dtype if dtype.kind == "b" or dtype.itemsize > 8 else np.dtype(f"u{dtype.itemsize}")
 
 
 def integer(text: str) -> int:
     """An integer, or a constant expression such as `4*8+16`."""
-    if text.isdecimal() and text[0] != "0":  # a table can have a million of these
+    if text.isdecimal() and (text[0] != "0" or text == "0"):  # a table can have a million of these
         return int(text)
     python = re.sub(r"\b0(?=\d)", "0o", re.sub(r"(?<=[\da-fA-F])U\b", "", text))
 

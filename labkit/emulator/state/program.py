@@ -123,7 +123,9 @@ class Program:
         return routine.dataflow.flows[pc - routine.start]
 
     def view_of(self, register: Register, dtype: np.dtype) -> RegisterView:
-        return self._views.setdefault((register, dtype), RegisterView(register, dtype))
+        if not (view := self._views.get((register, dtype))):
+            view = self._views[register, dtype] = RegisterView(register, dtype)
+        return view
 
     def shared_span(self, variable: Variable, dynamic_bytes: int) -> range:
         start = self.shared_offsets[variable]
