@@ -100,3 +100,12 @@ def test_a_quotient_that_is_thrown_away_is_not():
 asm volatile("div.s32 %0, 100, %1;" : "=r"(quotient) : "r"(divisor));
 out[threadIdx.x] = divisor ? quotient : 0;"""
     assert not findings(build(body), 1, 32, arguments())
+
+
+def test_each_rerun_finds_a_large_array_as_the_launch_did():
+    values, far_apart = np.arange(2**20, dtype=np.int32), [0, 2**18 - 1, 2**18, 2**20 - 1]
+    body = "for (int i = 0; i < 4; ++i) values[places[i]] += 1;"
+    args = values, np.array(far_apart, np.int32)
+    assert not findings(kernel(body, "int* values, const int* places"), 1, 1, args, schedules=3)
+    assert np.flatnonzero(values != np.arange(2**20)).tolist() == far_apart
+    assert values[far_apart].tolist() == [each + 1 for each in far_apart]
