@@ -23,6 +23,8 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    # The longest go first, so that no worker is left waiting for one at the end.
+    items.sort(key=lambda item: item.path.name not in ("test_browser.py", "test_notebooks.py"))
 
 
 def pytest_collection_finish():

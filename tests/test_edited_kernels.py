@@ -12,11 +12,10 @@ from labkit.support.watching import kept_until_edited, read_source
 EDIT_BETWEEN_TWO_USES = """
 import sys
 from pathlib import Path
-import numpy as np
 import labkit
-from labkit.topics import clinic, escha, muh, qk, rma, tmem
 
 use, path = sys.argv[1], Path("kernels") / sys.argv[2]
+exec("from labkit.topics import " + use.partition(".")[0])
 eval(use)
 path.write_text("#error edited by the reader\\n" + path.read_text())
 try:

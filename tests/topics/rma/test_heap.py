@@ -14,6 +14,7 @@ from labkit.results import Device
 from labkit.topics import rma
 from labkit.topics.rma import heap as heap_module
 from labkit.topics.rma.pes import ProcessPEs
+from tests.topics.rma import no_gpu
 
 
 def test_allocations_are_symmetric_zeroed_and_reused(backend):
@@ -64,26 +65,14 @@ def test_bad_requests_are_refused(heap):
     assert not heap.closed
 
 
-def no_memory(rank, size):
-    return 0, b"", 0
-
-
-def no_mapping(handles, rank, own):
-    return [0] * len(handles)
-
-
-def no_clearing(address, size):
-    pass
-
-
 @pytest.fixture(params=["no GPU", pytest.param("gpu", marks=pytest.mark.gpu)])
 def processes(request, monkeypatch):
     """Makes heaps whose PEs are processes. With no GPU, they just hold no memory."""
     if request.param != "gpu":
         monkeypatch.setattr(heap_module, "gpu_for", lambda *_: Device("nothing", "sm_90", False))
-        monkeypatch.setattr(ipc, "allocate", no_memory)
-        monkeypatch.setattr(ipc, "map_others", no_mapping)
-        monkeypatch.setattr(ipc, "clear", no_clearing)
+        monkeypatch.setattr(ipc, "allocate", no_gpu.no_memory)
+        monkeypatch.setattr(ipc, "map_others", no_gpu.no_mapping)
+        monkeypatch.setattr(ipc, "clear", no_gpu.no_clearing)
 
     def make():
         heap = rma.Heap()
