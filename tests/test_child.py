@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -33,3 +35,15 @@ def test_an_interrupt_ends_the_call_and_leaves_no_stale_answer(child, interrupt_
         child.call(eval, f"__import__('time').sleep(20) or open({str(marker)!r}, 'w').close()")
     assert not marker.exists()
     assert child.call(os.getpid) not in (None, pid)
+
+
+@pytest.mark.parametrize("first", ["child.start()", "child.call(int)"])
+def test_it_ends_with_its_parent_whether_it_is_starting_or_busy(first):
+    parent = f"""import os, time
+from labkit.support.child import Child
+child = Child()
+{first}
+child.send(time.sleep, 60)
+os._exit(0)"""
+    # The child has the same standard output, so this waits for both.
+    subprocess.run([sys.executable, "-c", parent], stdout=subprocess.PIPE, check=True, timeout=30)

@@ -2,6 +2,8 @@
 
 import atexit
 import os
+import select
+import signal
 import subprocess
 import sys
 import threading
@@ -12,6 +14,8 @@ from typing import Any, NamedTuple, TypeVar
 
 if sys.platform == "win32":
     raise ImportError("labkit needs Linux. On Windows, install it inside WSL 2")
+
+import fcntl
 
 Result = TypeVar("Result")
 
@@ -61,6 +65,7 @@ class Child:
                 ],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.PIPE,
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # or NumPy starts idle threads
                 start_new_session=True,  # an interrupt that comes between calls spares it
             )
 
@@ -106,12 +111,21 @@ class Child:
             self.process = None
 
 
-def serve(descriptor: int) -> None:
-    def die_with_parent() -> None:
-        os.read(0, 1)  # nothing is ever written, so this returns when the parent is gone
-        os._exit(0)
+def _die_with_parent() -> None:
+    """Nothing is ever written to the input, so its one event is that the parent has gone.
 
-    threading.Thread(target=die_with_parent, daemon=True).start()
+    A thread could wait for that, but a second thread makes the C library lock, which slows NVRTC.
+    """
+    signal.signal(signal.SIGIO, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGIO])
+    fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC)
+    if select.select([0], [], [], 0)[0]:
+        sys.exit()
+
+
+def serve(descriptor: int) -> None:
+    _die_with_parent()
     connection = Connection(descriptor)
     while True:
         try:
