@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
@@ -142,6 +141,8 @@ def _numba_ptx(function: Any, types: tuple[Any, ...], target: Target) -> list[st
     """The kernel's PTX, then that of each CUDA C++ library it calls (float16 needs one)."""
     if not hasattr(np, "row_stack"):
         np.row_stack = np.vstack  # numba-cuda 0.30 on NumPy 2.5
+    from unittest import mock
+
     from numba import cuda
     from numba.core.errors import NumbaError
     from numba.cuda.core.errors import NumbaError as NumbaCudaError
