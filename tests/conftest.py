@@ -33,7 +33,7 @@ def pytest_collection_finish():
 
 def pytest_sessionfinish():
     gc.collect()
-    gc.freeze()  # pytest is about to collect five times more, and Python once again
+    gc.freeze()  # pytest is about to collect five times more
 
 
 def pytest_configure(config):

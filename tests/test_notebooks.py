@@ -38,6 +38,7 @@ for explorer in explorers:
             assert explorer.picture != before, (name, value)
         control.value = original
         assert explorer.picture == before
+gc.freeze()  # or the kernel would walk all of its objects as it shuts down
 """)
 
 
