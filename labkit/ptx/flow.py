@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from labkit.ptx.syntax import Function, Instruction, Label
 
-Node = TypeVar("Node")
+Node = TypeVar("Node", int, str)  # a position, or a name
 
 _ARITHMETIC = """abs add and cvt cvta div fma mad max min mov mul neg not or rem selp setp shl shr
     sub xor""".split()
