@@ -1,6 +1,8 @@
 """No card has run these cases. Each result is worked out again here, an element at a time, from the
 ISA's words and CuTe's layouts, with ml_dtypes' numbers. None of it uses `labkit.hardware`."""
 
+import functools
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -93,6 +95,12 @@ def expected_cells(probe):
             for n in range(mma.n)
         ]
     )
+
+    @functools.cache
+    def scales(block, base, r, first):
+        cell = cells[block][r % 32, base + r // 32]
+        return spread(fields(cell, range(8 * first, 8 * (first + count), 8), mma.scale), b.shape[1])
+
     gains = np.zeros((2, probe.blocks, 128, 64))
     for block, row, part in np.ndindex(probe.blocks, rows, parts):
         lane = row + rows * part if rows * parts == 128 else row // 16 * 32 + row % 16
@@ -108,15 +116,8 @@ def expected_cells(probe):
         elif mma.sparse:
             a = expanded(a, nibbles_of(*tmem[lane, 80:82]), room)
         if count:
-
-            def scales(base, r, first, tmem=tmem, depth=len(a)):  # noqa: B008
-                cell = tmem[r % 32, base + r // 32]
-                return spread(
-                    fields(cell, range(8 * first, 8 * (first + count), 8), mma.scale), depth
-                )
-
-            a = a * scales(96, row, mma.a_scale_id)
-            mine = mine * [scales(112, n, mma.b_scale_id) for n in range(width)]
+            a = a * scales(block, 96, row, mma.a_scale_id)
+            mine = mine * [scales(block, 112, n, mma.b_scale_id) for n in range(width)]
         gains[:, block, lane, :width] = mine @ a, np.abs(mine) @ np.abs(a)
     return gains
 
