@@ -1,5 +1,6 @@
 """What was written against the release, and what it stored, works with today's package."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 
 from labkit.cli import main, runner
 from labkit.support.paths import ROOT
+from labkit.topics import escha
 from labkit.topics.lessons import lessons
 
 RELEASE = "f8d039b"
@@ -61,6 +63,25 @@ def test_its_lesson_runs_in_its_workspace(workspace, tmp_path, name):
         for o in cell.get("outputs", ())
     ]
     assert str(outputs).count("Not solved yet") >= 2 and "CPU emulator" in str(outputs)
+
+
+def test_todays_layer_runs_on_its_workspaces_kernels(workspace):
+    program = """import numpy as np
+from labkit.topics import escha
+code, scale = escha.random_code(4, (8, 8)), np.ones(128)
+layer = escha.layer.Linear(code, scale, scale, 128, 128, "mul1")
+for x in np.split(np.random.default_rng(0).normal(size=(41, 128)).astype(np.float16), [1]):
+    print(np.linalg.norm(layer(x) - layer.reference(x)) / np.linalg.norm(layer.reference(x)))"""
+    errors = run_the_release(ROOT, workspace, "-c", program).split()
+    assert len(errors) == 2 and max(map(float, errors)) < 1e-3
+
+
+def test_its_escha_recording_still_opens(release):
+    path = release / "labkit/topics/escha/data/h100_speed.json"
+    recording = json.loads(path.read_text("utf-8"))
+    assert "M up to 16 1.74" in escha.speed.table(recording)
+    assert "another run" in escha.speed.summary(recording)
+    assert escha.plot_speed(recording).axes and escha.plot_steps(recording).axes
 
 
 def test_its_workspace_is_renewed_but_for_the_readers_edits(workspace):

@@ -8,6 +8,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from labkit.topics import escha
+from labkit.topics.escha.layer import Linear
 from tests.topics.escha import LINEAR, relative_error
 
 if __name__ == "__main__":
@@ -31,5 +32,11 @@ if __name__ == "__main__":
         for rows in (np.arange(count) % 8 for count in (1, 8, 13, 64)):
             y = layer(cupy.asarray(tensors[f"{prefix}.x"][rows]))
             errors.append(relative_error(y.get(), tensors[f"{prefix}.y_bias"][rows]))
+    for bits in (3, 4):
+        layer = Linear(
+            escha.random_code(bits, (16, 8)), np.ones(256), np.ones(128), 256, 128, "mul1"
+        )
+        x = np.random.default_rng(1).normal(size=(1, 256)).astype(np.float16)
+        errors.append(relative_error(layer(cupy.asarray(x)).get(), layer.reference(x)))
     print(f"{len(errors)} results, largest relative error {np.max(errors):.1e}")
     assert np.max(errors) < 5e-3

@@ -25,9 +25,7 @@ template <int BITS, int CODEBOOK, int DECODING, bool AND_A_HALF, int ROW_GROUPS>
 __device__ inline void multiply(float (&sums)[ROW_GROUPS][2][4],
                                 const Strip<BITS, CODEBOOK, DECODING, AND_A_HALF>& strip,
                                 const __half* x, int stride) {
-  // The previous strip of the same tile is with the thread four before, around the ring.
-  const unsigned last = strip.words[strip.WORDS - 1];
-  const unsigned before = __shfl_sync(0xFFFFFFFF, last, threadIdx.x + 12, 16);
+  const unsigned before = strip.word_before();
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     // An A operand takes two pairs, or one if each weight comes as two numbers.

@@ -21,9 +21,9 @@ def heading(format_version: int) -> Measurements:
     return {"format_version": format_version, "card": device.name, "driver": gpu.driver_version()}
 
 
-def read_recording(path: Path, format_version: int) -> Measurements:
+def read_recording(path: Path, format_version: int, *others: int) -> Measurements:
     measurements: Measurements = json.loads(path.read_text(encoding="utf-8"))
-    if measurements["format_version"] != format_version:
+    if measurements["format_version"] not in (format_version, *others):
         raise ValueError(f"{path.name} has format {measurements['format_version']}")
     return measurements
 

@@ -58,35 +58,41 @@ def plot_steps(measurements: Measurements) -> Figure:
     return figure
 
 
-def plot_speed(measurements: Measurements, shape: tuple[int, int] = speed.STEPS_SHAPE) -> Figure:
+def plot_speed(
+    measurements: Measurements, shape: tuple[int, int] = speed.STEPS_SHAPE, codebook: str = "mcg"
+) -> Figure:
     """Whole layers of one shape in weights a second, so that the ceilings are level lines."""
-    cells = [cell for cell in measurements["cells"] if (cell["inputs"], cell["outputs"]) == shape]
+    measurements = speed.upgraded(measurements)
+    cells = [
+        cell
+        for cell in measurements["cells"]
+        if (cell["inputs"], cell["outputs"]) == shape and cell["codebook"] == codebook
+    ]
     if not cells:
-        raise ValueError(f"the shape {shape} was not measured")
-    figure, panels = new_figure(1, 2, (10, 4.8), sharey=True)
+        raise ValueError(f"the shape {shape} was not measured with {codebook}")
+    rates = sorted({cell["bits"] for cell in cells})
+    figure, panels = new_figure(1, len(rates), (10, 4.8), sharey=True)
     ceilings, ink = measurements["ceilings"], rcParams["text.color"]
-    for axes, bits in zip(panels, (2, 3), strict=True):
-        _plot_peers(axes, [cell for cell in cells if cell["bits"] == bits], shape[0] * shape[1])
-        alu = max(ceilings["weights_per_second"][str(bits)].values())
-        axes.axhline(alu / 1e12, color=ink, ls="--", label="ALU ceiling: decoding alone")
+    for axes, bits in zip(panels, rates, strict=True):
+        own = [cell for cell in cells if cell["bits"] == bits]
+        _plot_peers(axes, own, shape[0] * shape[1], measurements["exllamav3"])
+        if codebook == "mcg":  # which is what that ceiling's kernel decodes
+            alu = max(ceilings["weights_per_second"][str(bits)].values())
+            axes.axhline(alu / 1e12, color=ink, ls="--", label="ALU ceiling: decoding alone")
         memory = ceilings["bytes_per_second"] * 8 / bits
         axes.axhline(memory / 1e12, color=ink, ls=":", label="memory ceiling")
-        axes.set(title=f"{shape[0]} x {shape[1]}, {bits} bits", xlabel="rows of x (M)")
-    panels[0].set(ylabel="trillion weights a second", ylim=0)
+        axes.set(title=f"{codebook}, {bits} bits", xlabel="rows of x (M)")
+    panels[0].set(ylabel=f"trillion weights a second, at {shape[0]} x {shape[1]}", ylim=0)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.suptitle(speed.origin(measurements), fontsize=10)
     return figure
 
 
-def _plot_peers(axes: Any, cells: list[Measurements], weights: int) -> None:
-    times = {
-        ("labkit", "o-"): [cell["labkit"]["us"] for cell in cells],
-        ("exllamav3 1.6.5 (recorded on an H100)", "s-"): [
-            c["exllamav3_recorded_us"] for c in cells
-        ],
-        ("cuBLAS, unquantised fp16", "^-"): [c["cublas"]["us"] for c in cells if c["cublas"]],
-    }
-    for (label, style), microseconds in times.items():
-        if microseconds:
-            rows = [str(cell["rows"]) for cell in cells]
-            axes.plot(rows, weights / np.array(microseconds) / 1e6, style, label=label)
+def _plot_peers(axes: Any, cells: list[Measurements], weights: int, version: str | None) -> None:
+    for who, label, style in (
+        ("labkit", "labkit", "C0o-"),
+        ("exllamav3", f"exllamav3 {version}", "C1s-"),
+        ("cublas", "cuBLAS, unquantised fp16", "C2^-"),
+    ):
+        if rates := {str(c["rows"]): weights / c[who]["us"] / 1e6 for c in cells if c[who]}:
+            axes.plot(list(rates), list(rates.values()), style, label=label)

@@ -12,7 +12,7 @@ from labkit.core.module import Module, compile
 from labkit.core.options import whole_number
 from labkit.results import Run
 from labkit.support.paths import KERNELS
-from labkit.support.watching import kept_until_edited
+from labkit.support.watching import kept_until_edited, read_source
 from labkit.topics.arrays import array_module, loadable, with_stream
 from labkit.topics.escha.codec import SYMBOLS, TILE, bits_per_weight, codebook_id, matrix_shape
 
@@ -22,12 +22,14 @@ MAX_ROWS = 64
 MAX_IN_FLIGHT = 8
 MAX_SPLITS = 64
 DECODINGS = ("ONE_BY_ONE", "SHARED_SHIFTS", "UNSUMMED")
+MUL1_DECODINGS = (*DECODINGS[:2], "BYTES")
 OUTPUT_DTYPES = (np.dtype(np.float32), np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 _SHAPE = np.dtype([(name, "i4") for name in "rows inputs outputs in_flight type".split()])
 # By groups of eight rows: the runs of x that a block stages, leaving room for its neighbours.
 STAGED_RUNS = {1: 16, 2: 12, 4: 8, 8: 4}
 _PAD = 8
-_H100_SMS = 132  # a constant, so that the order of the sums is the same on every machine
+_DIGIT_RUNS, _DIGIT_RUN_BYTES = 16, 3328
+H100_SMS = 132  # a constant, so that the order of the sums is the same on every machine
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,12 +63,18 @@ def run_decode(
     return Result(weights, run)
 
 
+@kept_until_edited
+def has_bytes() -> bool:
+    """A workspace that was copied from an earlier release has its own, older gemm.cu."""
+    return "BYTES" in read_source(SOURCES / "gemm.cu")
+
+
 def default_splits(rows: int, inputs: int, outputs: int) -> int:
     """The split of IC that leaves the busiest SM the least to do. Fitted to an H100."""
     runs, columns = math.ceil(inputs / RUN), math.ceil(outputs / RUN)
 
     def cost(splits: int) -> float:
-        blocks = math.ceil(columns * splits / _H100_SMS)
+        blocks = math.ceil(columns * splits / H100_SMS)
         start_and_finish = 1 + rows / 20  # in runs
         idle_while_waiting = 1 + 0.25 / blocks
         return blocks * (math.ceil(runs / splits) + start_and_finish) * idle_while_waiting
@@ -108,14 +116,20 @@ def run_gemm(
             f"out_dtype must be float32, float16 or bfloat16, not {np.dtype(out_dtype)}"
         )
     whole_number("in_flight", in_flight, least=1, most=MAX_IN_FLIGHT)
-    if decoding not in DECODINGS[: 2 if codebook == "mul1" else 3]:
+    if decoding not in (MUL1_DECODINGS if codebook == "mul1" else DECODINGS):
         raise ValueError(f"{codebook} has no decoding {decoding!r}")
+    if decoding == "BYTES" and len(a) > 1:
+        raise ValueError(f"the decoding BYTES takes one row, not {len(a)}")
 
     rows, columns = len(a), math.ceil(outputs / RUN)
     splits = default_splits(rows, inputs, outputs) if splits is None else splits
     whole_number("splits", splits, least=1, most=MAX_SPLITS)
     row_groups = 2 ** math.ceil(math.log2(math.ceil(rows / 8)))
     staged = STAGED_RUNS[row_groups]
+    shared_mem = 8 * row_groups * (staged * RUN + _PAD) * 2
+    if decoding == "BYTES":
+        staged = _DIGIT_RUNS
+        shared_mem = min(staged, math.ceil(inputs / RUN / splits)) * _DIGIT_RUN_BYTES
     output_type = OUTPUT_DTYPES.index(np.dtype(out_dtype))
 
     bits_out = xp.empty((rows, outputs), f"u{np.dtype(out_dtype).itemsize}")
@@ -131,10 +145,15 @@ def run_gemm(
         (columns, splits),
         (32, 8),
         (a, loadable(xp, code), bits_out, *scales, partials, arrivals, shape),
-        shared_mem=8 * row_groups * (staged * RUN + _PAD) * 2,
-        **with_stream(xp, launch_options),
+        shared_mem=shared_mem,
+        **enqueued(xp, launch_options),
     )
     return Result(bits_out.view(out_dtype), run)
+
+
+def enqueued(xp: Any, launch_options: dict[str, Any]) -> dict[str, Any]:
+    """For the kernels that use overlap.cuh."""
+    return {"overlap": True} | with_stream(xp, launch_options)
 
 
 def activations(xp: Any, values: Any) -> Any:

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from labkit.support.words import counted
-from labkit.topics.arrays import array_module, loadable, with_stream
-from labkit.topics.escha import kernels
+from labkit.topics.arrays import array_module, loadable
+from labkit.topics.escha import kernels, wide
 from labkit.topics.escha.codec import bits_per_weight, codebook_id, decode, matrix_shape
 from labkit.topics.escha.kernels import MAX_ROWS, RUN, Result, Surroundings
 
 FUSED_ROWS = 2  # past this, rotating x in every block costs more than a launch of its own
 UNSUMMED_ROWS = 8  # at 16 rows it gains under 5%, too little to give up exact weights for
+NARROW_ROWS = 32  # past this, wgmma is faster, though it always multiplies 64
 
 
 def hadamard(values: np.ndarray) -> np.ndarray:
@@ -129,6 +130,12 @@ class Linear:
         return code, Surroundings(scale_in, scale_out, bias, self._on_device[stream])
 
 
+def _fastest_decoding(codebook: str, rows: int) -> str:
+    if codebook == "mul1":
+        return "BYTES" if rows == 1 and kernels.has_bytes() else "SHARED_SHIFTS"
+    return "UNSUMMED" if rows <= UNSUMMED_ROWS else "SHARED_SHIFTS"
+
+
 def forward(
     x: Any,
     code: Any,
@@ -139,20 +146,21 @@ def forward(
     in_flight: int = 1,
     **options: Any,
 ) -> Result:
-    """One layer on up to 64 rows, in one launch or two."""
+    """One layer on up to 64 rows, in one to three launches."""
     xp, (rows, inputs) = array_module(x), x.shape
+    if rows > NARROW_ROWS and wide.can_run(around):
+        return wide.run_wide(x, code, around, codebook, splits, **options)
     if rows > fused_rows:
         rotated, rotate = xp.empty_like(x), kernels.module("gemm.cu")["rotate"]
         args = (x, rotated, around.scale_in, rows, inputs)
-        rotate((inputs // RUN, math.ceil(rows / 4)), (32, 4), args, **with_stream(xp, options))
+        rotate((inputs // RUN, math.ceil(rows / 4)), (32, 4), args, **kernels.enqueued(xp, options))
         x, around = rotated, replace(around, scale_in=None)
-    unsummed = rows <= UNSUMMED_ROWS and codebook != "mul1"
     return kernels.run_gemm(
         x,
         code,
         codebook=codebook,
         out_dtype=np.float16,
-        decoding="UNSUMMED" if unsummed else "SHARED_SHIFTS",
+        decoding=_fastest_decoding(codebook, rows),
         around=around,
         splits=splits,
         in_flight=in_flight,

@@ -1,48 +1,46 @@
-"""`labkit bench escha`: whole layers on a GPU, beside cuBLAS and exllamav3's recorded times."""
+"""`labkit bench escha`: whole layers on a GPU, beside exllamav3 and cuBLAS."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
 
 from labkit.core.timing import benchmark
 from labkit.topics import measuring
-from labkit.topics.escha import kernels
+from labkit.topics.escha import kernels, peers
 from labkit.topics.escha.codec import TILE
 from labkit.topics.escha.kernels import MAX_ROWS, RUN, Surroundings
 from labkit.topics.escha.layer import forward, hadamard
 from labkit.topics.measuring import Measurements, origin
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORDING = Path(__file__).with_name("data") / "h100_speed.json"
 ROWS = (1, 8, 16, 64)
+SHAPES = ((4096, 4096), (5120, 17408), (17408, 5120), (8192, 28672))
+FORMATS = (("mcg", 2), ("mcg", 3), ("mul1", 2), ("mul1", 3), ("mul1", 4), ("mul1", 6))
 TOLERANCE = 1e-3
+PEER_TOLERANCE = 2e-2  # exllamav3 rounds one row of x to 8 bits, for mul1
 STEPS_SHAPE = (5120, 17408)
-# Microseconds for each of ROWS: exllamav3 1.6.5 on an H100 80GB HBM3 with driver 580, the whole
-# layer with MCG, at the best of its kernels and grids, by graph replay over rotated weights.
-EXLLAMAV3 = {
-    (4096, 4096): {2: (13.7, 14.0, 23.1, 33.6), 3: (14.6, 15.0, 22.3, 36.5)},
-    (5120, 17408): {2: (50.6, 52.8, 55.5, 99.7), 3: (53.6, 55.9, 58.7, 105.7)},
-    (17408, 5120): {2: (58.5, 60.2, 63.7, 106.7), 3: (62.2, 63.9, 67.5, 113.6)},
-    (8192, 28672): {2: (115.8, 117.5, 121.1, 245.8), 3: (121.7, 123.5, 125.7, 255.9)},
-}
 
 
 class _Problem:
     """A random layer on the GPU, and what NumPy makes of it with the decoded weights."""
 
-    def __init__(self, inputs: int, outputs: int, bits: int) -> None:
+    def __init__(self, inputs: int, outputs: int, bits: int, codebook: str = "mcg") -> None:
         import cupy
 
         rng = np.random.default_rng(0)
         shape = (inputs // TILE, outputs // TILE, TILE * bits)
         self.code = cupy.asarray(rng.integers(-(2**15), 2**15, shape, np.int16))
         x = rng.normal(size=(MAX_ROWS, inputs)).astype(np.float16)
-        scale_in = rng.normal(0, inputs**-0.5, inputs).astype(np.float32)
-        scale_out = rng.normal(size=outputs).astype(np.float32)
-        self.x, self.weights = cupy.asarray(x), kernels.run_decode(self.code).values
+        scale_in, scale_out = (
+            scale.astype(np.float16).astype(np.float32)  # as checkpoints store them
+            for scale in (rng.normal(0, inputs**-0.5, inputs), rng.normal(size=outputs))
+        )
+        self.x, self.weights = cupy.asarray(x), kernels.run_decode(self.code, codebook).values
         arrivals = cupy.zeros(outputs // RUN, np.uint32)
         self.around = Surroundings(cupy.asarray(scale_in), cupy.asarray(scale_out), None, arrivals)
         weights = self.weights.astype(np.float32).get()
@@ -52,7 +50,7 @@ class _Problem:
 
 
 def _checked_time(
-    compute: Callable[[Any], Any], weights: Any, expected: np.ndarray
+    compute: Callable[[Any], Any], weights: Any, expected: np.ndarray, tolerance: float = TOLERANCE
 ) -> Measurements:
     """Times `compute(weights)`, and checks what the last of the timed calls produced."""
     import cupy
@@ -66,46 +64,31 @@ def _checked_time(
     timing = benchmark(call, (weights,))
     values = cupy.asarray(latest[0]).get().astype(np.float64)
     error = float(np.linalg.norm(values - expected) / np.linalg.norm(expected))
-    if not error < TOLERANCE:
+    if not error < tolerance:
         raise RuntimeError(f"a timed configuration is wrong: its relative error is {error:.1e}")
     return measuring.microseconds(timing) | {"error": error}
 
 
-def _cublas(problem: _Problem, rows: int) -> Measurements | None:
-    """Unquantised fp16 weights, with no rotations, through torch if that is installed."""
-    if not measuring.has_torch():
-        return None
-    import torch
+def _cells(inputs: int, outputs: int, codebook: str, bits: int) -> Iterator[Measurements]:
+    problem = _Problem(inputs, outputs, bits, codebook)
+    code, around = problem.code, problem.around
 
-    x = torch.as_tensor(problem.x[:rows], device="cuda")
-    out = torch.empty((rows, problem.weights.shape[1]), dtype=torch.float16, device="cuda")
+    def layer(x: Any, code: Any) -> Any:
+        return forward(x, code, around, codebook, backend="gpu").values
 
-    def multiply(weights: Any) -> Any:
-        with measuring.torch_on_current_stream():
-            return torch.matmul(x, weights.T, out=out)
-
-    as_linear = torch.as_tensor(problem.weights, device="cuda").T.contiguous()
-    return _checked_time(multiply, as_linear, problem.product[:rows])
-
-
-def _cells(inputs: int, outputs: int, bits: int) -> list[Measurements]:
-    problem = _Problem(inputs, outputs, bits)
-
-    def layer(rows: int, code: Any) -> Any:
-        return forward(problem.x[:rows], code, problem.around, backend="gpu").values
-
-    return [
-        {
-            "inputs": inputs,
-            "outputs": outputs,
-            "bits": bits,
-            "rows": rows,
-            "labkit": _checked_time(partial(layer, rows), problem.code, problem.output[:rows]),
-            "cublas": _cublas(problem, rows),
-            "exllamav3_recorded_us": recorded,
-        }
-        for rows, recorded in zip(ROWS, EXLLAMAV3[inputs, outputs][bits], strict=True)
-    ]
+    for rows in ROWS:
+        x, expected = problem.x[:rows], problem.output[:rows]
+        cell: Measurements = {"inputs": inputs, "outputs": outputs, "codebook": codebook}
+        cell |= {"bits": bits, "rows": rows, "cublas": None, "exllamav3": None}
+        cell["labkit"] = _checked_time(partial(layer, x), code, expected)
+        if measuring.has_torch():
+            cell["cublas"] = _checked_time(
+                *peers.cublas(x, problem.weights), problem.product[:rows]
+            )
+        if peers.exllamav3_version():
+            theirs = peers.exllamav3(x, code, around.scale_in, around.scale_out, codebook)
+            cell["exllamav3"] = _checked_time(*theirs, expected, PEER_TOLERANCE)
+        yield cell
 
 
 def _steps() -> dict[str, Measurements]:
@@ -167,46 +150,72 @@ def _ceilings() -> Measurements:
     }
 
 
-def measure(shapes: Sequence[tuple[int, int]] = tuple(EXLLAMAV3)) -> Measurements:
+def measure(shapes: Sequence[tuple[int, int]] = SHAPES) -> Measurements:
     return measuring.heading(FORMAT_VERSION) | {
-        "cells": [cell for shape in shapes for bits in (2, 3) for cell in _cells(*shape, bits)],
+        "exllamav3": peers.exllamav3_version(),
+        "cells": [cell for shape in shapes for form in FORMATS for cell in _cells(*shape, *form)],
         "steps": _steps(),
         "ceilings": _ceilings(),
     }
 
 
 def recorded() -> Measurements:
-    return measuring.read_recording(RECORDING, FORMAT_VERSION)
+    return upgraded(measuring.read_recording(RECORDING, 1, FORMAT_VERSION))
 
 
-def speed_ups(measurements: Measurements, most_rows: int = MAX_ROWS) -> np.ndarray:
-    cells = [cell for cell in measurements["cells"] if cell["rows"] <= most_rows]
-    return np.array([cell["exllamav3_recorded_us"] / cell["labkit"]["us"] for cell in cells])
+def upgraded(measurements: Measurements) -> Measurements:
+    """Format 1 had only mcg, and took exllamav3's times from another run."""
+    if measurements["format_version"] != 1:
+        return measurements
+    cells = [
+        cell | {"codebook": "mcg", "exllamav3": {"us": cell["exllamav3_recorded_us"]}}
+        for cell in measurements["cells"]
+    ]
+    peer = "1.6.5 (from another run)"
+    return measurements | {"format_version": FORMAT_VERSION, "exllamav3": peer, "cells": cells}
+
+
+def speed_ups(
+    measurements: Measurements, most_rows: int = MAX_ROWS, codebook: str | None = None
+) -> np.ndarray:
+    """exllamav3's time over ours, in each cell where it was timed."""
+    return np.array(
+        [
+            cell["exllamav3"]["us"] / cell["labkit"]["us"]
+            for cell in upgraded(measurements)["cells"]
+            if cell["exllamav3"] and cell["rows"] <= most_rows
+            if codebook in (None, cell["codebook"])
+        ]
+    )
 
 
 def summary(measurements: Measurements) -> str:
-    small, every = speed_ups(measurements, 16), speed_ups(measurements)
-    mean = np.exp(np.log(small).mean())
-    return (
-        f"Against exllamav3's recorded H100 times: a geometric mean of {mean:.2f} times on the "
-        f"{len(small)} cells with M up to 16, and {every.min():.2f} at worst over all {len(every)}."
-    )
+    if not (version := upgraded(measurements)["exllamav3"]):
+        return "exllamav3 is not installed, so it was not timed."
+    lines = [f"Times as fast as exllamav3 {version}, as a geometric mean, with the worst case:"]
+    for codebook in ("mcg", "mul1"):
+        groups = {"M = 1": 1, "M up to 16": 16, "all": MAX_ROWS}
+        ratios = {name: speed_ups(measurements, rows, codebook) for name, rows in groups.items()}
+        if len(ratios["all"]):
+            parts = (f"{n} {geometric_mean(r):.2f} ({r.min():.2f})" for n, r in ratios.items())
+            lines.append(f"  {codebook}: {', '.join(parts)}")
+    return "\n".join(lines)
 
 
 def table(measurements: Measurements) -> str:
     lines = [
-        f"{origin(measurements)}. Microseconds; exllamav3's are recorded, not from this run.",
-        "      IC x OC  bits   M  labkit (spread)  exllamav3  speed-up  cuBLAS fp16    error",
+        f"{origin(measurements)}. Microseconds; a peer that is not installed has a dash.",
+        "      IC x OC  codebook  bits   M  labkit (spread)  exllamav3  speed-up  cuBLAS fp16"
+        "    error",
     ]
-    for cell, ratio in zip(measurements["cells"], speed_ups(measurements), strict=True):
-        ours, cublas = (
-            cell["labkit"],
-            f"{cell['cublas']['us']:.1f}" if cell["cublas"] else "no torch",
-        )
+    for cell in upgraded(measurements)["cells"]:
+        ours, theirs, cublas = cell["labkit"], cell["exllamav3"], cell["cublas"]
+        times = [f"{peer['us']:.1f}" if peer else "-" for peer in (theirs, cublas)]
+        ratio = f"{theirs['us'] / ours['us']:.2f}" if theirs else "-"
         lines.append(
-            "{inputs:5} x {outputs:5} {bits:5} {rows:3}".format(**cell)
-            + f"{ours['us']:8.1f} ({ours['spread']:6.2f}) {cell['exllamav3_recorded_us']:10.1f} "
-            f"{ratio:9.2f} {cublas:>12} {ours['error']:8.1e}"
+            "{inputs:5} x {outputs:5} {codebook:>9} {bits:5} {rows:3}".format(**cell)
+            + f"{ours['us']:8.1f} ({ours['spread']:6.2f}) {times[0]:>10} "
+            f"{ratio:>9} {times[1]:>12} {ours['error']:8.1e}"
         )
     lines += [summary(measurements), "", "Steps, at {} x {}, 2 bits, M = 1:".format(*STEPS_SHAPE)]
     lines += [f"  {name:30}{step['us']:7.1f}" for name, step in measurements["steps"].items()]
