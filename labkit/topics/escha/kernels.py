@@ -82,6 +82,12 @@ def default_splits(rows: int, inputs: int, outputs: int) -> int:
     return min(range(1, min(runs, 16) + 1), key=cost)
 
 
+def default_in_flight(rows: int, inputs: int, outputs: int) -> int:
+    """A block that is alone on its SM has no others to hide its waits, so it fetches ahead."""
+    blocks = math.ceil(outputs / RUN) * default_splits(rows, inputs, outputs)
+    return 4 if blocks <= H100_SMS else 1
+
+
 @dataclass(frozen=True, eq=False)
 class Surroundings:
     """What makes the GEMM a layer. Each part may be absent."""

@@ -143,7 +143,7 @@ def forward(
     codebook: str = "mcg",
     fused_rows: int = FUSED_ROWS,
     splits: int | None = None,
-    in_flight: int = 1,
+    in_flight: int | None = None,
     **options: Any,
 ) -> Result:
     """One layer on up to 64 rows, in one to three launches."""
@@ -155,6 +155,8 @@ def forward(
         args = (x, rotated, around.scale_in, rows, inputs)
         rotate((inputs // RUN, math.ceil(rows / 4)), (32, 4), args, **with_stream(xp, options))
         x, around = rotated, replace(around, scale_in=None)
+    if in_flight is None:
+        in_flight = kernels.default_in_flight(rows, *matrix_shape(code))
     return kernels.run_gemm(
         x,
         code,

@@ -1,6 +1,5 @@
 """The layer's two special kernels: one row of mul1 by its bytes, and many rows by wgmma."""
 
-
 import numpy as np
 import pytest
 
@@ -64,6 +63,8 @@ def test_bytes_take_only_one_row():
     [
         (4, "mul1", 1, 640, 256, None, "BYTES"),
         (3, "mul1", 64, 640, 384, 1, "gemm_wide"),
+        pytest.param(2.5, "mul1", 40, 256, 256, None, "gemm_wide", marks=pytest.mark.slow),
+        pytest.param(8, "3inst", 63, 128, 128, None, "gemm_wide", marks=pytest.mark.slow),
         (2, "mcg", 33, 256, 128, 3, "gemm_wide"),
     ],
 )
