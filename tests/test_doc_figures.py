@@ -18,6 +18,7 @@ ESCHA, MUH, RMA, QK, CLUSTERS = (
     json.loads((ROOT / f"labkit/topics/{topic}/data/h100_speed.json").read_text("utf-8"))
     for topic in ("escha", "muh", "rma", "qk", "clusters")
 )
+HARDWARE = json.loads((ROOT / "labkit/topics/probes/data/h200_speed.json").read_text("utf-8"))
 # What no recording holds: ncu's percentages, which are in tables of their own, and these.
 NOT_RECORDED = {"escha": {"1.2437", "0.0680", "0.0175", "0.0625", "0.0156"}}
 
@@ -145,6 +146,44 @@ def multicast_figures():
     return [[[*map(us, row)] for row in rows]], [f"spreads are {bound}"]
 
 
+def hardware_figures():
+    def shown(*values):
+        return [f"{n:,.0f}" if n >= 100 else f"{n:#.3g}" for n in values]
+
+    found = HARDWARE["tables"]
+    latency, bandwidth, strides = found["latency"], found["bandwidth"], found["stride"]
+    instructions = [
+        [f"`{name}`", *shown(found["dependent"][name]["1"], max(32 * int(w) / c for w, c in each.items()))]
+        for name, each in found["independent"].items()
+    ]  # fmt: skip
+    memories = [
+        [name, *shown(latency[name]["1024"]), "", "", *shown(bandwidth[name]["1"])]
+        for name in ("shared", "a neighbour's shared")
+    ]
+    for name, size, published in ("L1", 2**14, 40), ("L2", 2**23, 281), ("DRAM", 3 * 2**26, 690):
+        cycles = (latency[f"global, by {way}"][str(size)] for way in ("pointer", "index"))
+        rate = min(bandwidth[name].values())
+        memories.append([name, *shown(*cycles), str(published), *shown(rate)])
+    spaced = [[n, *shown(strides["shared"][n], strides["global"][n])] for n in strides["shared"]]
+
+    def both(unit, is_shown=lambda name, point: True):
+        return [
+            shown(cycles, found[f"{unit} rate"][name][point])
+            for name, points in found[f"{unit} latency"].items()
+            for point, cycles in points.items()
+            if is_shown(name, point)
+        ]
+
+    wgmmas = both(
+        "wgmma", lambda name, n: n in ("32", "64", "256") and re.search("bf16|shared", name)
+    )
+    best = max(found["wgmma rate"]["bf16, A in registers"].values())
+    return [instructions, memories, spaced, both("mma.sync") + wgmmas, both("TMA")], [
+        f"at {found['clock']['while reading DRAM']['132']:.2f} GHz",
+        f"reaches {best / 4096:.1%}",
+    ]
+
+
 @pytest.mark.parametrize(
     ("heading", "recording", "figures"),
     [
@@ -153,8 +192,9 @@ def multicast_figures():
         ("Tile RMA", RMA, rma_figures),
         ("QK", QK, qk_figures),
         ("Multicast", CLUSTERS, multicast_figures),
+        ("The hardware", HARDWARE, hardware_figures),
     ],
-    ids=["escha", "muh", "rma", "qk", "clusters"],
+    ids=["escha", "muh", "rma", "qk", "clusters", "hardware"],
 )
 def test_a_section_of_the_benchmarks_has_its_recordings_figures(heading, recording, figures):
     section = BENCHMARKS.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]

@@ -116,6 +116,10 @@ def test_other_parameters_work(path, tmp_path, monkeypatch):
             "weights_file": str(ROOT / "labkit/topics/escha/data/minilm_slice.npy"),
         },
         "10": {"programs": 7},
+        "11": {
+            "ptx": "ld.shared.u32 x, [x]",
+            "recording": str(ROOT / "labkit/topics/probes/data/h200_speed.json"),
+        },
     }[path.name[:2]]
     outputs = execute(notebook, tmp_path, monkeypatch, **parameters)
     assert printed(outputs).count("Correct.") == len(exercises(notebook))

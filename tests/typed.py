@@ -6,6 +6,7 @@ The first entry is valid, and changes the picture. The others may be refused, bu
 TYPED: dict[str, list[str]] = {
     "bit": ["201", "0", "99999", "what?"],
     "box": ["2:5, 1:15", "3:3,0:1", "5:2, 0:1", "0:99, 0:1", "what?"],
+    "containing": ["fma", "F32 ", "", "what?"],
     "descriptor": ["0x8000002000010040", "what?"],
     "destination_strides": ["17, 1", "1, 8", "1, 1", "what?"],
     "element": ["row 3, k 5", "k 64 row 0", "", "what?"],

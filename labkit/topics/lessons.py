@@ -22,6 +22,7 @@ _LESSONS = (
     "08_clusters_and_pairs",
     "09_block_scaled_mma",
     "10_your_own_code",
+    "11_measuring_a_gpu",
 )
 UNREADABLE = "its file is missing or damaged"
 

@@ -155,7 +155,8 @@ class Chain:
                 cell = "%3" if register.points_to == "shared" else "%2"
                 load.append(f"mov.{kind} {own}, {cell};")
                 if name in self.written:  # a cell that points to itself can be chased
-                    load.append(f"st.{register.points_to}.{kind} [{own}], {own};")
+                    for at in range(0, self.cell_bytes, register.bits // 8):
+                        load.append(f"st.{register.points_to}.{kind} [{own}+{at}], {own};")
                     store.append(f"sub.u{register.bits} {own}, {own}, {cell};")
                     store.append(f"st.{kind} {value}, {own};")
             else:
@@ -175,7 +176,9 @@ def parse(text: str) -> Chain:
     statements = []
     for line in filter(str.strip, re.split(r"[;\n]", without_comments(text + "\n"))):
         if not (match := _STATEMENT.fullmatch(" ".join(line.split()))):
-            raise Refused(f"{line.strip()!r} is not a PTX instruction such as `fma.rn.f32 x, x, a, b`")
+            raise Refused(
+                f"{line.strip()!r} is not a PTX instruction such as `fma.rn.f32 x, x, a, b`"
+            )
         if match[2].partition(".")[0] in _JUMPS:
             raise Refused(f"`{match[2]}` leaves the chain, so it cannot be repeated")
         operands = re.findall(r"(?:\{[^}]*\}|\[[^]]*\]|[^,])+", match[3] or "")
@@ -212,7 +215,7 @@ def linked(chain: Chain) -> list[Chain]:
     if not fits:
         raise Refused(
             f"the result of `{chain}` fits none of its sources, so no copy could wait for another. "
-            "Add an instruction that leads back, as in `cvt.f64.f32 y, x; cvt.rn.f32.f64 x, y`"
+            "Lead it back, as in `cvt.f64.f32 y, x; cvt.rn.f32.f64 x, y` or `ld.global.u64 x, [x]`"
         )
     ways = [Chain(renamed({name: result})) for name in fits]
     if len(fits) > 1:  # two results that feed each other leave the compiler no constant to use

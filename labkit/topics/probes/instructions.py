@@ -72,7 +72,7 @@ def throughput(cycles_by_warps: dict[int, float]) -> float:
 
 
 def instruction(text: str, stopwatch: Stopwatch | None = None) -> Cost:
-    """Time PTX such as "fma.rn.f32", or "fma.rn.f32 x, x, a, b". It raises `Refused` with why not."""
+    """Time PTX such as "fma.rn.f32", or "fma.rn.f32 x, x, a, b". Or else raise `Refused`."""
     watch = stopwatch or Stopwatch()
     chain, module = _first_whole(linked(_assembled(parse(text), watch)), watch)
     cycles: dict[str, dict[int, float]] = {}
@@ -87,9 +87,9 @@ def instruction(text: str, stopwatch: Stopwatch | None = None) -> Cost:
     return Cost(str(chain), sass, cycles, watch.runs[-1].device)
 
 
-def figures(watch: Stopwatch, name: str, text: str) -> Figures:
+def figures(watch: Stopwatch, text: str) -> Figures:
     for way, times in instruction(text, watch).cycles.items():
-        yield from ((way, name, warps, cycles) for warps, cycles in times.items())
+        yield from ((way, text.split()[0], warps, cycles) for warps, cycles in times.items())
 
 
 def _compiled(chain: Chain, watch: Stopwatch) -> Module:
@@ -166,7 +166,9 @@ def _rehearse(chain: Chain, module: Module) -> None:
 def _cycles(chain: Chain, module: Module, chains: int, warps: int, watch: Stopwatch) -> float:
     threads = WARP * warps
     (values, cells), (expected, own_cells) = (_arrays(chain, chains, threads) for _ in range(2))
-    timed = watch.time(_timed(module, chains), threads, (values, cells), _ROUNDS, shared_mem=cells.size)
+    timed = watch.time(
+        _timed(module, chains), threads, (values, cells), _ROUNDS, shared_mem=cells.size
+    )
     # A loop of single steps leaves the compiler nothing to fold, and must end in the same place.
     steps = timed.rounds * STEPS // chains
     args = np.zeros((warps, 4), np.int64), 0, steps, expected, own_cells

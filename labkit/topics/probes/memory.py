@@ -24,12 +24,16 @@ _READERS = (
 )
 
 
-def naive_sass(watch: Stopwatch) -> Sass:
-    return Sass.of(watch.compile("latency.cu")["naive"].sass)
+def naive_sass(arch: str) -> Sass:
+    return Sass.of(Stopwatch(arch).compile("latency.cu")["naive"].sass).timed()
 
 
 def naive(watch: Stopwatch) -> Figures:
-    lap, word, copy = np.zeros((1, 1, 4), np.int64), np.uint32([7]), np.zeros(1, np.uint32)
+    lap, word, copy = (
+        np.zeros((1, 1, 4), np.int64),
+        np.full(1, 7, np.uint32),
+        np.zeros(1, np.uint32),
+    )
     run = watch.launch(watch.compile("latency.cu")["naive"], 1, 1, (lap, word, copy))
     check("one load", copy, word)
     yield "latency", "naive", word.nbytes, longest(lap, run)[0]
@@ -64,7 +68,12 @@ def global_latency(watch: Stopwatch) -> Figures:
         lines, count = watch.resident(np.zeros(size, np.uint8)), len(order)
         watch.launch(module["link"], -(-count // 256), 256, (lines, following, count))
         for series, name in ("pointer", "chase"), ("index", "chase_by_index"):
-            yield "latency", f"global, by {series}", size, _chased(watch, module[name], order, lines)
+            yield (
+                "latency",
+                f"global, by {series}",
+                size,
+                _chased(watch, module[name], order, lines),
+            )
 
 
 def _shared_latency(watch: Stopwatch, name: str, blocks: int) -> float:

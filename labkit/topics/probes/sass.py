@@ -1,4 +1,4 @@
-"""The machine code between a kernel's two readings of the clock, and whether it is still a chain."""
+"""The machine code that a probe times, and whether it is still a chain."""
 
 import re
 from collections import Counter, defaultdict
@@ -43,8 +43,9 @@ class Sass:
         deepest = last_call = 0
         for line in self.lines:
             opcode, _, operands = _unguarded(line).partition(" ")
-            count = 2 if re.match(r"U?P[T\d]", operands) else 1  # a predicate comes before a result
             parts = operands.split(",")
+            # A predicate can come before the result proper.
+            count = 2 if re.match(r"U?P[T\d]", operands) and len(parts) > 2 else 1
             results = _REGISTER.findall(" ".join(each for each in parts[:count] if "[" not in each))
             if _WRITES_ONLY_PREDICATES.match(opcode):
                 results = [name for name in results if "P" in name]

@@ -3,7 +3,7 @@
 import json
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from labkit import gpu
 from labkit.topics import measuring
@@ -13,10 +13,7 @@ from labkit.topics.probes.survey import survey
 from labkit.views.picture import BadInput
 
 FORMAT_VERSION = 1
-RECORDINGS = {
-    card: Path(__file__).with_name("data") / f"{card.lower()}_speed.json"
-    for card in ("H100", "H200")
-}
+RECORDING = Path(__file__).with_name("data") / "h200_speed.json"
 LARGEST_FILE = 2**20
 # Each table's unit, and what its points count.
 TABLES = {
@@ -39,7 +36,8 @@ TABLES = {
 }
 
 
-def measure(progress: bool = True) -> Measurements:
+def measure(progress: TextIO | None = None) -> Measurements:
+    """The progress bar goes to standard error, unless `progress` is another file."""
     measurements = measuring.heading(FORMAT_VERSION)
     watch = Stopwatch(backend="gpu")
     tables, skipped = survey(watch, progress)
@@ -54,8 +52,8 @@ def measure(progress: bool = True) -> Measurements:
     return measurements | sizes | {"tables": rounded, "skipped": skipped}
 
 
-def recorded(card: str = "H100") -> Measurements:
-    return read(RECORDINGS[card])
+def recorded() -> Measurements:
+    return read(RECORDING)
 
 
 def read(path: str | Path) -> Measurements:
@@ -75,7 +73,9 @@ def read(path: str | Path) -> Measurements:
 def _check(measurements: Any) -> None:
     _expect(measurements, dict, "the file")
     if (version := measurements.get("format_version")) != FORMAT_VERSION:
-        raise ValueError(f"its format_version is {version!r}, and this labkit reads {FORMAT_VERSION}")
+        raise ValueError(
+            f"its format_version is {version!r}, and this labkit reads {FORMAT_VERSION}"
+        )
     texts, tables = ("card", "driver", "command"), ("tables", "skipped")
     for names, kind in (texts, str), (tables, dict), (("multiprocessors", "l2_bytes"), int):
         for name in names:
@@ -105,6 +105,19 @@ def series(measurements: Measurements, table: str) -> dict[str, dict[int, float]
         name: dict(sorted((int(point), value) for point, value in points.items()))
         for name, points in measurements["tables"].get(table, {}).items()
     }
+
+
+def plateaus(measurements: Measurements) -> dict[str, int]:
+    """A footprint that is well inside each level."""
+    sizes = list(series(measurements, "latency")["global, by pointer"])
+    in_l2 = min(sizes, key=lambda size: abs(size - measurements["l2_bytes"] // 8))
+    return {"L1": sizes[0], "L2": in_l2, "DRAM": sizes[-1]}
+
+
+def levels(measurements: Measurements, by: str = "pointer") -> dict[str, float]:
+    """The latency of each level. `by` can also be "index"."""
+    cycles = series(measurements, "latency")[f"global, by {by}"]
+    return {level: cycles[size] for level, size in plateaus(measurements).items()}
 
 
 def figure(value: float) -> str:

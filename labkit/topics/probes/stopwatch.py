@@ -16,8 +16,9 @@ from labkit.results import Run
 from labkit.support.paths import KERNELS
 from labkit.views.picture import BadInput
 
-PROBES = KERNELS / "probes"
+SOURCES = KERNELS / "probes"
 _EMULATED_SMS, _EMULATED_L2 = 2, 2**16
+_GPU_SECONDS = 20  # for one launch
 
 # A table's name, a series in it, a point along that, and its value: NaN on the emulator.
 Figures = Iterator[tuple[str, str, int, float]]
@@ -84,7 +85,8 @@ class Stopwatch:
         return compile(source, self.arch, instantiate=kernels)
 
     def launch(self, kernel: Kernel, *arguments: Any) -> Run:
-        self.runs.append(kernel(*arguments, backend=self.backend))
+        timeout = _GPU_SECONDS if self.on_gpu else None
+        self.runs.append(kernel(*arguments, backend=self.backend, timeout=timeout))
         return self.runs[-1]
 
     def time(

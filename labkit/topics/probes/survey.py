@@ -2,26 +2,17 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TextIO
 
 from tqdm import tqdm
 
 from labkit.topics.probes import instructions, memory, tensor
 from labkit.topics.probes.stopwatch import Figures, Refused, Stopwatch
 
-INSTRUCTIONS = {
-    "add.u32": "add.u32",
-    "mad.lo.u32": "mad.lo.u32",
-    "popc.b32": "popc.b32",
-    "div.u32": "div.u32",
-    "fma.rn.f16x2": "fma.rn.f16x2",
-    "fma.rn.f32": "fma.rn.f32",
-    "fma.rn.f64": "fma.rn.f64",
-    "min.f32": "min.f32",
-    "ex2.approx.ftz.f32": "ex2.approx.ftz.f32",
-    "div.rn.f32": "div.rn.f32",
-    "shfl.sync.bfly.b32": "shfl.sync.bfly.b32 x, x, 1, 31, -1",
-    "bar.sync": "bar.sync 0",
-}
+INSTRUCTIONS = (
+    *"add.u32 mad.lo.u32 popc.b32 div.u32 fma.rn.f16x2 fma.rn.f32 fma.rn.f64 min.f32".split(),
+    *("ex2.approx.ftz.f32", "div.rn.f32", "shfl.sync.bfly.b32 x, x, 1, 31, -1", "bar.sync 0"),
+)
 Probe = Callable[[Stopwatch], Figures]
 Tables = dict[str, dict[str, dict[int, float]]]
 
@@ -31,7 +22,7 @@ def _each(probe: Callable[..., Figures], *arguments: object) -> Probe:
 
 
 PROBES: dict[str, Probe] = {
-    **{name: _each(instructions.figures, name, text) for name, text in INSTRUCTIONS.items()},
+    **{text.split()[0]: _each(instructions.figures, text) for text in INSTRUCTIONS},
     "a naive load": memory.naive,
     "global latency": memory.global_latency,
     "global bandwidth": memory.global_bandwidth,
@@ -47,11 +38,11 @@ PROBES: dict[str, Probe] = {
 }
 
 
-def survey(watch: Stopwatch, progress: bool = False) -> tuple[Tables, dict[str, str]]:
+def survey(watch: Stopwatch, progress: TextIO | None = None) -> tuple[Tables, dict[str, str]]:
     """The figures, and the reason for each probe that was skipped."""
     tables: Tables = {}
     skipped = {}
-    for name in (bar := tqdm(PROBES, unit="probe", leave=False, disable=not progress)):
+    for name in (bar := tqdm(PROBES, unit="probe", leave=False, file=progress)):
         bar.set_description(name)
         try:
             for table, series, point, value in PROBES[name](watch):
