@@ -104,7 +104,7 @@ def plot_latency(cards: Cards) -> Figure:
 
 def plot_strides(cards: Cards) -> Figure:
     chart, panels = new_figure(1, 2, (9.5, 4.4), sharey=True)
-    counts = {"shared": "turns at the banks", "global": "sectors of 32 bytes"}
+    counts = {"shared": "passes over the banks", "global": "sectors of 32 bytes"}
     names = [str(stride) for stride in memory.STRIDES]
     for axes, (space, count) in zip(panels, counts.items(), strict=True):
         counted = [memory.counted(space, stride) for stride in memory.STRIDES]

@@ -19,10 +19,10 @@ def keeps_the_reciprocal(answer: Any) -> bool:
 
 
 def is_the_cost_of_stride_24(answer: Any) -> bool:
-    cycles, turns = as_whole_number(answer), memory.counted("shared", 24)
-    direction = "more" if cycles < turns else "fewer"
+    cycles, passes = as_whole_number(answer), memory.counted("shared", 24)
+    direction = "more" if cycles < passes else "fewer"
     return expect(
-        cycles == turns, f"the busiest bank is asked for {direction} words than {cycles}."
+        cycles == passes, f"the busiest bank is asked for {direction} words than {cycles}."
     )
 
 

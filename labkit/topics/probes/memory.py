@@ -160,7 +160,7 @@ def strides(watch: Stopwatch) -> Figures:
 
 
 def counted(space: str, stride: int) -> float:
-    """The emulator's count for a request of the timed kernel: turns at the banks, or sectors."""
+    """The emulator's count for a request of the timed kernel: passes over the banks, or sectors."""
     counters = _strided(Stopwatch("sm_90a", "emulator"), space, stride)[0].run.counters
     lines: list[LineCounters] = list((counters or {}).values())
     if space == "shared":
