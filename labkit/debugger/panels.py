@@ -84,7 +84,7 @@ def _by_thread(stepper: Stepper, rows: dict[str, list[tuple[str, bool]]]) -> str
     def cell(text: str, has_changed: bool, threads: int = 1) -> str:
         short = text[: _LONGEST_VALUE * threads] + "…" * (len(text) > _LONGEST_VALUE * threads)
         inner = f"<mark>{escape(short)}</mark>" if has_changed else escape(short)
-        remark = ' <span class="idle">in every thread</span>' * (threads > 1)
+        remark = ' <span class="idle">in the whole warp</span>' * (threads > 1)
         return f'<td colspan="{threads}" title="{escape(text)}">{inner}{remark}</td>'
 
     def row(cells: list[tuple[str, bool]]) -> str:
