@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -28,7 +29,7 @@ _SHAPE = np.dtype([(name, "i4") for name in "rows inputs outputs in_flight type"
 # By groups of eight rows: the runs of x that a block stages, leaving room for its neighbours.
 STAGED_RUNS = {1: 16, 2: 12, 4: 8, 8: 4}
 _PAD = 8
-_DIGIT_RUNS, _DIGIT_RUN_BYTES = 16, 3328
+_DIGIT_RUN_BYTES = 3328  # the size of a DigitRun, in bytes.cuh
 H100_SMS = 132  # a constant, so that the order of the sums is the same on every machine
 
 
@@ -69,6 +70,7 @@ def has_bytes() -> bool:
     return "BYTES" in read_source(SOURCES / "gemm.cu")
 
 
+@cache
 def default_splits(rows: int, inputs: int, outputs: int) -> int:
     """The split of IC that leaves the busiest SM the least to do. Fitted to an H100."""
     runs, columns = math.ceil(inputs / RUN), math.ceil(outputs / RUN)
@@ -134,7 +136,6 @@ def run_gemm(
     staged = STAGED_RUNS[row_groups]
     shared_mem = 8 * row_groups * (staged * RUN + _PAD) * 2
     if decoding == "BYTES":
-        staged = _DIGIT_RUNS
         shared_mem = min(staged, math.ceil(inputs / RUN / splits)) * _DIGIT_RUN_BYTES
     output_type = OUTPUT_DTYPES.index(np.dtype(out_dtype))
 

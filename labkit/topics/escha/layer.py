@@ -54,10 +54,7 @@ class Linear:
 
     def __repr__(self) -> str:
         bias = "no bias" if self.bias is None else "with bias"
-        name, rate = (
-            f"{self.source}: " * bool(self.source),
-            counted(self.bits, "bit"),
-        )
+        name, rate = f"{self.source}: " * bool(self.source), counted(self.bits, "bit")
         return f"<layer {name}{self.inputs} x {self.outputs}, {rate}, {self.codebook}, {bias}>"
 
     @property

@@ -1,6 +1,7 @@
 """Launching `kernels/escha/wide.cu`: the layer for many rows, on Hopper."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ def can_run(around: Surroundings) -> bool:
     return is_layer and is_there and getattr(gpu.device(), "arch", ARCH) == ARCH
 
 
+@cache
 def default_splits(inputs: int, outputs: int) -> int:
     """The split of IC that should take the least time. Fitted to an H100."""
     runs, columns = inputs // RUN, math.ceil(outputs / _CHANNELS)

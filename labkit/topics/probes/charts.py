@@ -9,14 +9,15 @@ from matplotlib.figure import Figure
 from labkit.hardware.targets import WARP
 from labkit.topics.measuring import Measurements, origin
 from labkit.topics.probes import memory
-from labkit.topics.probes.instructions import CHAINS
+from labkit.topics.probes.instructions import CHAINS, WARPS
 from labkit.topics.probes.speed import TABLES, figure, plateaus, series
+from labkit.topics.probes.tensor import WIDTHS
 from labkit.views import Explorer
 from labkit.views.charts import new_figure
 from labkit.views.picture import BadInput, Picture, table
 
 Cards = Sequence[Measurements]
-_LINES = ("-", "--", ":", "-.")
+_LINES = ("-", "--", ":")
 
 
 def _name(card: Measurements) -> str:
@@ -81,7 +82,7 @@ def plot_warps(cards: Cards, instruction: str) -> Figure:
     each.set(title=f"{instruction}: what one warp sees", ylabel="cycles an instruction")
     all_warps.set(title="what the SM gets done", ylabel="threads a cycle")
     for axes in (each, all_warps):
-        _doublings(axes, (1, 2, 4, 8, 16, 32), "warps in the SM")
+        _doublings(axes, WARPS, "warps in the SM")
     return _finish(chart, cards, [each, all_warps], ["one chain", "four independent chains"])
 
 
@@ -128,7 +129,7 @@ def plot_tensor_cores(cards: Cards) -> Figure:
                     axes.plot(points.keys(), points.values(), ls=line, **style)
     for points, style in _curves(cards, "mma.sync rate", "bf16"):
         axes.axhline(max(points.values()), ls=_LINES[2], color=style["color"])
-    _doublings(axes, (8, 16, 32, 64, 128, 256), "N, the columns of one instruction")
+    _doublings(axes, WIDTHS["bf16"], "N, the columns of one instruction")
     axes.set(title="One SM's tensor cores, on bf16", ylabel="operations a cycle")
     return _finish(chart, cards, [axes], [*kinds, "mma.sync, at its best"])
 

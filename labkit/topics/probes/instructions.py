@@ -37,7 +37,7 @@ class Cost:
     @property
     def throughput(self) -> float:
         """Threads that one SM serves in a cycle, at best."""
-        return throughput(self.cycles["independent"])
+        return max(WARP * warps / cycles for warps, cycles in self.cycles["independent"].items())
 
     def picture(self) -> Picture:
         lines = self.sass["dependent"].lines
@@ -65,10 +65,6 @@ class Cost:
 
     def _repr_html_(self) -> str:
         return self.picture()._repr_html_()
-
-
-def throughput(cycles_by_warps: dict[int, float]) -> float:
-    return max(WARP * warps / cycles for warps, cycles in cycles_by_warps.items())
 
 
 def instruction(text: str, stopwatch: Stopwatch | None = None) -> Cost:
@@ -134,7 +130,8 @@ def _why_not_whole(chain: Chain, module: Module) -> str:
     for chains in CHAINS.values():
         kernel = _timed(module, chains)
         whole = Sass.of(kernel.sass)
-        left, depth = whole.timed().work().total(), whole.timed().depth()
+        timed = whole.timed()
+        left, depth = timed.work().total(), timed.depth()
         if left < wanted // 8:
             return f"the compiler removed the chain: {wanted} instructions became almost none"
         if left < wanted:

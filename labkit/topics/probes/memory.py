@@ -11,7 +11,7 @@ from labkit.results.run import LineCounters
 from labkit.topics.probes.sass import Sass
 from labkit.topics.probes.stopwatch import Figures, Stopwatch, Timed, check, longest
 
-KIB, MIB = 2**10, 2**20
+KIB = 2**10
 STRIDES = (1, 2, 4, 8, 16, 32, 33)  # in words of 4 bytes
 # These are also in the kernels.
 _HOPS, _LINE_BYTES = 16, 128

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from labkit.hardware.descriptors import InstructionDescriptor
-from labkit.hardware.mma_kinds import ROW_BITS
 from labkit.hardware.targets import WARP, WARPGROUP
-from labkit.hardware.tensor_core import ELEMENTS
+from labkit.hardware.tensor_core import ELEMENTS, depth_of
 from labkit.topics.probes.instructions import instruction
 from labkit.topics.probes.sass import Sass
 from labkit.topics.probes.stopwatch import Figures, Refused, Stopwatch, check
@@ -24,14 +23,6 @@ class Operand:
     kind: str  # tcgen05's
     result: str = "f32"
     flags: str = ", 1, 1"  # that wgmma takes for it: the signs
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype(ELEMENTS[self.name] if self.name != "tf32" else np.float32)
-
-    @property
-    def depth(self) -> int:
-        return ROW_BITS // (8 * self.dtype.itemsize)
 
 
 OPERANDS = {
@@ -49,7 +40,7 @@ MMA_DEPTHS = {"f16": (8, 16), "bf16": (16,), "tf32": (8,), "s8": (32,)}
 
 
 def mma_sync(watch: Stopwatch, name: str) -> Figures:
-    result, size = ("s32", 1) if name == "s8" else ("f32", 4 if name == "tf32" else 2)
+    result, size = "s32" if name == "s8" else "f32", ELEMENTS[name].itemsize
     for depth in MMA_DEPTHS[name]:
         counts = {"d": 4, "a": 16 * depth * size // 128, "b": 8 * depth * size // 128}
         d, a, b = ("{" + ", ".join(f"{r}{i}" for i in range(n)) + "}" for r, n in counts.items())
@@ -62,8 +53,8 @@ def mma_sync(watch: Stopwatch, name: str) -> Figures:
 def _rows(operand: Operand, m: int, n: int, batch: int) -> tuple[np.ndarray, np.ndarray]:
     """The word that each row of A and then of B repeats, and the bits of a round's result."""
     a, b = 1 + np.arange(m) % 3, 1 + np.arange(n) % 5
-    elements = np.concatenate([a, b]).astype(operand.dtype)
-    product = np.outer(a, b) * operand.depth * batch
+    elements = np.concatenate([a, b]).astype(ELEMENTS[operand.name])
+    product = np.outer(a, b) * depth_of(operand.name) * batch
     bits = product.astype(np.int32 if operand.result == "s32" else np.float32).view(np.uint32)
     return np.repeat(elements, 4 // elements.itemsize).view(np.uint32), bits
 
@@ -75,10 +66,10 @@ def _wgmma_macros(operand: Operand, n: int, a_in_registers: bool) -> dict[str, o
     # In wgmma.cu, the accumulators come first. Then A's descriptor, its registers, B and scale-d.
     at, name = n // 2, operand.name
     a = listed(at + 1, 4) if a_in_registers else f"%{at}"
-    majors = (", 0" if a_in_registers else ", 0, 0") if operand.dtype.itemsize == 2 else ""
+    majors = (", 0" if a_in_registers else ", 0, 0") if ELEMENTS[name].itemsize == 2 else ""
     text = (
         f"{{ .reg .pred p; setp.ne.u32 p, %{at + 6}, 0; "
-        f"wgmma.mma_async.sync.aligned.m64n{n}k{operand.depth}.{operand.result}.{name}.{name} "
+        f"wgmma.mma_async.sync.aligned.m64n{n}k{depth_of(name)}.{operand.result}.{name}.{name} "
         f"{listed(0, at)}, {a}, %{at + 5}, p{operand.flags}{majors}; }}"
     )
     accumulators = ", ".join(f'"+r"(d[{i}])' for i in range(at))
@@ -103,7 +94,7 @@ def wgmma(watch: Stopwatch, name: str) -> Figures:
             check(f"wgmma with {series}", product, expected)
             cycles[batch] = timed.cycles / (batch * groups)
         yield "wgmma latency", series, n, cycles[1]
-        yield "wgmma rate", series, n, 2 * 64 * n * operand.depth / cycles[BATCH]
+        yield "wgmma rate", series, n, 2 * 64 * n * depth_of(name) / cycles[BATCH]
 
 
 def _require_tcgen05(watch: Stopwatch) -> None:
@@ -128,7 +119,7 @@ def tcgen05_mma(watch: Stopwatch, name: str) -> Figures:
             check(f"tcgen05.mma with {series}", product, expected)
             cycles[batch] = timed.cycles / batch
         yield "tcgen05.mma latency", series, n, cycles[1]
-        yield "tcgen05.mma rate", series, n, 2 * 128 * n * operand.depth / cycles[BATCH]
+        yield "tcgen05.mma rate", series, n, 2 * 128 * n * depth_of(name) / cycles[BATCH]
 
 
 def tensor_memory(watch: Stopwatch, loads: bool) -> Figures:

@@ -43,9 +43,8 @@ def story_of(run: Run, trace: Trace, block: int | None) -> Story:
 
 
 def _lane(site: Site, trace: Trace) -> tuple[int, int]:
-    return linear_index(site.block, trace.grid), linear_index(
-        site.thread, trace.block_shape
-    ) // WARP
+    warp = linear_index(site.thread, trace.block_shape) // WARP
+    return linear_index(site.block, trace.grid), warp
 
 
 def _is_shown(finding: Finding, trace: Trace, block: int | None) -> bool:
