@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from labkit.core.options import whole_number
 from labkit.support.words import counted
 from labkit.topics.arrays import array_module, loadable, with_stream
 from labkit.topics.escha import kernels, wide
@@ -145,6 +146,9 @@ def forward(
 ) -> Result:
     """One layer on up to 64 rows, in one to three launches."""
     xp, (rows, inputs) = array_module(x), x.shape
+    if in_flight is None:
+        in_flight = kernels.default_in_flight(rows, *matrix_shape(code))
+    whole_number("in_flight", in_flight, least=1, most=kernels.MAX_IN_FLIGHT)
     if rows > NARROW_ROWS and wide.can_run(around):
         return wide.run_wide(x, code, around, codebook, splits, **options)
     if rows > fused_rows:
@@ -152,8 +156,6 @@ def forward(
         args = (x, rotated, around.scale_in, rows, inputs)
         rotate((inputs // RUN, math.ceil(rows / 4)), (32, 4), args, **with_stream(xp, options))
         x, around = rotated, replace(around, scale_in=None)
-    if in_flight is None:
-        in_flight = kernels.default_in_flight(rows, *matrix_shape(code))
     return kernels.run_gemm(
         x,
         code,

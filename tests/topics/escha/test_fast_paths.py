@@ -77,3 +77,10 @@ def test_a_layer_takes_them_and_gives_the_same_bits_every_time(
     assert kernel in first.run.kernel and not first.run.findings and not second.run.findings
     assert relative_error(first.values, layer.reference(x)) < 1e-3
     assert same_bits(first.values, second.values)
+
+
+@pytest.mark.parametrize("rows", [1, 64])
+@pytest.mark.parametrize("option", ["in_flight", "splits"])
+def test_a_bad_option_is_refused_whichever_kernel_would_run(rows, option):
+    with pytest.raises(ValueError, match=f"{option} must be at most"):
+        random_layer(4, "mul1", 128, 128)(np.ones((rows, 128)), **{option: 99})
