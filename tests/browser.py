@@ -39,6 +39,11 @@ SMALL_TEXTS = """cell => [...cell.querySelectorAll(".jp-OutputArea-output *")].f
 }).map(it => it.textContent)"""
 
 
+def _is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
 @contextmanager
 def serving(home, *arguments):
     """What Jupyter says of itself, once `labkit lab` is running in `home`."""
@@ -50,7 +55,8 @@ def serving(home, *arguments):
     with subprocess.Popen(command, cwd=home, env=os.environ | folders) as process:
         try:
             deadline = time.monotonic() + 120
-            while not list(home.glob("RUNTIME/jpserver-*-open.html")):
+            # Jupyter writes its files a moment before it listens.
+            while not (list(home.glob("RUNTIME/jpserver-*-open.html")) and _is_listening(port)):
                 assert process.poll() is None and time.monotonic() < deadline
                 time.sleep(0.2)
             yield json.loads(next(home.glob("RUNTIME/jpserver-*.json")).read_text())
