@@ -154,6 +154,7 @@ class Job:
     adjustable_registers: int = 0  # a thread's at launch, or 0 if ptxas ignored setmaxnreg
     cluster: Dim3 | None = None  # from the launch or from the kernel's directive
     cooperative: bool = False
+    overlap: bool = False  # on a GPU, it may start before the stream's last launch has ended
     grid_counts_clusters: bool = False
     checking: Checking = Checking()
     outlasts_races: bool = False  # as on a GPU, only a fault ends it, even without `keep_going`

@@ -18,6 +18,11 @@ struct DigitRun {
     float sum, padding[7];    // the first has the run's sum. Each starts in other banks
   } quarters[2][4];           // by half of the run, and quarter of the tile
 
+  // Where this thread's operands begin. The MMA's two spare columns are dropped later.
+  __device__ const uint4* own_part() const {
+    return &quarters[threadIdx.y / 4][0].digits[min(threadIdx.x / 4, DIGITS - 1)][threadIdx.x % 4];
+  }
+
   // A warp calls this, with four values in each thread.
   __device__ void set(float4 x) {
     const float values[4] = {x.x, x.y, x.z, x.w};
@@ -61,19 +66,19 @@ __device__ inline void mma_bytes(int (&d)[4], const unsigned (&a)[4], unsigned b
 
 // Symbol 32 * side + 8 * p + 2 * half begins a pair of k, as in multiply.cuh.
 template <class Strip>
-__device__ inline void multiply_bytes(int (&sums)[2][4], const Strip& strip, const DigitRun& x) {
+__device__ inline void multiply_bytes(int (&sums)[2][4], const Strip& strip, const uint4* x) {
   const unsigned before = strip.word_before();
-  const int digit = min(threadIdx.x / 4, DIGITS - 1);  // the two spare columns are dropped later
+  constexpr int QUARTER = sizeof(DigitRun::quarters[0][0]) / sizeof(uint4);
 #pragma unroll
-  for (int quarter = 0; quarter < 4; ++quarter) {
-    const uint4 b = x.quarters[threadIdx.y / 4][quarter].digits[digit][threadIdx.x % 4];
+  for (int quarter = 0; quarter < 2; ++quarter) {  // and the same one in the other half of k
+    const uint4 b[2] = {x[quarter * QUARTER], x[(quarter + 2) * QUARTER]};
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int side = i % 2, pair = i / 2;
-      const int t = 32 * side + 8 * (quarter % 2 * 2 + pair) + 2 * (quarter / 2);
+    for (int i = 0; i < 8; ++i) {
+      const int side = i / 4, pair = i / 2 % 2, half = i % 2;
+      const int t = 32 * side + 8 * (2 * quarter + pair) + 2 * half;
       const unsigned a[4] = {strip.hashed(t, before), strip.hashed(t + 4, before),
                              strip.hashed(t + 1, before), strip.hashed(t + 5, before)};
-      mma_bytes(sums[side], a, pair ? b.z : b.x, pair ? b.w : b.y);
+      mma_bytes(sums[side], a, pair ? b[half].z : b[half].x, pair ? b[half].w : b[half].y);
     }
   }
 }

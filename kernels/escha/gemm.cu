@@ -8,6 +8,7 @@
 #include "bytes.cuh"
 #include "hadamard.cuh"
 #include "multiply.cuh"
+#include "overlap.cuh"
 
 constexpr int WARPS = 8;
 constexpr int PAD = 8;  // halves after each staged row, so that two rows use different banks
@@ -16,7 +17,7 @@ enum OutputType { F32, F16, BF16 };
 
 struct Shape {
   int rows, inputs, outputs;  // M, IC and OC
-  int in_flight;              // tiles that a thread has asked for, beyond the one it is decoding
+  int in_flight;              // tiles that a thread asks for whenever it has to wait for x
   int output_type;
 };
 
@@ -58,6 +59,13 @@ __device__ inline void stage_rotated(__half* staged, const __half* x, const floa
       *reinterpret_cast<Half4*>(staged + m * STRIDE + k) = rotate_input(values, factors);
     }
   }
+}
+
+// One pointer is both the loop's counter and the address, as every instruction here counts.
+template <class T, class Visit>
+__device__ inline void for_each_run(const T* first, int count, int step, Visit visit) {
+#pragma unroll 1
+  for (const T* run = first; run != first + count * step; run += step) visit(run);
 }
 
 // Adds up each team's two warps in shared memory, as totals[row][output channel].
@@ -128,21 +136,29 @@ __global__ void __launch_bounds__(32 * WARPS, resident_blocks(BITS, ROW_GROUPS, 
   const int row = threadIdx.y / 4 * 4 + lane % 4, quarter = lane / 4 % 4;
   const int column = min(blockIdx.x * 8 + threadIdx.y % 4 * 2 + lane / 16, tile_columns - 1);
   Strip<BITS, CODEBOOK, DECODING, AND_A_HALF> next{};
-  const size_t run_words = size_t(8) * tile_columns * 4 * next.WORDS;
-  const unsigned* source = static_cast<const unsigned*>(code) + begin * run_words +
+  const unsigned run_words = 8 * tile_columns * 4 * next.WORDS;
+  const unsigned* source = static_cast<const unsigned*>(code) + size_t(begin) * run_words +
                            (size_t(row) * tile_columns + column) * 4 * next.WORDS +
                            quarter * next.WORDS;
   // Past the last tile, x is zero, so whatever the strip still holds will do.
-  const int last_load = min(end, (tile_rows - row + 7) / 8) - 1;
+  int unread = min(end, (tile_rows - row + 7) / 8) - begin;
+  const auto load_next = [&] {
+    if (unread > 0) next.load(source);
+    source += run_words, --unread;
+  };
   // The next strip waits in registers, and any further ones in L2.
-  const auto prefetch = [&](int run, int ahead) {
-    if (ahead > 1 && run + ahead <= last_load) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(source + ahead * run_words));
-    }
+  const auto prefetch = [&](int count) {
+#pragma unroll 1
+    for (int i = 0; i < min(count, unread); ++i) prefetch_to_l2(source + size_t(i) * run_words);
   };
 
-  if (begin <= last_load) next.load(source);
-  for (int ahead = 2; ahead < shape.in_flight; ++ahead) prefetch(begin, ahead);
+  prefetch(shape.in_flight);
+  // The weights that stream through L2 push the scales out of it from one call to the next.
+  const int channel = blockIdx.x * RUN + 4 * lane, own_k = (begin + threadIdx.y) * RUN + 4 * lane;
+  if (scale_in && own_k < shape.inputs) prefetch_to_l2(scale_in + own_k);
+  if (scale_out && threadIdx.y == 0) prefetch_to_l2(scale_out + channel);
+  wait_for_earlier_launch();
+  load_next();
 
   float sums[ROW_GROUPS][2][4] = {};
   __half* staged = reinterpret_cast<__half*>(shared);
@@ -150,7 +166,10 @@ __global__ void __launch_bounds__(32 * WARPS, resident_blocks(BITS, ROW_GROUPS, 
   constexpr int STRIDE = STAGED_RUNS * RUN + PAD;
   for (int first = begin; first < end; first += STAGED_RUNS) {
     const int count = min(STAGED_RUNS, end - first);
-    if (first != begin) __syncthreads();
+    if (first != begin) {
+      prefetch(shape.in_flight - 1);
+      __syncthreads();
+    }
     if constexpr (DECODING == BYTES) {
       stage_digits(digits, x, scale_in, shape.inputs, first * RUN, count);
     } else if (scale_in) {
@@ -159,18 +178,25 @@ __global__ void __launch_bounds__(32 * WARPS, resident_blocks(BITS, ROW_GROUPS, 
       stage<ROW_GROUPS, STRIDE>(staged, x, shape, first * RUN, count);
     }
     __syncthreads();
-    int digit_sums[2][4] = {};
-#pragma unroll 1
-    for (int i = 0; i < count; ++i, source += run_words) {
-      const auto strip = next;
-      if (first + i < last_load) next.load(source + run_words);
-      prefetch(first + i, shape.in_flight);
-      if constexpr (DECODING == BYTES) multiply_bytes(digit_sums, strip, digits[i]);
-      else multiply(sums, strip, staged + i * RUN + row * 16, STRIDE);
+    if constexpr (DECODING == BYTES) {
+      int digit_sums[2][4] = {};
+      for_each_run(digits->own_part(), count, sizeof(DigitRun) / sizeof(uint4), [&](const uint4* x) {
+        const auto strip = next;
+        load_next();
+        multiply_bytes(digit_sums, strip, x);
+      });
+      add_digits(sums[0], digit_sums, digits, count);
+    } else {
+      for_each_run(staged + row * 16, count, RUN, [&](const __half* x) {
+        const auto strip = next;
+        load_next();
+        multiply(sums, strip, x, STRIDE);
+      });
     }
-    if constexpr (DECODING == BYTES) add_digits(sums[0], digit_sums, digits, count);
   }
 
+  let_next_launch_start();
+  const float4 factors = scale_out ? *reinterpret_cast<const float4*>(scale_out + channel) : float4{};
   combine(reinterpret_cast<float*>(shared), sums, shape.rows);
   partials += size_t(blockIdx.x) * gridDim.y * shape.rows * 32;
   if (gridDim.y > 1 && !is_last_to_arrive(shared, partials, arrivals, shape.rows)) return;
@@ -187,11 +213,10 @@ __global__ void __launch_bounds__(32 * WARPS, resident_blocks(BITS, ROW_GROUPS, 
         totals[group] = totals[group] + parts[(split * shape.rows + m) * 32 + lane];
     }
   }
-  const int channel = blockIdx.x * RUN + 4 * lane;
 #pragma unroll
   for (int group = 0; group < ROW_GROUPS && 8 * group + threadIdx.y < shape.rows; ++group) {
     float4 total = totals[group];
-    if (scale_out) total = hadamard(total) * *reinterpret_cast<const float4*>(scale_out + channel);
+    if (scale_out) total = hadamard(total) * factors;
     if (bias) total = total + reinterpret_cast<const Half4*>(bias + channel)->widened();
     const size_t index = size_t(8 * group + threadIdx.y) * shape.outputs + channel;
     if (channel < shape.outputs) store(y, index, total, shape.output_type);
@@ -201,6 +226,8 @@ __global__ void __launch_bounds__(32 * WARPS, resident_blocks(BITS, ROW_GROUPS, 
 // With many rows, rotating x once is cheaper than in every block. A warp takes each run.
 __global__ void rotate(const __half* x, __half* rotated, const float* scale, int rows, int inputs) {
   const int k = blockIdx.x * RUN + 4 * threadIdx.x, m = blockIdx.y * blockDim.y + threadIdx.y;
+  wait_for_earlier_launch();
+  let_next_launch_start();
   if (m >= rows) return;
   const size_t index = (size_t(m) * inputs + k) / 4;
   reinterpret_cast<Half4*>(rotated)[index] = rotate_input(

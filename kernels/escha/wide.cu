@@ -7,6 +7,7 @@
 #include "common/mbarrier.cuh"
 #include "common/wgmma.cuh"
 #include "hadamard.cuh"
+#include "overlap.cuh"
 #include "strip.cuh"
 
 constexpr int ROWS = 64, STAGES = 3;
@@ -19,6 +20,8 @@ struct ArrangedRun { Panel panels[2]; };
 // Launch a grid of (IC / 128, 16) and blocks of (32, 4). Rows that x lacks become zeros.
 __global__ void arrange(const __half* x, ArrangedRun* arranged, const float* scale, int rows) {
   const int lane = threadIdx.x, k = blockIdx.x * RUN + 4 * lane, m = blockIdx.y * 4 + threadIdx.y;
+  wait_for_earlier_launch();
+  let_next_launch_start();
   const Half4* own = reinterpret_cast<const Half4*>(x + size_t(m) * gridDim.x * RUN + k);
   const Half4 values =
       rotate_input(m < rows ? *own : Half4{}, *reinterpret_cast<const float4*>(scale + k));
@@ -82,6 +85,8 @@ __global__ void __launch_bounds__(256, BITS <= 6 ? 2 : 1)
   const size_t row_words = size_t(tile_columns) * 4 * next.WORDS;
   const unsigned* source = static_cast<const unsigned*>(code) + (8 * begin + lane % 4) * row_words +
                            (min(column, tile_columns - 1) * 4 + quarter) * next.WORDS;
+  if (count) prefetch_to_l2(source);
+  wait_for_earlier_launch();
   if (count) next.load(source);
   if (loads_x) {
     for (MBarrier& barrier : full) barrier.init(1);
@@ -108,6 +113,7 @@ __global__ void __launch_bounds__(256, BITS <= 6 ? 2 : 1)
     }
   }
 
+  let_next_launch_start();
   if (column >= tile_columns) return;
   float* own = partials + size_t(blockIdx.y) * ROWS * outputs + 16 * column + 2 * quarter;
 #pragma unroll
@@ -122,6 +128,8 @@ __global__ void finish(const float4* partials, Half4* y, const float4* scale, co
                        int rows, int splits) {
   const int across = gridDim.x * 32, at = blockIdx.x * 32 + threadIdx.x;  // in fours of channels
   const int m = blockIdx.y * 4 + threadIdx.y;
+  wait_for_earlier_launch();
+  let_next_launch_start();
   if (m >= rows) return;
   float4 total{};
 #pragma unroll 4

@@ -63,6 +63,12 @@ class Entry:
         ignored = re.search(r"'?setmaxnreg'? ignored", self.binary.log)
         return 0 if ignored else registers_of_warp(self.resources.registers) // WARP
 
+    @cached_property
+    def waits_for_earlier_launch(self) -> bool:
+        """Otherwise it must not start before that has ended."""
+        code = self.binary.syntax.kernels[self.symbol].instructions
+        return any(each.name == "griddepcontrol.wait" for each in code)
+
     def check_fit(self, options: Options, device: Device | None) -> None:
         target, options = Target.parse((device or self.binary).arch), self.settled(options)
         options.check_fit(self.binary.syntax.kernels[self.symbol], self.resources, target)
@@ -83,6 +89,7 @@ class Entry:
         job = Job(name, self.symbol, *geometry, options.timeout, buffers, parameters)
         job.adjustable_registers = self.adjustable_registers
         job.cluster, job.cooperative = options.cluster, options.cooperative
+        job.overlap = options.overlap and self.waits_for_earlier_launch
         job.grid_counts_clusters = options.grid_counts_clusters
         job.checking, job.language = options.checking, self.language
         return job
@@ -109,6 +116,7 @@ class Kernel:
         *,
         cluster: Dimensions | None = None,
         cooperative: bool = False,
+        overlap: bool = False,
         backend: str | None = None,
         check: bool = False,
         trace: bool | int | Iterable[Dimensions] | None = False,
@@ -134,6 +142,7 @@ class Kernel:
             cluster,
             cooperative,
             checked_checking(keep_going, ignore, schedules),
+            overlap,
         )
         (run,) = concluded([_run(*self.prepared(args, options), options)])
         return run

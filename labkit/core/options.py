@@ -34,6 +34,12 @@ def whole_number(name: str, value: Any, least: float = 0, most: float = math.inf
     return int(value)
 
 
+def _switch(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return value
+
+
 def default_backend() -> str:
     return _backend(os.environ.get("LABKIT_BACKEND") or "auto", "LABKIT_BACKEND")
 
@@ -50,10 +56,8 @@ def checked_timeout(seconds: float | None, default: float) -> float:
 
 
 def checked_checking(keep_going: bool, ignore: Ignore, schedules: int) -> Checking:
-    if not isinstance(keep_going, bool):
-        raise TypeError(f"keep_going must be True or False, not {keep_going!r}")
     schedules = whole_number("schedules", schedules, 1, MOST_SCHEDULES)
-    return Checking(keep_going, rules_from(ignore), schedules)
+    return Checking(_switch("keep_going", keep_going), rules_from(ignore), schedules)
 
 
 def backend_for(name: str | None, check_or_trace: bool, checking: Checking) -> str:
@@ -84,6 +88,7 @@ class Options:
     cluster: Dim3 | None = None
     cooperative: bool = False
     checking: Checking = _AS_USUAL
+    overlap: bool = False
     grid_counts_clusters: bool = False
 
     @classmethod
@@ -101,11 +106,10 @@ class Options:
         cluster: Dimensions | None = None,
         cooperative: bool = False,
         checking: Checking = _AS_USUAL,
+        overlap: bool = False,
     ) -> "Options":
         blocks = _dim3("grid", grid, MAX_GRID)
         traced = _traced(trace)
-        if not isinstance(cooperative, bool):
-            raise TypeError(f"cooperative must be True or False, not {cooperative!r}")
         return cls(
             blocks,
             _dim3("block", block, MAX_BLOCK),
@@ -116,8 +120,9 @@ class Options:
             checked_timeout(timeout, DEFAULT_TIMEOUT),
             stream,
             None if cluster is None else _dim3("cluster", cluster, MAX_GRID),
-            cooperative,
+            _switch("cooperative", cooperative),
             checking,
+            _switch("overlap", overlap),
         )
 
     @property

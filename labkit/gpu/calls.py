@@ -68,11 +68,13 @@ def launch(function: int, job: Job, parameters: list[bytes], stream: int) -> Non
 def _attributes(job: Job) -> list[Any]:
     from cuda.bindings import driver
 
-    cluster, cooperative = driver.CUlaunchAttribute(), driver.CUlaunchAttribute()
+    cluster, cooperative, overlap = (driver.CUlaunchAttribute() for _ in range(3))
     cluster.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
     shape = cluster.value.clusterDim
     shape.x, shape.y, shape.z = job.cluster or (1, 1, 1)
     cooperative.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
     cooperative.value.cooperative = 1
+    overlap.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    overlap.value.programmaticStreamSerializationAllowed = 1
     has_cluster = job.cluster is not None and not job.grid_counts_clusters
-    return [cluster] * has_cluster + [cooperative] * job.cooperative
+    return [cluster] * has_cluster + [cooperative] * job.cooperative + [overlap] * job.overlap

@@ -117,6 +117,27 @@ def test_torch_tensors_and_streams(module):
     assert out.tolist() == [6] * 4
 
 
+@pytest.mark.parametrize(("overlap", "waits"), [(True, True), (False, True), (True, False)])
+def test_a_launch_overlaps_the_last_only_if_it_is_asked_to_and_can_wait(cupy, overlap, waits):
+    source = """
+    __global__ void first(volatile int* flags) {
+      asm volatile("griddepcontrol.launch_dependents;");
+      for (long long start = clock64(); clock64() - start < 1'000'000'000 && !flags[0];) {}
+      flags[1] = flags[0];
+    }
+    __global__ void second(volatile int* flags) {
+      flags[0] = 1;
+      if (WAITS) asm volatile("griddepcontrol.wait;");
+    }"""
+    module = labkit.compile(source, defines={"WAITS": waits})
+    with cupy.cuda.Stream() as stream:
+        flags = cupy.zeros(2, np.int32)
+        module["second"](1, 1, (flags[1:],), stream=stream)  # loading it would wait for `first`
+        module["first"](1, 1, (flags,), stream=stream)
+        module["second"](1, 1, (flags,), stream=stream, overlap=overlap)
+        assert flags.get().tolist() == [1, overlap and waits]
+
+
 def test_a_launch_on_a_stream_can_be_captured(module, cupy):
     arrays = [cupy.zeros(4, np.float32) for _ in range(2)]
     table, stream = labkit.pointers(arrays), cupy.cuda.Stream()

@@ -153,9 +153,14 @@ def run_gemm(
         (32, 8),
         (a, loadable(xp, code), bits_out, *scales, partials, arrivals, shape),
         shared_mem=shared_mem,
-        **with_stream(xp, launch_options),
+        **enqueued(xp, launch_options),
     )
     return Result(bits_out.view(out_dtype), run)
+
+
+def enqueued(xp: Any, launch_options: dict[str, Any]) -> dict[str, Any]:
+    """For the kernels that use overlap.cuh."""
+    return {"overlap": True} | with_stream(xp, launch_options)
 
 
 def activations(xp: Any, values: Any) -> Any:

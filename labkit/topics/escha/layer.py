@@ -9,7 +9,7 @@ import numpy as np
 
 from labkit.core.options import whole_number
 from labkit.support.words import counted
-from labkit.topics.arrays import array_module, loadable, with_stream
+from labkit.topics.arrays import array_module, loadable
 from labkit.topics.escha import kernels, wide
 from labkit.topics.escha.codec import bits_per_weight, codebook_id, decode, matrix_shape
 from labkit.topics.escha.kernels import MAX_ROWS, RUN, Result, Surroundings
@@ -154,7 +154,7 @@ def forward(
     if rows > fused_rows:
         rotated, rotate = xp.empty_like(x), kernels.module("gemm.cu")["rotate"]
         args = (x, rotated, around.scale_in, rows, inputs)
-        rotate((inputs // RUN, math.ceil(rows / 4)), (32, 4), args, **with_stream(xp, options))
+        rotate((inputs // RUN, math.ceil(rows / 4)), (32, 4), args, **kernels.enqueued(xp, options))
         x, around = rotated, replace(around, scale_in=None)
     return kernels.run_gemm(
         x,

@@ -10,7 +10,7 @@ from labkit import gpu
 from labkit.core.module import Module, compile
 from labkit.core.options import whole_number
 from labkit.support.watching import kept_until_edited
-from labkit.topics.arrays import array_module, loadable, with_stream
+from labkit.topics.arrays import array_module, loadable
 from labkit.topics.escha.codec import bits_per_weight, codebook_id, matrix_shape
 from labkit.topics.escha.kernels import (
     H100_SMS,
@@ -20,6 +20,7 @@ from labkit.topics.escha.kernels import (
     SOURCES,
     Result,
     Surroundings,
+    enqueued,
 )
 
 ARCH = "sm_90a"
@@ -66,7 +67,7 @@ def run_wide(
     whole_number("splits", splits, least=1, most=MAX_SPLITS)
     arranged = xp.empty(MAX_ROWS * inputs * 2, np.uint8)
     partials = xp.empty((splits, MAX_ROWS, outputs), np.float32)
-    y, options = xp.empty((rows, outputs), np.float16), with_stream(xp, launch_options)
+    y, options = xp.empty((rows, outputs), np.float16), enqueued(xp, launch_options)
 
     args = x, arranged, around.scale_in, rows
     module()["arrange"]((inputs // RUN, MAX_ROWS // 4), (32, 4), args, **options)

@@ -1,10 +1,13 @@
 """The layer's two special kernels: one row of mul1 by its bytes, and many rows by wgmma."""
 
+import re
+
 import numpy as np
 import pytest
 
+import labkit
 from labkit.topics import escha
-from labkit.topics.escha import codec, kernels
+from labkit.topics.escha import codec, kernels, wide
 from labkit.topics.escha.layer import Linear
 from tests.topics.escha import relative_error, same_bits
 
@@ -84,3 +87,40 @@ def test_a_layer_takes_them_and_gives_the_same_bits_every_time(
 def test_a_bad_option_is_refused_whichever_kernel_would_run(rows, option):
     with pytest.raises(ValueError, match=f"{option} must be at most"):
         random_layer(4, "mul1", 128, 128)(np.ones((rows, 128)), **{option: 99})
+
+
+@pytest.mark.parametrize("bits", [2, 3])
+def test_no_load_is_moved_ahead_of_the_wait_for_the_earlier_launch(bits):
+    narrow = labkit.compile(kernels.SOURCES / "gemm.cu", wide.ARCH)
+    for kernel in (
+        narrow[f"gemm<{bits}, 1, 1, 16, UNSUMMED>"],
+        narrow["rotate"],
+        *(wide.module()[name] for name in ("arrange", "finish")),
+        wide.module()[f"gemm_wide<{bits}, {bits - 1}, 0>"],
+    ):
+        assert re.search(r"ACQBULK|\b(LD|ST|ATOM)G?\.E|UBLKCP", kernel.sass)[0] == "ACQBULK"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("rows", [1, 8, 64])
+def test_layers_that_overlap_in_a_graph_give_what_they_give_one_at_a_time(rows):
+    import cupy
+
+    layer = random_layer(4, "mul1", 2048, 2048)
+    x = cupy.asarray(np.random.default_rng(1).normal(size=(rows, 2048)).astype(np.float16))
+
+    def twenty_layers(**options):
+        y = x
+        for _ in range(20):
+            y = layer(y, **options)
+        return y
+
+    with cupy.cuda.Stream() as stream:
+        expected = twenty_layers(overlap=False).get()
+        assert np.isfinite(expected).all() and same_bits(twenty_layers().get(), expected)
+        stream.begin_capture()
+        y = twenty_layers()
+        graph = stream.end_capture()
+        for _ in range(50):
+            graph.launch(stream)
+            assert same_bits(y.get(), expected)
