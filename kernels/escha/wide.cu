@@ -115,11 +115,13 @@ __global__ void __launch_bounds__(256, BITS <= 6 ? 2 : 1)
 
   let_next_launch_start();
   if (column >= tile_columns) return;
-  float* own = partials + size_t(blockIdx.y) * ROWS * outputs + 16 * column + 2 * quarter;
+  const size_t top = blockIdx.y * ROWS + lane % 4 * 2;
+  float* row = partials + top * outputs + 16 * column + 2 * quarter;
 #pragma unroll
-  for (int i = 0; i < 32; ++i) {
-    const int m = i / 4 * 8 + lane % 4 * 2 + i % 2;
-    *reinterpret_cast<float2*>(own + size_t(m) * outputs + i / 2 % 2 * 8) = {sums[0][i], sums[1][i]};
+  for (int i = 0; i < 32; i += 4, row += 8 * outputs) {
+    for (int j = 0; j < 4; ++j) {
+      *reinterpret_cast<float2*>(row + j % 2 * outputs + j / 2 * 8) = {sums[0][i + j], sums[1][i + j]};
+    }
   }
 }
 
