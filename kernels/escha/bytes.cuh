@@ -89,6 +89,7 @@ __device__ inline void add_digits(float (&sums)[2][4], const int (&digit_sums)[2
   const int pair = threadIdx.x % 4;  // this thread has digits 2 * pair and the next
   const float unit = pair < DIGITS / 2 ? SLOPE * 0x1p-24f * (1ull << 16 * pair) : 0;
   float sum_of_x = 0;  // which only one warp of each team adds
+#pragma unroll 1
   for (int run = pair; run < runs && threadIdx.y < 4; run += 4) {
     sum_of_x += staged[run].quarters[0][0].sum;
   }

@@ -9,6 +9,7 @@
 #include "hadamard.cuh"
 #include "multiply.cuh"
 #include "overlap.cuh"
+#include "splits.cuh"
 
 constexpr int WARPS = 8;
 constexpr int PAD = 8;  // halves after each staged row, so that two rows use different banks
@@ -87,23 +88,6 @@ __device__ inline void combine(float* totals, const float (&sums)[ROW_GROUPS][2]
   __syncthreads();
 }
 
-// Blocks that share output channels leave their totals in `partials`. The last to arrive goes on.
-__device__ inline bool is_last_to_arrive(const float4* totals, float4* partials, unsigned* arrivals,
-                                         int rows) {
-  for (int i = threadIdx.y * 32 + threadIdx.x; i < rows * 32; i += WARPS * 32) {
-    partials[blockIdx.y * rows * 32 + i] = totals[i];
-  }
-  __syncthreads();
-  bool last = false;
-  if (threadIdx.x + threadIdx.y == 0) {
-    unsigned earlier;  // the count goes back to zero with the last
-    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
-                 : "=r"(earlier) : "l"(arrivals + blockIdx.x), "r"(gridDim.y - 1) : "memory");
-    last = earlier == gridDim.y - 1;
-  }
-  return __syncthreads_or(last);
-}
-
 __device__ inline void store(void* y, size_t index, float4 v, int type) {
   if (type == F32) static_cast<float4*>(y)[index / 4] = v;
   if (type == F16) static_cast<Half4*>(y)[index / 4] = Half4::from(v);
@@ -114,9 +98,10 @@ __device__ inline void store(void* y, size_t index, float4 v, int type) {
 }
 
 // As many as leave each thread the registers that it needs.
-__host__ __device__ constexpr int resident_blocks(int bits, int row_groups, int decoding) {
-  if (decoding == BYTES) return bits <= 4 ? 4 : 3;
-  return row_groups <= 2 && bits <= 3 ? 3 : 2;
+__host__ __device__ constexpr int resident_blocks(int bits, int codebook, int groups, int decoding) {
+  if (decoding == BYTES) return bits <= 6 ? 4 : 3;
+  const int most_bits = codebook == MUL1 && groups == 1 ? 6 : 3;
+  return groups <= 2 && bits <= most_bits ? 3 : 2;
 }
 
 // Launch a grid of (OC / 128, splits) and blocks of (32, 8). x has up to 8 * ROW_GROUPS rows,
@@ -124,10 +109,12 @@ __host__ __device__ constexpr int resident_blocks(int bits, int row_groups, int 
 // Without `scale_in` or `scale_out`, that side is not rotated. `arrivals` must start as zeros.
 template <int BITS, int CODEBOOK, int ROW_GROUPS, int STAGED_RUNS, int DECODING,
           bool AND_A_HALF = false>
-__global__ void __launch_bounds__(32 * WARPS, resident_blocks(BITS, ROW_GROUPS, DECODING))
+__global__ void __launch_bounds__(32 * WARPS, resident_blocks(BITS, CODEBOOK, ROW_GROUPS, DECODING))
     gemm(const __half* x, const void* code, void* y, const float* scale_in, const float* scale_out,
          const __half* bias, float4* partials, unsigned* arrivals, Shape shape) {
   extern __shared__ float4 shared[];
+  // Signed division takes more instructions, which a short block notices.
+  __builtin_assume(shape.inputs > 0 && shape.outputs > 0 && threadIdx.x < 32 && threadIdx.y < WARPS);
   const int lane = threadIdx.x, tile_rows = shape.inputs / 16, tile_columns = shape.outputs / 16;
   const int runs = (shape.inputs + RUN - 1) / RUN;
   const int begin = runs * blockIdx.y / gridDim.y, end = runs * (blockIdx.y + 1) / gridDim.y;
@@ -157,7 +144,7 @@ __global__ void __launch_bounds__(32 * WARPS, resident_blocks(BITS, ROW_GROUPS, 
   const int channel = blockIdx.x * RUN + 4 * lane, own_k = (begin + threadIdx.y) * RUN + 4 * lane;
   if (scale_in && own_k < shape.inputs) prefetch_to_l2(scale_in + own_k);
   if (scale_out && threadIdx.y == 0) prefetch_to_l2(scale_out + channel);
-  wait_for_earlier_launch();
+  take_turn();
   load_next();
 
   float sums[ROW_GROUPS][2][4] = {};
@@ -195,30 +182,19 @@ __global__ void __launch_bounds__(32 * WARPS, resident_blocks(BITS, ROW_GROUPS, 
     }
   }
 
-  let_next_launch_start();
   const float4 factors = scale_out ? *reinterpret_cast<const float4*>(scale_out + channel) : float4{};
-  combine(reinterpret_cast<float*>(shared), sums, shape.rows);
-  partials += size_t(blockIdx.x) * gridDim.y * shape.rows * 32;
-  if (gridDim.y > 1 && !is_last_to_arrive(shared, partials, arrivals, shape.rows)) return;
+  const int rows = DECODING == BYTES ? 1 : shape.rows;
+  combine(reinterpret_cast<float*>(shared), sums, rows);
+  partials += size_t(blockIdx.x) * gridDim.y * rows * 32;
+  if (gridDim.y > 1 && !is_last_to_arrive(shared, partials, arrivals, rows)) return;
 
-  // A warp takes every eighth row. The splits are added in order, whichever block came last.
-  float4 totals[ROW_GROUPS] = {};
-  const float4* parts = gridDim.y > 1 ? partials : shared;
-#pragma unroll(8 / ROW_GROUPS)
-  for (int split = 0; split < gridDim.y; ++split) {
-#pragma unroll
-    for (int group = 0; group < ROW_GROUPS; ++group) {
-      const int m = 8 * group + threadIdx.y;
-      if (m < shape.rows)
-        totals[group] = totals[group] + parts[(split * shape.rows + m) * 32 + lane];
-    }
-  }
-#pragma unroll
-  for (int group = 0; group < ROW_GROUPS && 8 * group + threadIdx.y < shape.rows; ++group) {
-    float4 total = totals[group];
+#pragma unroll 1
+  for (int m = threadIdx.y; m < rows; m += WARPS) {
+    const int own = m * 32 + lane;
+    float4 total = gridDim.y > 1 ? sum_in_order(partials + own, gridDim.y, rows * 32) : shared[own];
     if (scale_out) total = hadamard(total) * factors;
     if (bias) total = total + reinterpret_cast<const Half4*>(bias + channel)->widened();
-    const size_t index = size_t(8 * group + threadIdx.y) * shape.outputs + channel;
+    const size_t index = size_t(m) * shape.outputs + channel;
     if (channel < shape.outputs) store(y, index, total, shape.output_type);
   }
 }
@@ -226,8 +202,7 @@ __global__ void __launch_bounds__(32 * WARPS, resident_blocks(BITS, ROW_GROUPS, 
 // With many rows, rotating x once is cheaper than in every block. A warp takes each run.
 __global__ void rotate(const __half* x, __half* rotated, const float* scale, int rows, int inputs) {
   const int k = blockIdx.x * RUN + 4 * threadIdx.x, m = blockIdx.y * blockDim.y + threadIdx.y;
-  wait_for_earlier_launch();
-  let_next_launch_start();
+  take_turn();
   if (m >= rows) return;
   const size_t index = (size_t(m) * inputs + k) / 4;
   reinterpret_cast<Half4*>(rotated)[index] = rotate_input(

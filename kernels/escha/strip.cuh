@@ -25,7 +25,7 @@ struct Strip {
   unsigned words[WORDS];
 
   // As wide as the strip's alignment allows. No __ldg: the compiler would move that ahead of
-  // `wait_for_earlier_launch`.
+  // `take_turn`.
   __device__ void load(const unsigned* source) {
     if constexpr (WORDS % 4 == 0) {
       for (int i = 0; i < WORDS / 4; ++i) {

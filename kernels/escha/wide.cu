@@ -8,6 +8,7 @@
 #include "common/wgmma.cuh"
 #include "hadamard.cuh"
 #include "overlap.cuh"
+#include "splits.cuh"
 #include "strip.cuh"
 
 constexpr int ROWS = 64, STAGES = 3;
@@ -20,8 +21,7 @@ struct ArrangedRun { Panel panels[2]; };
 // Launch a grid of (IC / 128, 16) and blocks of (32, 4). Rows that x lacks become zeros.
 __global__ void arrange(const __half* x, ArrangedRun* arranged, const float* scale, int rows) {
   const int lane = threadIdx.x, k = blockIdx.x * RUN + 4 * lane, m = blockIdx.y * 4 + threadIdx.y;
-  wait_for_earlier_launch();
-  let_next_launch_start();
+  take_turn();
   const Half4* own = reinterpret_cast<const Half4*>(x + size_t(m) * gridDim.x * RUN + k);
   const Half4 values =
       rotate_input(m < rows ? *own : Half4{}, *reinterpret_cast<const float4*>(scale + k));
@@ -86,7 +86,7 @@ __global__ void __launch_bounds__(256, BITS <= 6 ? 2 : 1)
   const unsigned* source = static_cast<const unsigned*>(code) + (8 * begin + lane % 4) * row_words +
                            (min(column, tile_columns - 1) * 4 + quarter) * next.WORDS;
   if (count) prefetch_to_l2(source);
-  wait_for_earlier_launch();
+  take_turn();
   if (count) next.load(source);
   if (loads_x) {
     for (MBarrier& barrier : full) barrier.init(1);
@@ -113,7 +113,6 @@ __global__ void __launch_bounds__(256, BITS <= 6 ? 2 : 1)
     }
   }
 
-  let_next_launch_start();
   if (column >= tile_columns) return;
   const size_t top = blockIdx.y * ROWS + lane % 4 * 2;
   float* row = partials + top * outputs + 16 * column + 2 * quarter;
@@ -125,19 +124,15 @@ __global__ void __launch_bounds__(256, BITS <= 6 ? 2 : 1)
   }
 }
 
-// Launch a grid of (OC / 128, rows / 4) and blocks of (32, 4). The splits are added in order.
+// Launch a grid of (OC / 128, rows / 4) and blocks of (32, 4).
 __global__ void finish(const float4* partials, Half4* y, const float4* scale, const Half4* bias,
                        int rows, int splits) {
   const int across = gridDim.x * 32, at = blockIdx.x * 32 + threadIdx.x;  // in fours of channels
   const int m = blockIdx.y * 4 + threadIdx.y;
-  wait_for_earlier_launch();
-  let_next_launch_start();
+  take_turn();
   if (m >= rows) return;
-  float4 total{};
-#pragma unroll 4
-  for (int split = 0; split < splits; ++split) {
-    total = total + partials[size_t(split * ROWS + m) * across + at];
-  }
-  total = hadamard(total) * scale[at];
+  const float4 factors = scale[at];
+  const float4* first = partials + size_t(m) * across + at;
+  const float4 total = hadamard(sum_in_order(first, splits, ROWS * across)) * factors;
   y[size_t(m) * across + at] = Half4::from(bias ? total + bias[at].widened() : total);
 }

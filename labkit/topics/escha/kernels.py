@@ -71,23 +71,18 @@ def has_bytes() -> bool:
 
 
 @cache
-def default_splits(rows: int, inputs: int, outputs: int) -> int:
+def default_splits(rows: int, inputs: int, outputs: int, decoding: str = "SHARED_SHIFTS") -> int:
     """The split of IC that leaves the busiest SM the least to do. Fitted to an H100."""
     runs, columns = math.ceil(inputs / RUN), math.ceil(outputs / RUN)
+    waiting = 0.5 if decoding == "BYTES" else 0.25  # a shorter loop hides less of each load
 
     def cost(splits: int) -> float:
         blocks = math.ceil(columns * splits / H100_SMS)
         start_and_finish = 1 + rows / 20  # in runs
-        idle_while_waiting = 1 + 0.25 / blocks
+        idle_while_waiting = 1 + waiting / blocks
         return blocks * (math.ceil(runs / splits) + start_and_finish) * idle_while_waiting
 
     return min(range(1, min(runs, 16) + 1), key=cost)
-
-
-def default_in_flight(rows: int, inputs: int, outputs: int) -> int:
-    """A block that is alone on its SM has no others to hide its waits, so it fetches ahead."""
-    blocks = math.ceil(outputs / RUN) * default_splits(rows, inputs, outputs)
-    return 4 if blocks <= H100_SMS else 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +125,7 @@ def run_gemm(
         raise ValueError(f"the decoding BYTES takes one row, not {len(a)}")
 
     rows, columns = len(a), math.ceil(outputs / RUN)
-    splits = default_splits(rows, inputs, outputs) if splits is None else splits
+    splits = default_splits(rows, inputs, outputs, decoding) if splits is None else splits
     whole_number("splits", splits, least=1, most=MAX_SPLITS)
     row_groups = 2 ** math.ceil(math.log2(math.ceil(rows / 8)))
     staged = STAGED_RUNS[row_groups]

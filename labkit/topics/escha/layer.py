@@ -141,13 +141,11 @@ def forward(
     codebook: str = "mcg",
     fused_rows: int = FUSED_ROWS,
     splits: int | None = None,
-    in_flight: int | None = None,
+    in_flight: int = 1,
     **options: Any,
 ) -> Result:
     """One layer on up to 64 rows, in one to three launches."""
     xp, (rows, inputs) = array_module(x), x.shape
-    if in_flight is None:
-        in_flight = kernels.default_in_flight(rows, *matrix_shape(code))
     whole_number("in_flight", in_flight, least=1, most=kernels.MAX_IN_FLIGHT)
     if rows > NARROW_ROWS and wide.can_run(around):
         return wide.run_wide(x, code, around, codebook, splits, **options)
