@@ -14,11 +14,12 @@ README, BENCHMARKS, EMULATOR = (
     (ROOT / name).read_text("utf-8")
     for name in ("README.md", "docs/benchmarks.md", "docs/emulator.md")
 )
-ESCHA, MUH, RMA, QK, CLUSTERS = (
+ESCHA, MUH, RMA, QK, CLUSTERS, HARDWARE = (
     json.loads((ROOT / f"labkit/topics/{topic}/data/h100_speed.json").read_text("utf-8"))
-    for topic in ("escha", "muh", "rma", "qk", "clusters")
+    for topic in ("escha", "muh", "rma", "qk", "clusters", "probes")
 )
-HARDWARE = json.loads((ROOT / "labkit/topics/probes/data/h200_speed.json").read_text("utf-8"))
+H200 = json.loads((ROOT / "labkit/topics/probes/data/h200_speed.json").read_text("utf-8"))
+H100_AGAIN = json.loads((ROOT / "tests/data/probes/h100_again.json").read_text("utf-8"))
 # What no recording holds: ncu's percentages, which are in tables of their own, and these.
 NOT_RECORDED = {"escha": {"1.2437", "0.0680", "0.0175", "0.0625", "0.0156"}}
 
@@ -160,10 +161,14 @@ def hardware_figures():
         [name, *shown(latency[name]["1024"]), "", "", *shown(bandwidth[name]["1"])]
         for name in ("shared", "a neighbour's shared")
     ]
-    for name, size, published in ("L1", 2**14, 40), ("L2", 2**23, 281), ("DRAM", 3 * 2**26, 690):
-        cycles = (latency[f"global, by {way}"][str(size)] for way in ("pointer", "index"))
-        rate = min(bandwidth[name].values())
-        memories.append([name, *shown(*cycles), str(published), *shown(rate)])
+    levels = ("L1", 2**14, 40), ("L2", 2**23, 281), ("DRAM", 3 * 2**26, 690)
+    for card, which, prefix in (found, levels, ""), (H200["tables"], levels[1:], "the H200's "):
+        for name, size, published in which:
+            cycles = (
+                card["latency"][f"global, by {way}"][str(size)] for way in ("pointer", "index")
+            )
+            rate = min(card["bandwidth"][name].values())
+            memories.append([prefix + name, *shown(*cycles), str(published), *shown(rate)])
     spaced = [[n, *shown(strides["shared"][n], strides["global"][n])] for n in strides["shared"]]
 
     def both(unit, is_shown=lambda name, point: True):
@@ -177,9 +182,16 @@ def hardware_figures():
     wgmmas = both(
         "wgmma", lambda name, n: n in ("32", "64", "256") and re.search("bf16|shared", name)
     )
+    apart = [
+        abs(H100_AGAIN["tables"][table][name][point] / value - 1)
+        for table, each in found.items()
+        for name, points in each.items()
+        for point, value in points.items()
+    ]
     best = max(found["wgmma rate"]["bf16, A in registers"].values())
     return [instructions, memories, spaced, both("mma.sync") + wgmmas, both("TMA")], [
         f"at {found['clock']['while reading DRAM']['132']:.2f} GHz",
+        f"all {len(apart)} figures to within {np.ceil(1000 * max(apart)) / 10}%",
         f"reaches {best / 4096:.1%}",
     ]
 

@@ -118,7 +118,7 @@ def test_other_parameters_work(path, tmp_path, monkeypatch):
         "10": {"programs": 7},
         "11": {
             "ptx": "ld.shared.u32 x, [x]",
-            "recording": str(ROOT / "labkit/topics/probes/data/h200_speed.json"),
+            "recording": str(ROOT / "tests/data/probes/h100_again.json"),
         },
     }[path.name[:2]]
     outputs = execute(notebook, tmp_path, monkeypatch, **parameters)

@@ -27,7 +27,7 @@ def is_the_cost_of_stride_24(answer: Any) -> bool:
 
 
 def keeps_dram_busy(answer: Any) -> bool:
-    """The bytes that each of the H200's SMs must have in flight, to within a tenth."""
+    """The bytes that each of the H100's SMs must have in flight, to within a tenth."""
     is_number = isinstance(answer, numbers.Real) and not isinstance(answer, bool)
     expect(is_number, f"give a number of bytes, and not {answer!r}.")
     card = speed.recorded()

@@ -13,7 +13,10 @@ from labkit.topics.probes.survey import survey
 from labkit.views.picture import BadInput
 
 FORMAT_VERSION = 1
-RECORDING = Path(__file__).with_name("data") / "h200_speed.json"
+RECORDINGS = {
+    card: Path(__file__).with_name("data") / f"{card.lower()}_speed.json"
+    for card in ("H100", "H200")
+}
 LARGEST_FILE = 2**20
 # Each table's unit, and what its points count.
 TABLES = {
@@ -52,8 +55,10 @@ def measure(progress: TextIO | None = None) -> Measurements:
     return measurements | sizes | {"tables": rounded, "skipped": skipped}
 
 
-def recorded() -> Measurements:
-    return read(RECORDING)
+def recorded(card: str = "H100") -> Measurements:
+    if card not in RECORDINGS:
+        raise BadInput(f"the recorded cards are {' and '.join(RECORDINGS)}, and not {card!r}")
+    return read(RECORDINGS[card])
 
 
 def read(path: str | Path) -> Measurements:

@@ -4,21 +4,24 @@ import pytest
 
 from labkit import gpu
 from labkit.cli import main
+from labkit.support.paths import ROOT
 from labkit.topics import probes
 from labkit.topics.probes import exercises, speed
 from labkit.views import check_answer
 from labkit.views.picture import BadInput
 
-TEXT = speed.RECORDING.read_text("utf-8")
+TEXT = speed.RECORDINGS["H100"].read_text("utf-8")
 
 
 def changed(**fields):
     return json.dumps(json.loads(TEXT) | fields)
 
 
-def test_the_recording_reaches_the_published_figures():
+@pytest.mark.parametrize("card", ["H100", "H200"])
+def test_a_recording_reaches_the_published_figures(card):
     """The latencies are a GH200's, by index. The rates are NVIDIA's for compute capability 9.0."""
-    recording = speed.recorded()
+    recording = speed.recorded(card)
+    assert card in recording["card"]
     assert all("tcgen05" in name for name in recording["skipped"])
     published = {"L1": 40, "L2": 281, "DRAM": 690}
     assert speed.levels(recording, by="index") == pytest.approx(published, rel=0.15)
@@ -28,6 +31,19 @@ def test_the_recording_reaches_the_published_figures():
     cycles = speed.series(recording, "independent")
     for name, peak in {"fma.rn.f32": 128, "mad.lo.u32": 64, "popc.b32": 16}.items():
         assert 0.95 * peak < 32 * 32 / cycles[name][32] <= peak
+
+
+def test_two_runs_on_the_h100_agree():
+    first, second = speed.recorded(), speed.read(ROOT / "tests/data/probes/h100_again.json")
+    assert first != second and first["tables"].keys() == second["tables"].keys()
+    for table, all_series in first["tables"].items():
+        for name, points in all_series.items():
+            assert second["tables"][table][name] == pytest.approx(points, rel=0.03), (table, name)
+
+
+def test_a_card_that_was_not_recorded_is_refused():
+    with pytest.raises(BadInput, match="H100 and H200, and not 'B200'"):
+        speed.recorded("B200")
 
 
 @pytest.mark.parametrize(
@@ -86,7 +102,7 @@ def test_without_a_gpu_the_command_shows_the_recording_and_writes_nothing(
     monkeypatch.setattr(gpu, "device", lambda: None)
     assert main(["bench", "hardware", "--record", str(tmp_path / "mine.json")]) == 1
     output = capsys.readouterr()
-    assert output.out.startswith("Recorded on NVIDIA H200") and "has no tcgen05" in output.out
+    assert output.out.startswith("Recorded on NVIDIA H100") and "has no tcgen05" in output.out
     assert "Nothing was measured" in output.err and not list(tmp_path.iterdir())
 
 

@@ -54,7 +54,7 @@ def test_a_block_takes_from_its_first_start_to_its_last_end():
 
 
 @pytest.mark.parametrize("stride", memory.STRIDES)
-def test_the_emulators_passes_over_the_banks_are_the_h200s_cycles(stride):
+def test_the_emulators_passes_over_the_banks_are_the_h100s_cycles(stride):
     cycles = speed.series(speed.recorded(), "stride")["shared"][stride]
     assert memory.counted("shared", stride) == math.gcd(stride, 32) == round(cycles)
     assert memory.counted("global", stride) == min(4 * stride, 32)
