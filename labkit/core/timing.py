@@ -87,7 +87,7 @@ def benchmark(
     import cupy
 
     size = sum(value.nbytes for value in args if is_array(value))
-    wanted = L2_MULTIPLE * cupy.cuda.Device().attributes["L2CacheSize"]
+    wanted = L2_MULTIPLE * gpu.l2_bytes()
     copies = min(math.ceil(wanted / size), MAX_COPIES) if rotate and size else 1
     inputs = [[_device_copy(value) for value in args] for _ in range(copies)]
     cupy.cuda.runtime.deviceSynchronize()

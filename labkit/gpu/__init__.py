@@ -10,6 +10,7 @@ from labkit.gpu import driver, worker
 from labkit.gpu.driver import (
     device,
     driver_version,
+    l2_bytes,
     multiprocessors,
     needs_copies,
     on_host,
@@ -22,6 +23,7 @@ __all__ = [
     "Program",
     "device",
     "driver_version",
+    "l2_bytes",
     "multiprocessors",
     "needs_copies",
     "on_host",

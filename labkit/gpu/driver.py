@@ -73,6 +73,12 @@ def multiprocessors() -> int:
     return int(cupy.cuda.Device().attributes["MultiProcessorCount"])
 
 
+def l2_bytes() -> int:
+    import cupy
+
+    return int(cupy.cuda.Device().attributes["L2CacheSize"])
+
+
 def driver_version() -> str:
     query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
     return subprocess.check_output(query, text=True).split()[0]

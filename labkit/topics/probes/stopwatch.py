@@ -59,11 +59,7 @@ class Stopwatch:
 
     @property
     def l2_bytes(self) -> int:
-        if not self.on_gpu:
-            return _EMULATED_L2
-        import cupy
-
-        return int(cupy.cuda.Device().attributes["L2CacheSize"])
+        return gpu.l2_bytes() if self.on_gpu else _EMULATED_L2
 
     def resident(self, array: np.ndarray) -> Any:
         """The array where the probes run, so that it stays in its place from launch to launch."""

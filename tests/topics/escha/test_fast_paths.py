@@ -1,6 +1,7 @@
 """The layer's two special kernels: one row of mul1 by its bytes, and many rows by wgmma."""
 
 import re
+from itertools import product
 
 import numpy as np
 import pytest
@@ -31,7 +32,7 @@ def unrounded_mul1(code):
 
 @pytest.mark.parametrize(
     ("bits", "inputs", "outputs", "splits"),
-    [(2, 2320, 48, 1), (3, 208, 176, 2), (4, 656, 16, 9), (2.5, 128, 32, None)],
+    [(2, 2320, 48, 1), (3, 208, 176, 2), (4, 1424, 16, 11), (2.5, 128, 32, None)],
 )
 def test_bytes_give_the_product_with_the_unrounded_weights(bits, inputs, outputs, splits, backend):
     code = escha.random_code(bits, (inputs // 16, outputs // 16))
@@ -80,6 +81,18 @@ def test_a_layer_takes_them_and_gives_the_same_bits_every_time(
     assert kernel in first.run.kernel and not first.run.findings and not second.run.findings
     assert relative_error(first.values, layer.reference(x)) < 1e-3
     assert same_bits(first.values, second.values)
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.parametrize("codebook", ["mcg", "mul1"])
+@pytest.mark.parametrize("bits", [*range(1, 9), 1.5, 2.5, 3.5])
+def test_every_rate_is_right_in_every_kernel(bits, codebook):
+    layer = random_layer(bits, codebook, 2432, 384)
+    x = np.random.default_rng(1).normal(size=(50, 2432)).astype(np.float16)
+    expected = layer.reference(x)
+    for rows, splits in product((1, 2, 7, 13, 29, 50), (1, None)):
+        assert relative_error(layer(x[:rows], "gpu", splits=splits), expected[:rows]) < 1e-3
 
 
 @pytest.mark.parametrize("rows", [1, 64])
