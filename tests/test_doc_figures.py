@@ -45,9 +45,9 @@ def spread(times):
     return f"under {np.ceil(200 * max(time['spread'] / time['us'] for time in times)) / 2:g}%"
 
 
-def over_exllamav3(most_rows):
-    cells = [cell for cell in ESCHA["cells"] if cell["rows"] <= most_rows]
-    return [cell["exllamav3_recorded_us"] / cell["labkit"]["us"] for cell in cells]
+def over_exllamav3(codebook, *rows):
+    cells = [c for c in ESCHA["cells"] if c["codebook"] == codebook and c["rows"] in rows]
+    return [cell["exllamav3"]["us"] / cell["labkit"]["us"] for cell in cells]
 
 
 def best_scope(layout):
@@ -56,28 +56,39 @@ def best_scope(layout):
 
 def escha_figures():
     cells, ceilings = ESCHA["cells"], ESCHA["ceilings"]
+    means = [
+        [
+            f"`{codebook}`",
+            *(
+                f"{geometric_mean(ratios):.2f}x ({min(ratios):.2f}x)"
+                for ratios in (over_exllamav3(codebook, *rows) for rows in ([1], [1, 8, 16], [64]))
+            ),
+        ]
+        for codebook in ("mcg", "mul1")
+    ]
     layers = [
         [
-            f"{c['inputs']} x {c['outputs']}",
-            *map(str, (c["bits"], c["rows"])),
-            *(us(c["labkit"]), f"{c['exllamav3_recorded_us']:.1f}", us(c["cublas"])),
+            *"{inputs} x {outputs},`{codebook}`,{bits}".format(**four[0]).split(","),
+            *(f"{us(cell['labkit'])} / {us(cell['exllamav3'])}" for cell in four),
+            us(four[-1]["cublas"]),
         ]
-        for c in cells
+        for four in (cells[n : n + 4] for n in range(0, len(cells), 4))
     ]
     steps = [[name, us(step)] for name, step in ESCHA["steps"].items()]
     rates = [[ceilings["bytes_per_second"] * 8 / bits for bits in (2, 3)]]
     for way in ("SHARED_SHIFTS", "UNSUMMED"):
         rates.append([ceilings["weights_per_second"][bits][way] for bits in "23"])
-    slower = Counter(c["rows"] for c in cells if c["cublas"]["us"] < c["labkit"]["us"])
-    assert list(slower) == [64]
-    return [layers, steps, [[f"{rate / 1e12:.1f}" for rate in row] for row in rates]], [
-        f"largest relative error is {max(c['labkit']['error'] for c in cells):.1e}".replace(
-            "-0", "-"
-        ),
+    slower = [(c["inputs"], c["rows"]) for c in cells if c["cublas"]["us"] < c["labkit"]["us"]]
+    assert set(slower) == {(4096, 64)}
+    ours, theirs = (
+        f"{max(cell[who]['error'] for cell in cells):.1e}".replace("-0", "-")
+        for who in ("labkit", "exllamav3")
+    )
+    return [means, layers, steps, [[f"{rate / 1e12:.1f}" for rate in row] for row in rates]], [
+        f"largest relative error is {ours}. exllamav3's is {theirs}",
+        f"exllamav3 {ESCHA['exllamav3']} in the same run",
         f"spread is {spread(c['labkit'] for c in cells)}",
-        f"{len(over_exllamav3(16))} cases with M up to 16 is {geometric_mean(over_exllamav3(16)):.2f}x",
-        f"worst of all {len(cells)} is {min(over_exllamav3(64)):.2f}x",
-        f"cuBLAS is faster than labkit in {slower[64]} cases, all with M = 64",
+        f"cuBLAS is faster than labkit in {len(slower)} cases, all at 4096 x 4096 with M = 64",
         f"{ceilings['bytes_per_second'] / 1e12:.2f} TB/s",
     ]
 
@@ -229,7 +240,7 @@ def test_the_readmes_gpu_rows_are_the_recordings():
     puts = (RMA["layouts"][name] for name in ("Contiguous", "RowMajor"))
     assert [speed_up for _, _, speed_up, machine in table if machine == "H100"] == [
         min(ratio(each["cublas"], each["labkit"]) for each in QK["shapes"]),
-        f"{geometric_mean(over_exllamav3(16)):.2f}x",
+        *(f"{geometric_mean(over_exllamav3(name, 1, 8, 16)):.2f}x" for name in ("mul1", "mcg")),
         *(ratio(each["peers"]["CUB 3.5.0"], each["labkit"]) for each in sums),
         *(ratio(each["torch"], best_scope(each)) for each in puts),
     ]
