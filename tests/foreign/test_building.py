@@ -104,6 +104,19 @@ def test_several_files_are_built_once_and_again_when_a_header_changes(monkeypatc
 
 @needs_compiler
 @pytest.mark.slow
+@pytest.mark.parametrize("as_text", [True, False])
+def test_a_program_that_was_built_in_another_folder_still_names_its_lines(as_text, monkeypatch):
+    text = "int main() {\n  int* kept;\n  cudaMalloc(&kept, 4);\n}"
+    write({"first/leak.cu": text, "second/leak.cu": text})
+    for folder in ("first", "../second"):
+        monkeypatch.chdir(folder)
+        program = labkit.run_program(text if as_text else "leak.cu", name="leak.cu", check=True)
+        (leak,) = program.findings
+        assert [(site.file, site.line) for site in leak.sites] == [("leak.cu", 3)]
+
+
+@needs_compiler
+@pytest.mark.slow
 def test_device_code_calls_into_another_file(backend):
     write(
         {

@@ -42,6 +42,7 @@ class Unit:
     log: str
     inputs: dict[str, str]  # a digest of each file that it was made from
     products: dict[str, bytes]  # by suffix. Plain C++ has only its object code
+    folder: str  # where it was built, which is where its line tables say that its files are
 
     @property
     def warnings(self) -> str:
@@ -77,7 +78,7 @@ def compiled(source: Source, arch: str, flags: Sequence[str]) -> Unit:
         products = {name: archive.read(name) for name in archive.namelist()}
         about = json.loads(products.pop("about").replace(b"$TOOLKIT", toolkit().encode()))
         if about["inputs"] == _digests(about["inputs"]):
-            return Unit(source, arch, about["log"], about["inputs"], products)
+            return Unit(source, arch, about["log"], about["inputs"], products, about["folder"])
     with tempfile.TemporaryDirectory(prefix="labkit-") as scratch:
         unit = _compile(source, arch, flags, Path(scratch))
     try:
@@ -85,7 +86,7 @@ def compiled(source: Source, arch: str, flags: Sequence[str]) -> Unit:
             replacing(entry) as draft,
             zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive,
         ):
-            about = json.dumps({"log": unit.log, "inputs": unit.inputs})
+            about = json.dumps({"log": unit.log, "inputs": unit.inputs, "folder": unit.folder})
             archive.writestr("about", about.replace(toolkit(), "$TOOLKIT"))
             for name, data in unit.products.items():
                 archive.writestr(name, data)
@@ -122,7 +123,7 @@ def _compile(source: Source, arch: str, flags: Sequence[str], scratch: Path) -> 
     products = {each: file.read_bytes() for each in _PRODUCTS for file in scratch.glob(f"*.{each}")}
     if "ptx" in products:
         products["ptx"] = _with_typed_names(products["ptx"], [*inputs, source.name])
-    unit = Unit(source, arch, log, inputs, products)
+    unit = Unit(source, arch, log, inputs, products, os.getcwd())
     if not succeeded:
         raise _refusal(unit)
     return unit

@@ -20,7 +20,11 @@ class HostLines:
         self._executable = executable
         self._units = {name: unit for unit in units for name in unit.own_files()}
         self._main_files = {unit.source.name for unit in units}
-        self._as_typed = {os.path.realpath(name): name for name in self._units}
+        self._as_typed = {
+            os.path.realpath(Path(unit.folder, name)): name
+            for unit in units
+            for name in unit.own_files()
+        }
         self._lines: dict[int, list[Location]] = {}  # by address, with the calls it was inlined at
 
     def sites(self, frames: Sequence[int], note: str = "") -> tuple[Site, ...]:
