@@ -1,4 +1,5 @@
 import tracemalloc
+from itertools import product
 
 import ml_dtypes
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from labkit.topics import escha
+from tests.sweeps import sweep
 from tests.topics.escha import DATA, LINEAR, relative_error
 
 TENSORS = load_file(LINEAR)
@@ -33,7 +35,7 @@ def sylvester(blocks):
     return np.kron(np.eye(blocks), matrix)
 
 
-@pytest.mark.parametrize("prefix", ["k2", "k3."])
+@pytest.mark.parametrize("prefix", sweep(["k2", "k3."], quick=["k3."]))
 @pytest.mark.parametrize("rows", [1, 2, 8, 13, 70])
 def test_layers_give_eschalabs_outputs(prefix, rows, backend):
     x, y, y_bias = (
@@ -64,8 +66,13 @@ def test_exllamav3_applies_its_bias_unless_told_not_to(tmp_path):
     assert relative_error(escha.load_linear(path, "a.b", bias=False)(K2["x"]), K2["y"]) < 1e-3
 
 
-@pytest.mark.parametrize("codebook", ["3inst", "mcg", "mul1"])
-@pytest.mark.parametrize("bits", range(1, 9))
+@pytest.mark.parametrize(
+    ("bits", "codebook"),
+    sweep(
+        product(range(1, 9), ["3inst", "mcg", "mul1"]),
+        quick=[(1, "3inst"), (2, "mcg"), (3, "mul1"), (4, "mul1"), (7, "mcg")],
+    ),
+)
 def test_every_rate_and_codebook_with_old_style_signs(bits, codebook, tmp_path, backend):
     with np.load(DATA / "codec_vectors.npz") as vectors:
         code = np.tile(vectors[f"k{bits}_code"], (4, 3, 1))[:, :8]

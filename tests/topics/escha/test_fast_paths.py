@@ -10,6 +10,7 @@ import labkit
 from labkit.topics import escha
 from labkit.topics.escha import codec, kernels, wide
 from labkit.topics.escha.layer import Linear
+from tests.sweeps import sweep
 from tests.topics.escha import relative_error, same_bits
 
 
@@ -102,7 +103,7 @@ def test_a_bad_option_is_refused_whichever_kernel_would_run(rows, option):
         random_layer(4, "mul1", 128, 128)(np.ones((rows, 128)), **{option: 99})
 
 
-@pytest.mark.parametrize("bits", [2, 3])
+@pytest.mark.parametrize("bits", sweep([2, 3], quick=[3]))
 def test_no_load_is_moved_ahead_of_the_wait_for_the_earlier_launch(bits):
     narrow = labkit.compile(kernels.SOURCES / "gemm.cu", wide.ARCH)
     for kernel in (

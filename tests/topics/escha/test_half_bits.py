@@ -6,9 +6,10 @@ import pytest
 from labkit.topics import escha
 from labkit.topics.escha import codec
 from labkit.topics.escha.layer import Linear
+from tests.sweeps import sweep
 from tests.topics.escha import DATA, relative_error, same_bits
 
-pytestmark = pytest.mark.parametrize("bits", [1.5, 2.5, 3.5])
+pytestmark = pytest.mark.parametrize("bits", sweep([1.5, 2.5, 3.5], quick=[2.5]))
 
 
 def test_both_decoders_equal_exllamav3s(bits, backend):

@@ -12,6 +12,7 @@ import labkit
 from labkit.topics import muh
 from labkit.topics.muh import names
 from labkit.topics.muh.problems import inputs_for
+from tests.sweeps import sweep
 
 BF16 = ml_dtypes.bfloat16
 UFUNCS = {"plus": np.add, "min": np.minimum, "max": np.maximum}
@@ -60,18 +61,20 @@ REDUCTIONS = [("float32", "plus", level) for level in LEVELS] + [
 SCANS = [("float32", "plus"), ("float64", "plus"), ("int8", "plus"), ("int64", "max")]
 SCANS += [("uint16", "plus"), ("float32", "min"), ("float16", "plus")]
 KEYS = ["float32", "float64", "float16", BF16, "int8", "uint16", "int32", "uint64"]
+QUICK_KEYS = ["float32", BF16, "int32", "uint64"]
 SMALL_SCAN = pick("scan", "int64").with_shape(32, 2)
 
 
 @pytest.fixture(scope="module", autouse=True)
-def compiled():
+def compiled(pytestconfig):
     """In one program, for speed."""
     from labkit.core.launch import default_arch
     from labkit.topics.muh import fitting, variants
 
     wanted = [(pick("reduce", t, operation_t=op, determinism=d), t) for t, op, d in REDUCTIONS]
     wanted += [(pick("scan", t, operation_t=op), t) for t, op in SCANS]
-    wanted += [(pick("topk", t), t) for t in KEYS] + [(p, None) for p in OTHER_POLICIES]
+    keys = KEYS if pytestconfig.getoption("--all") else QUICK_KEYS
+    wanted += [(pick("topk", t), t) for t in keys] + [(p, None) for p in OTHER_POLICIES]
     fitting.compile_together([variants.typical(*each) for each in wanted], default_arch())
 
 
@@ -209,7 +212,7 @@ def check_topk(values, k, largest=True, **options):
     assert len(set(output.indices.tolist())) == len(expected)
 
 
-@pytest.mark.parametrize("dtype", KEYS)
+@pytest.mark.parametrize("dtype", sweep(KEYS, QUICK_KEYS))
 def test_topk(dtype, backend):
     for size in sizes(pick("topk", dtype)):
         values = data(dtype, size, size)

@@ -9,6 +9,7 @@ from labkit.core.timing import Timing
 from labkit.topics import rma
 from labkit.topics.rma.rates import Rates
 from labkit.topics.rma.transfers import SCOPES
+from tests.sweeps import sweep
 
 
 @pytest.mark.parametrize("name", rma.TESTS | rma.MORE_TESTS)
@@ -89,7 +90,10 @@ def view_of(draw, shape):
 
 @pytest.mark.parametrize(
     ("dtype", "dimensions", "operation"),
-    [("u1", 2, "put"), ("u2", 1, "get"), ("u4", 2, "get"), ("u8", 2, "put"), ("c16", 1, "put")],
+    sweep(
+        [("u1", 2, "put"), ("u2", 1, "get"), ("u4", 2, "get"), ("u8", 2, "put"), ("c16", 1, "put")],
+        quick=[("u1", 2, "put"), ("u4", 2, "get"), ("c16", 1, "put")],
+    ),
 )
 @settings(max_examples=60)
 @given(data=st.data())
