@@ -1,8 +1,9 @@
 // One row of x times mul1 weights, with no decoding past the hash.
 //
-// A mul1 weight is SLOPE * (the sum of its hash's four bytes) + OFFSET. So an int8 MMA can take the
-// hash as four values of k, against a number that is repeated four times. That number has 8 bits,
-// but every fp16 number is a whole multiple of 2^-24 with six such digits, and the MMA has eight
+// A mul1 weight is SLOPE * (the sum of its hash's four bytes) + OFFSET. So an
+// int8 MMA can take the hash as four values of k, against a number that is
+// repeated four times. That number has 8 bits, but every fp16 number is a whole
+// multiple of 2^-24 with six such digits, which fit in the MMA's eight
 // columns. Each column takes one digit, and nothing of x is lost.
 #pragma once
 #include "hadamard.cuh"
