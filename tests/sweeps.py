@@ -1,4 +1,4 @@
-"""For a test that makes one claim of many forms of a kernel, each of which must be compiled."""
+"""For a test that makes one claim of many slow cases, such as every form of a kernel."""
 
 import pytest
 

@@ -12,6 +12,7 @@ from labkit.cli import main, runner
 from labkit.support.paths import ROOT
 from labkit.topics import escha
 from labkit.topics.lessons import lessons
+from tests.sweeps import sweep
 
 RELEASE = "f8d039b"
 RELEASED_LESSONS = [path.name for path in lessons()[:8]]
@@ -48,13 +49,7 @@ def workspace(release, tmp_path, monkeypatch):
     return old
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=[pytest.mark.slow] * (name[:2] != "06"))
-        for name in RELEASED_LESSONS
-    ],
-)
+@pytest.mark.parametrize("name", sweep(RELEASED_LESSONS, quick=["06_debugging_clinic.ipynb"]))
 def test_its_lesson_runs_in_its_workspace(workspace, tmp_path, name):
     runner.execute(runner.NotebookJob(workspace / "notebooks" / name, tmp_path / "out.ipynb", {}))
     outputs = [

@@ -5,6 +5,7 @@ import pytest
 
 from labkit.topics import probes
 from labkit.topics.probes import memory, speed, stopwatch, survey
+from tests.sweeps import sweep
 
 # Between them, these launch every kernel. The rest are other types for the same kernels.
 ONE_OF_EACH = [
@@ -18,10 +19,7 @@ def emulator_for(name):
     return probes.Stopwatch("sm_100a" if "tcgen05" in name else "sm_90a", "emulator")
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(n, marks=[pytest.mark.slow] * (n not in ONE_OF_EACH)) for n in survey.PROBES],
-)
+@pytest.mark.parametrize("name", sweep(survey.PROBES, ONE_OF_EACH))
 def test_on_the_emulator_a_probe_has_no_finding_and_gives_no_time(name):
     watch = emulator_for(name)
     figures = list(survey.PROBES[name](watch))
