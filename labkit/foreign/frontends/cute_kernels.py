@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from labkit import emulator
 from labkit.core.launch import Entry, default_arch, gpu_for
@@ -122,6 +121,8 @@ class CuteFunction:
 
 def _on_a_card(arch: str) -> AbstractContextManager[Any]:
     """A function can ask the DSL about the GPU as it is compiled, which would need a driver."""
+    from unittest import mock
+
     from cutlass.utils import HardwareInfo
 
     from labkit.foreign.runtime.card import Card

@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
@@ -196,6 +195,8 @@ def _configurations(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], config: str = ""
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """The keyword arguments that the decorators around a kernel can give it, each with a label."""
+    from unittest import mock
+
     from triton.runtime import Autotuner, Heuristics
 
     named = dict(zip(function.arg_names, args, strict=False))
@@ -228,6 +229,8 @@ def _ptx_version(target: Target) -> int:
 @contextmanager
 def _compiling_for(target: Target) -> Iterator[None]:
     """Triton's own cache is left out, since its line numbers can be those of another file."""
+    from unittest import mock
+
     import triton
     from triton.backends.compiler import GPUTarget
 
