@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from labkit import gpu
 from labkit.core.timing import benchmark
 from labkit.topics import measuring
 from labkit.topics.escha import kernels, peers
@@ -132,7 +133,7 @@ def _ceilings() -> Measurements:
     import cupy
 
     words = np.random.default_rng(0).integers(2**32, size=2048, dtype=np.uint32)
-    blocks, repeats = 3 * cupy.cuda.Device().attributes["MultiProcessorCount"], 200
+    blocks, repeats = 3 * gpu.multiprocessors(), 200
 
     def decode_rate(bits: int, decoding: str) -> float:
         kernel = kernels.module("lessons.cu")[f"decode_only<{bits}, {decoding}>"]

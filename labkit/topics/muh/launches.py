@@ -66,7 +66,5 @@ def tiles(size: int, policy: Policy) -> int:
 def resident_blocks(stage: Compiled, policy: Policy, sm_count: int | None = None) -> int:
     """As many as fill the GPU that is present. With none, the policy's hardware stands in."""
     if sm_count is None and gpu.device():
-        import cupy
-
-        sm_count = cupy.cuda.Device().attributes["MultiProcessorCount"]
+        sm_count = gpu.multiprocessors()
     return max((sm_count or policy.hardware.sm_count) * stage.occupancy.blocks, 1)
