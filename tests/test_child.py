@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+import labkit
+from labkit.compiler import isolation
 from labkit.support.child import Child, ChildDied
 
 
@@ -47,3 +49,11 @@ child.send(time.sleep, 60)
 os._exit(0)"""
     # The child has the same standard output, so this waits for both.
     subprocess.run([sys.executable, "-c", parent], stdout=subprocess.PIPE, check=True, timeout=30)
+
+
+def test_the_compilers_process_starts_without_numpy_or_the_emulator(tmp_path, monkeypatch):
+    monkeypatch.setenv("LABKIT_CACHE", str(tmp_path))
+    isolation.child.stop()
+    labkit.compile("__global__ void k() {}")
+    loaded = isolation.child.call(eval, "set(__import__('sys').modules)")
+    assert loaded & {"cuda.bindings.nvrtc", "numpy", "labkit.emulator"} == {"cuda.bindings.nvrtc"}

@@ -6,6 +6,7 @@ import tempfile
 from dataclasses import dataclass
 from functools import lru_cache
 
+from labkit.compiler import libraries
 from labkit.compiler.cache import cached
 from labkit.compiler.diagnostics import assembler_warnings
 from labkit.compiler.isolation import isolated, require_compiler
@@ -78,7 +79,7 @@ def assemble(ptx: str, arch: str, sources: dict[str, str] | None = None) -> Bina
     from cuda.bindings import nvjitlink
 
     def build() -> Binary:
-        cubin, log = isolated(_run_ptxas, ptx, arch)
+        cubin, log = _run_ptxas(ptx, arch)
         binary = Binary(arch, ptx, cubin, log, sources or {}, warnings=assembler_warnings(log))
         if not cubin:
             raise explain_refusal(binary)
@@ -89,32 +90,11 @@ def assemble(ptx: str, arch: str, sources: dict[str, str] | None = None) -> Bina
 
 def _run_ptxas(ptx: str, arch: str) -> tuple[bytes, str]:
     """The cubin, empty on failure, and the log."""
-    from cuda.bindings import nvjitlink
-
     # Triton stamps its PTX with a newer version than its instructions need.
     version = re.search(r"^\s*\.version\s+((\d+)\.(\d+))", ptx, re.MULTILINE)
     if version and (int(version[2]), int(version[3])) > NEWEST_PTX:
         ptx = ptx[: version.start(1)] + "{}.{}".format(*NEWEST_PTX) + ptx[version.end(1) :]
-    options = [f"-arch={arch}", "-lineinfo", "-Xptxas=-v", "-no-cache"]
-    try:
-        linker = nvjitlink.create(len(options), options)
-    except nvjitlink.nvJitLinkError:
-        return b"", f"CUDA 13.0 does not know the target {arch}"
-    try:
-        data = ptx.encode() + b"\0"
-        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, data, len(data), PTX_FILE)
-        nvjitlink.complete(linker)
-        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
-        nvjitlink.get_linked_cubin(linker, cubin)
-        log = bytearray(nvjitlink.get_info_log_size(linker))
-        nvjitlink.get_info_log(linker, log)
-    except nvjitlink.nvJitLinkError as error:
-        cubin, log = bytearray(), bytearray(nvjitlink.get_error_log_size(linker))
-        nvjitlink.get_error_log(linker, log)
-        log = log or bytearray(str(error).encode())
-    finally:
-        nvjitlink.destroy(linker)
-    return bytes(cubin), log.decode(errors="replace").rstrip("\0")
+    return isolated(libraries.run_ptxas, ptx, PTX_FILE, arch)
 
 
 def explain_refusal(binary: Binary) -> CompileError:
@@ -144,7 +124,7 @@ def _suggest_target(ptx: str) -> str:
     for arch in _TARGETS_TO_SUGGEST:
         retargeted = re.sub(r"\.target\s+sm_\w+", f".target {arch}", ptx, count=1)
         retargeted = re.sub(r"\.version\s+\S+", ".version {}.{}".format(*NEWEST_PTX), retargeted)
-        if isolated(_run_ptxas, retargeted, arch)[0]:
+        if _run_ptxas(retargeted, arch)[0]:
             return f'This code assembles for {arch}: compile it with arch="{arch}".'
     return f"None of {', '.join(_TARGETS_TO_SUGGEST)} accepts all of this code."
 

@@ -8,7 +8,7 @@ from typing import Any
 from labkit.results import CompileError
 from labkit.support.child import Child, ChildDied, Result
 
-child = Child()
+child = Child(bare=True)
 
 
 def require_compiler() -> None:

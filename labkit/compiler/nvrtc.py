@@ -5,9 +5,8 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 from labkit.compiler import headers, messages
 from labkit.compiler.assembler import explain_refusal
@@ -15,7 +14,7 @@ from labkit.compiler.cache import cached
 from labkit.compiler.diagnostics import diagnostics
 from labkit.compiler.host_code import DeviceProgram
 from labkit.compiler.isolation import isolated, require_compiler
-from labkit.compiler.precompiled import with_headers_kept
+from labkit.compiler.libraries import Request, run_nvrtc
 from labkit.compiler.removed_code import note_removed_code
 from labkit.compiler.stand_ins import STAND_INS
 from labkit.compiler.unset_variables import keep_unoptimised
@@ -148,76 +147,18 @@ def to_ptx(source: Source) -> str:
 
 def _run_nvrtc(source: Source, virtual: bool = False) -> Binary:
     """One pass of the compiler. A virtual target stops at PTX. What failed comes back empty."""
-    return isolated(_call_with_headers_kept, source, virtual)
-
-
-def _call_with_headers_kept(source: Source, virtual: bool) -> Binary:
-    setting = source.file, source.arch, source.options, source.include_dirs, source.prelude, virtual
-    return with_headers_kept(
-        source.files[source.file], setting, partial(_call_nvrtc, source, virtual)
-    )
-
-
-def _call_nvrtc(source: Source, virtual: bool, *more_options: str) -> Binary:
-    from cuda.bindings import nvrtc
-
-    if source.include_dirs:
-        os.chdir(source.include_dirs[0])  # NVRTC takes the source to lie in the working directory
-    options = [
+    options = (
         f"-arch={source.arch.replace('sm_', 'compute_') if virtual else source.arch}",
         *_ALWAYS,
         *["-lineinfo"] * {"-G", "--device-debug"}.isdisjoint(source.options),
         *(f"-I{folder}" for folder in (*source.include_dirs, *headers.system_directories())),
         f"--pre-include={_PRELUDE}",
         *source.options,
-        *more_options,
-    ]
-    included = STAND_INS | {_PRELUDE: source.prelude + "\n"} | dict(list(source.files.items())[1:])
-    _, program = nvrtc.nvrtcCreateProgram(
-        source.files[source.file].encode(),
-        source.file.encode(),
-        len(included),
-        _encoded(list(included.values())),
-        _encoded(list(included)),
     )
-
-    def output(get_size: Callable[..., Any], get: Callable[..., Any]) -> bytes:
-        data = bytearray(get_size(program)[1] or 0)
-        get(program, data)
-        return bytes(data)
-
-    def text(get_size: Callable[..., Any], get: Callable[..., Any]) -> str:
-        return output(get_size, get).decode(errors="replace").rstrip("\0")
-
-    try:
-        for expression in source.expressions:
-            nvrtc.nvrtcAddNameExpression(program, expression.encode())
-        (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), _encoded(options))
-        log = text(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
-        if failed:
-            return Binary(source.arch, "", b"", log)
-        symbols = {
-            expression: nvrtc.nvrtcGetLoweredName(program, expression.encode())[1].decode()
-            for expression in source.expressions
-        }
-        ptx = _name_files(text(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX), source.file)
-        cubin = b"" if virtual else output(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
-        return Binary(source.arch, ptx, cubin, log, symbols=symbols)
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
-
-
-def _encoded(texts: Sequence[str]) -> list[bytes]:
-    return [text.encode() for text in texts]
-
-
-def _name_files(ptx: str, main_file: str) -> str:
-    """NVRTC places the main file in the working directory. Give it back its own name."""
-
-    def rename(match: re.Match[str]) -> str:
-        # Bytes past ASCII are written as octal escapes.
-        written = match[2].encode().decode("unicode_escape").encode("latin-1")
-        path = Path(os.fsdecode(written)).resolve()
-        return f'{match[1]}"{main_file if path == Path(main_file).resolve() else path}"'
-
-    return re.sub(r'(\.file\s+\d+\s+)"([^"]*)"', rename, ptx)
+    (file, text), *own_headers = source.files.items()
+    included = STAND_INS | {_PRELUDE: source.prelude + "\n"} | dict(own_headers)
+    folder = source.include_dirs[0] if source.include_dirs else None
+    request = Request(file, text, included, options, source.expressions, folder, not virtual)
+    setting = file, options, source.prelude, *headers.system_digest()
+    output = isolated(run_nvrtc, request, setting)
+    return Binary(source.arch, output.ptx, output.cubin, output.log, symbols=output.symbols)

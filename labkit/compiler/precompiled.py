@@ -9,28 +9,27 @@ import re
 import tempfile
 from collections.abc import Callable, Hashable
 
-from labkit.compiler import headers
-from labkit.job import Binary
+from labkit.compiler.output import Output
 
 _OPENING = re.compile(r"(#include <[^>\n]+>\n)+#pragma nv_hdrstop\n")
 _QUIET = "--pch-messages=false"
 _latest: dict[Hashable, int] = {}  # an open file. Only one is kept, since CUB's takes 160 MB
 
 
-def with_headers_kept(text: str, setting: Hashable, run: Callable[..., Binary]) -> Binary:
+def with_headers_kept(text: str, setting: Hashable, run: Callable[..., Output]) -> Output:
     """`run(*options)` compiles `text`. `setting` is all else that its headers depend on."""
     if not (opening := _OPENING.match(text)):
         return run()
-    key = opening[0], setting, *headers.system_digest()
+    key = opening[0], setting
     if key in _latest:
         return run(_QUIET, f"--use-pch=/proc/self/fd/{_latest[key]}")
     with tempfile.TemporaryDirectory(prefix="labkit-") as folder:
         path = os.path.join(folder, "headers.pch")
-        binary = run(_QUIET, f"--create-pch={path}")
-        if not (binary.ptx and os.path.exists(path)):
+        output = run(_QUIET, f"--create-pch={path}")
+        if not (output.ptx and os.path.exists(path)):
             return run()  # the source may not be at fault: the disk could be full
         while _latest:
             os.close(_latest.popitem()[1])
         # Open but with no name, it goes with this process, even if that is killed.
         _latest[key] = os.open(path, os.O_RDONLY)
-    return binary
+    return output

@@ -19,10 +19,14 @@ import fcntl
 
 Result = TypeVar("Result")
 
-_START = """import sys
+_START = """import importlib.util, sys
 sys.path[:] = sys.argv[2:]
+{}
 from labkit.support.child import serve
 serve(int(sys.argv[1]))"""
+_WITHOUT_INIT = (
+    "sys.modules['labkit'] = importlib.util.module_from_spec(importlib.util.find_spec('labkit'))"
+)
 
 
 class ChildDied(RuntimeError):
@@ -40,9 +44,13 @@ class Answer(NamedTuple):
 
 
 class Child:
-    """It starts with the first call, and again after it has died or been stopped."""
+    """It starts with the first call, and again after it has died or been stopped.
 
-    def __init__(self) -> None:
+    A `bare` one skips `labkit/__init__.py`, which imports the whole package, and so starts sooner.
+    """
+
+    def __init__(self, bare: bool = False) -> None:
+        self._start = _START.format(_WITHOUT_INIT if bare else "")
         self._forget()
         atexit.register(self.stop)
         os.register_at_fork(after_in_child=self._forget)
@@ -59,7 +67,7 @@ class Child:
                 [
                     sys.executable,
                     "-c",
-                    _START,
+                    self._start,
                     str(theirs.fileno()),
                     *map(os.path.abspath, sys.path),
                 ],

@@ -6,7 +6,7 @@ import pytest
 
 import labkit
 from labkit.compiler import precompiled
-from labkit.job import Binary
+from labkit.compiler.output import Output
 
 OPENING = "#include <cuda_fp16.h>\n#pragma nv_hdrstop\n"
 KERNEL = '#include "mine.cuh"\n__global__ void k(__half* x) { *x = __hmul(*x, MINE * GIVEN); }'
@@ -37,7 +37,7 @@ def test_an_error_keeps_its_line_before_and_after_the_headers_are_kept():
 
 def test_headers_that_cannot_be_written_out_do_not_fail_the_source():
     def run(*options):
-        return Binary("sm_80", "" if options else "its PTX", b"", "")
+        return Output("" if options else "its PTX", b"", "", {})
 
     assert precompiled.with_headers_kept(OPENING, "a full disk", run).ptx == "its PTX"
 
@@ -49,7 +49,7 @@ def test_the_headers_are_written_out_once_and_outlive_their_name(monkeypatch):
         verb, path = option.split("=")
         if verb == "--create-pch":
             Path(path).write_text("headers")
-        return Binary("sm_80", f"{verb} {Path(path).read_text()}", b"", "")
+        return Output(f"{verb} {Path(path).read_text()}", b"", "", {})
 
     said = [precompiled.with_headers_kept(OPENING + text, (), run).ptx for text in "ab"]
     assert said == ["--create-pch headers", "--use-pch headers"]
