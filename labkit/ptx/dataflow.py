@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import Literal
@@ -17,7 +17,7 @@ _ADDS_TO_AN_ADDRESS = ("add", "mov", "cvt", "cvta", "mad", "sub", "mapa", "or", 
 _SEVERAL = object()  # an origin that is not known
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, eq=False)
 class Flow:
     """An instruction moves or computes its results, or else its operands matter in other ways."""
 
@@ -28,43 +28,37 @@ class Flow:
     if_true: tuple[Register, ...] = ()
     if_false: tuple[Register, ...] = ()
     guard: "Flow | None" = None
+    inputs: tuple[Register, ...] = field(init=False)
+    registers: tuple[Register, ...] = field(init=False)
 
-    @cached_property
-    def inputs(self) -> frozenset[Register]:
+    def __post_init__(self) -> None:
         guard = self.guard.reads if self.guard else ()
-        return frozenset((*self.reads, *self.if_true, *self.if_false, *guard))
-
-    @cached_property
-    def registers(self) -> frozenset[Register]:
-        return self.inputs.union(self.writes)
-
-
-def registers_in(instruction: Instruction, *operands: str) -> tuple[Register, ...]:
-    symbols = map(instruction.scope.find, NAME.findall(" ".join(operands)))
-    return tuple(each for each in symbols if isinstance(each, Register))
+        self.inputs = self.reads + self.if_true + self.if_false + guard
+        self.registers = self.inputs + self.writes
 
 
 def flow_of(instruction: Instruction) -> Flow:
-    operands, name = instruction.operands, opcode(instruction)
+    operands, name, find = instruction.operands, opcode(instruction), instruction.scope.find
 
     def named(*texts: str) -> tuple[Register, ...]:
-        return registers_in(instruction, *texts)
+        symbols = map(find, NAME.findall(" ".join(texts)))
+        return tuple([each for each in symbols if isinstance(each, Register)])
 
     guard = Flow(named(instruction.guard)) if instruction.guard else None
     if not operands or operands[0].startswith("[") or _HAS_NO_RESULT.match(instruction.name):
         return Flow(named(*operands), guard=guard)
-    flow = Flow(named(*operands[1:]), named(operands[0]), guard=guard)
+    reads, writes = named(*operands[1:]), named(operands[0])
     if name == "selp" and (selector := named(*operands[3:])):
         choices = named(operands[1]), named(operands[2])
-        return Flow(selector, flow.writes, "moves", selector[0], *choices, guard)
+        return Flow(selector, writes, "moves", selector[0], *choices, guard)
     if instruction.name.startswith("wgmma.mma_async"):
         adds = "".join(operands[5 if ".sp." in instruction.name else 3 :][:1])
         if selector := named(adds):
-            return replace(flow, selector=selector[0], if_true=flow.writes)
-        return flow if adds == "0" else replace(flow, reads=flow.reads + flow.writes)
-    if name == "mov" and len(flow.reads) <= 1:
-        return replace(flow, effect="moves")
-    return replace(flow, effect="computes") if name in COMPUTING else flow
+            return Flow(reads, writes, selector=selector[0], if_true=writes, guard=guard)
+        return Flow(reads if adds == "0" else reads + writes, writes, guard=guard)
+    if name == "mov" and len(reads) <= 1:
+        return Flow(reads, writes, "moves", guard=guard)
+    return Flow(reads, writes, "computes" if name in COMPUTING else "escapes", guard=guard)
 
 
 class Dataflow:
@@ -89,9 +83,11 @@ class Dataflow:
         blocks = self._basic_blocks()
         needs, sets = dict.fromkeys(blocks, 0), dict.fromkeys(blocks, 0)
         for start, (end, _) in blocks.items():
+            needed, written = set[Register](), set[Register]()
             for flow in self.flows[start:end]:
-                needs[start] |= sum(bit[each] for each in flow.inputs) & ~sets[start]
-                sets[start] |= 0 if flow.guard else sum(bit[each] for each in {*flow.writes})
+                needed |= {*flow.inputs} - written
+                written.update(() if flow.guard else flow.writes)
+            needs[start], sets[start] = sum(bit[r] for r in needed), sum(bit[r] for r in written)
         before = None
         while before != needs:
             before = dict(needs)
@@ -127,8 +123,8 @@ class Dataflow:
         for register in pending:
             for flow in (self.flows[n] for n in self.writers.get(register, ())):
                 if flow.effect != "escapes":
-                    pending += flow.inputs - found
-                    found |= flow.inputs
+                    pending += {*flow.inputs} - found
+                    found.update(flow.inputs)
         return found
 
     def origins(

@@ -7,6 +7,7 @@ it understands from the `Decoder`; any that it leaves make the instruction unsup
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -164,6 +165,7 @@ class Decoder(Operands):
         return execute
 
 
+@lru_cache(4096)
 def name_of(full_name: str) -> str:
     """The longest start of an instruction that has a builder."""
     starts = (full_name.rsplit(".", dropped)[0] for dropped in range(full_name.count(".")))

@@ -38,13 +38,12 @@ def move(d: Decoder) -> Execute:
     bits = 8 * DTYPES[t].itemsize
     if bits // max(len(sources), len(targets)) < 8 and t != "pred":
         raise NotImplementedError("parts of less than a byte")
+    if len(sources) == len(targets) == 1 and d.plain_register(0, t) and d.loose_source(1, t):
+        return d.arithmetic(lambda a: a, t, t)
     source_type = f"b{bits // len(sources)}" if len(sources) > 1 else t
     target_type = f"b{bits // len(targets)}" if len(targets) > 1 else t
     readers = [d.source(name, source_type, peek=True) for name in sources]
     writers = [d.target(name, target_type) for name in targets]
-
-    if len(sources) == len(targets) == 1 and d.plain_register(0, t) and d.loose_source(1, t):
-        return d.arithmetic(lambda a: a, t, t)
 
     def copy(machine: Machine, threads: Threads) -> None:
         writers[0](machine, threads, readers[0](machine, threads))

@@ -67,6 +67,8 @@ class Operands:
     def source(self, operand: Operand, ptx_type: str, peek: bool = False) -> Reader:
         """With `peek`, an unfinished wgmma result may be read, in order to be passed on."""
         text, dtype = self.text(operand), _dtype(ptx_type)
+        if isinstance(register := self.symbol(text), Register):
+            return self._register_reader(register, dtype, peek)
         if text.startswith("!"):
             read = self.source(text[1:], "pred")
             return lambda machine, threads: ~read(machine, threads)
@@ -77,8 +79,6 @@ class Operands:
         if match and symbol and match[2]:
             start, offset = self.source(match[1], ptx_type), literal(match[2], ptx_type)
             return lambda machine, threads: start(machine, threads) + offset
-        if isinstance(symbol, Register):
-            return self._register_reader(symbol, dtype, peek)
         if isinstance(symbol, Variable | Function):
             address = self._address_of(symbol)
             return lambda machine, threads: address(machine, threads).astype(dtype)
@@ -92,8 +92,8 @@ class Operands:
         register = self.symbol(operand)
         if not isinstance(register, Register) or register in self.program.late_results:
             return None
-        fits = type_bytes(register.type) == _dtype(ptx_type).itemsize
-        return self._view(register, _dtype(ptx_type)) if fits else None
+        dtype = _dtype(ptx_type)
+        return self._view(register, dtype) if type_bytes(register.type) == dtype.itemsize else None
 
     def loose_source(self, operand: Operand, ptx_type: str) -> LooseSource | None:
         if view := self.plain_register(operand, ptx_type):

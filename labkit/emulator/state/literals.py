@@ -4,7 +4,7 @@ import ast
 import operator
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -48,6 +48,11 @@ def integer(text: str) -> int:
     """An integer, or a constant expression such as `4*8+16`."""
     if text.isdecimal() and (text[0] != "0" or text == "0"):  # a table can have a million of these
         return int(text)
+    return _expression(text)
+
+
+@lru_cache(4096)
+def _expression(text: str) -> int:
     python = re.sub(r"\b0(?=\d)", "0o", re.sub(r"(?<=[\da-fA-F])U\b", "", text))
 
     def evaluate(node: ast.expr) -> int:
@@ -68,8 +73,9 @@ def integer(text: str) -> int:
         raise NotImplementedError(f"the operand {text}") from None
 
 
+@lru_cache(4096)
 def literal(text: str, ptx_type: str) -> np.ndarray:
-    """A constant as a 0-d array of this type."""
+    """A constant as a 0-d array of this type, which its callers share."""
     dtype = DTYPES[ptx_type]
     if match := re.fullmatch(r"(-?)0[fFdD]([\da-fA-F]{8}|[\da-fA-F]{16})", text):
         size = len(match[2]) // 2
