@@ -24,7 +24,7 @@ _ROW_BYTES = sum(np.dtype(dtype).itemsize for dtype in COLUMNS.values())
 _EVENT_BYTES = 512
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Event:
     """Something that some threads did at once."""
 
@@ -104,7 +104,8 @@ class EventLog(Listener):
             self._add("access", threads, values, **columns)
 
     def register_written(self, threads: Threads, name: str, values: np.ndarray) -> None:
-        self._add("register", threads, np.broadcast_to(values, threads.count), name=name)
+        each = values if values.shape == threads.ids.shape else np.full(threads.count, values)
+        self._add("register", threads, each, name=name)
 
     def operation_issued(self, operation: Operation) -> None:
         self._add("issue", operation.threads, unit=operation.unit, time=operation.ticket & TIME)

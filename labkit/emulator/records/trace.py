@@ -1,5 +1,8 @@
 """The event log, as the trace that a reader gets."""
 
+from itertools import accumulate
+from typing import Any
+
 import numpy as np
 
 from labkit.emulator.records.happenings import happenings
@@ -9,6 +12,7 @@ from labkit.results import Finding, Trace
 from labkit.results.trace import COLUMNS, BarrierEvent, RegisterWrite
 
 _ABSENT = {"buffer": "", "owner": -1, "address": -1, "lane": -1, "column": -1}
+_ONE_FOR_AN_EVENT = ("step", "file", "line", "instruction", "space", "access", "buffer", "size")
 
 
 def trace_of(log: EventLog, machine: Machine) -> Trace:
@@ -46,31 +50,37 @@ def trace_of(log: EventLog, machine: Machine) -> Trace:
 
 
 def _columns(accesses: list[Event], machine: Machine) -> dict[str, np.ndarray]:
-    rows = sum(event.values.size for event in accesses if event.values is not None)
-    columns: dict[str, np.ndarray] = {
-        name: np.empty(rows, dtype) for name, dtype in COLUMNS.items()
-    }
-    start = 0
-    for number, event in enumerate(accesses):
-        values = event.values
-        assert values is not None
-        file, line = machine.report.location(event.pc)
-        per_thread = (slice(None), *[None] * (values.ndim - 1))
-        known = _ABSENT | event.details
-        known |= {
-            "step": number,
-            "block": event.blocks[per_thread],
-            "thread": event.threads[per_thread],
-            "file": file,
-            "line": line,
-            "instruction": machine.program.instructions[event.pc].name,
-            "size": values.itemsize,
-            "value": values.view(f"u{values.itemsize}"),
-        }
-        for name, column in columns.items():
-            column[start : start + values.size].reshape(values.shape)[...] = known[name]
-        start += values.size
+    sizes = [event.values.size for event in accesses if event.values is not None]
+    known = [_known(event, number, machine) for number, event in enumerate(accesses)]
+    columns: dict[str, np.ndarray] = {}
+    for name, dtype in COLUMNS.items():
+        if name in _ONE_FOR_AN_EVENT:
+            columns[name] = np.array([each[name] for each in known], dtype).repeat(sizes)
+            continue
+        column = columns[name] = np.empty(sum(sizes), dtype)
+        for each, end, size in zip(known, accumulate(sizes), sizes, strict=True):
+            column[end - size : end].reshape(each["value"].shape)[...] = each[name]
     return columns
+
+
+def _known(event: Event, number: int, machine: Machine) -> dict[str, Any]:
+    """The event's share of each column, as something that broadcasts against its values."""
+    values = event.values
+    assert values is not None
+    file, line = machine.report.location(event.pc)
+    per_thread = (slice(None), *[None] * (values.ndim - 1))
+    return {
+        **_ABSENT,
+        **event.details,
+        "step": number,
+        "block": event.blocks[per_thread],
+        "thread": event.threads[per_thread],
+        "file": file,
+        "line": line,
+        "instruction": machine.program.instructions[event.pc].name,
+        "size": values.itemsize,
+        "value": values.view(f"u{values.itemsize}"),
+    }
 
 
 def _omission(log: EventLog) -> str:
