@@ -55,7 +55,9 @@ def warps(stepper: Stepper, places: list[Place]) -> str:
         for (file, line, waiting), group in alike.items()
     ]
     if gone := set(range(stepper.warp_count)) - {each.warp for each in places}:
-        rows.append([spans(list(gone)), "", "", "have exited" if stepper.arrays else "not here"])
+        rows.append(
+            [spans(list(gone)), "", "", "have exited" if stepper.is_resident else "not here"]
+        )
     return table(["warps", "threads", "line", "they"], rows)
 
 

@@ -94,9 +94,14 @@ class Stepper(Motion):
             return f"{self._job.name}: {who} {fate}"
         return f"{self._job.name}: {who} is at line {site.line}: {site.source}"
 
+    @property
+    def is_resident(self) -> bool:
+        """Whether the block has started, and has not made way for another."""
+        return self._walk.slot is not None
+
     def warps(self) -> list[Place]:
         """Each part of each of the block's warps that has not exited."""
-        return [] if self._walk.slot is None else Look(self._walk).places()
+        return Look(self._walk).places() if self.is_resident else []
 
     @property
     def place(self) -> Place | None:
@@ -193,7 +198,7 @@ class Stepper(Motion):
     @property
     def arrays(self) -> list[str]:
         """The names that `memory` takes: shared arrays, arguments, and "tmem"."""
-        return [] if self._walk.slot is None else list(Look(self._walk).memories())
+        return list(Look(self._walk).memories()) if self.is_resident else []
 
     def memory(self, name: str, dtype: Any = None) -> np.ndarray:
         """A copy of an array's elements. TMEM is indexed [lane, column]."""

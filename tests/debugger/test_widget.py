@@ -34,6 +34,13 @@ def test_the_buttons_move_it_and_what_changed_is_marked(widget):
     assert "line 4" in press(widget, "◀ line").title
 
 
+def test_a_warp_that_has_exited_is_told_from_one_that_has_not_started(widget):
+    with_no_arrays = labkit.compile("__global__ void k() { __nanosleep(1); }", "sm_90a")["k"]
+    ended = StepperWidget(labkit.debug(with_no_arrays, 1, 64, ()).go_to(99))
+    widget.controls["block"].value = "299"
+    assert "have exited" in ended.picture.body and "not here" in widget.picture.body
+
+
 def test_an_array_is_shown_in_any_type_with_its_writer(widget):
     press(widget, "to barrier")
     widget.controls["show"].value, widget.controls["who_wrote"].value = "row", "40"
