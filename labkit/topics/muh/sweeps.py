@@ -177,25 +177,21 @@ def _counts(name: str, values: Any) -> list[int]:
         raise TypeError(f"{name} must be an integer or a list of them, not {values!r}") from None
 
 
-def _grid(
-    policy: Policy,
-    picks: dict[str, tuple[int, int]],
-    threads: Counts,
-    items: Counts,
-    vary: Mapping[str, Any],
-) -> list[Policy]:
-    picked_threads, picked_items = zip(*picks.values(), strict=True)
-    usual_threads = sorted({*THREADS, *picked_threads})
-    usual_items = sorted({*ITEMS[policy.NAME], *picked_items})
-    threads = _counts("threads", usual_threads if threads is None else threads)
-    items = _counts("items", usual_items if items is None else items)
+def _grid(policy: Policy, threads: Counts, items: Counts, vary: Mapping[str, Any]) -> list[Policy]:
+    """CUB's pick takes seconds to compile, so it is not asked for until it is needed."""
+
+    def with_picks(usual: Iterable[int], axis: int) -> list[int]:
+        return sorted({*usual, *(shape[axis] for shape in _picks(policy).values())})
+
+    threads = _counts("threads", with_picks(THREADS, 0) if threads is None else threads)
+    items = _counts("items", with_picks(ITEMS[policy.NAME], 1) if items is None else items)
     others = {name: _several(values) for name, values in vary.items()}
     if set(others) & set(policy.SHAPE) or not all(others.values()):
         raise ValueError("vary needs values for each of its fields, and not threads or items")
     count = len(threads) * len(items) * math.prod(map(len, others.values()))
     if count > MAX_VARIANTS:
         raise ValueError(f"that is {count:,} variants, past the limit of {MAX_VARIANTS:,}")
-    shapes = dict.fromkeys([*itertools.product(threads, items), *picks.values()])
+    shapes = dict.fromkeys([*itertools.product(threads, items), *_picks(policy).values()])
     return [
         policy.with_shape(*shape).changed(dict(zip(others, values, strict=True)))
         for shape in shapes
@@ -211,8 +207,7 @@ def sweep_over(
     vary: Mapping[str, Any],
     progress: bool,
 ) -> Sweep:
-    picks, trials = _picks(base), []
-    policies = _grid(base, picks, threads, items, vary)
+    policies, trials = _grid(base, threads, items, vary), []
     with tqdm(total=len(policies), desc=base.NAME, disable=not progress) as bar:
         for first in range(0, len(policies), _BATCH):
             batch, wanted = policies[first : first + _BATCH], []
@@ -224,7 +219,7 @@ def sweep_over(
                 trials.append(_try(policy, work))
                 bar.update()
     device = gpu_for(default_arch(), work.backend) or emulator.device(default_arch())
-    return Sweep(work.description, work.bytes_moved, device, tuple(trials), picks)
+    return Sweep(work.description, work.bytes_moved, device, tuple(trials), _picks(base))
 
 
 def _try(policy: Policy, work: Workload) -> Trial:
