@@ -19,6 +19,7 @@ __device__ void probe(const uint4* images, unsigned* cells, Issue issue) {
   __shared__ unsigned d;
   uint4* tile = storage + -shared_address(storage) % 1024 / 16;
   if (threadIdx.x == 0) done.init(1);
+#pragma unroll 1  // here and below, since there are dozens of these kernels to compile
   for (int i = threadIdx.x; i < IMAGE_CHUNKS; i += 128) tile[i] = images[IMAGE_CHUNKS * blockIdx.x + i];
   publish_to_tensor_cores();
   sync_cluster();
@@ -29,6 +30,7 @@ __device__ void probe(const uint4* images, unsigned* cells, Issue issue) {
   }
   tmem::sync_block();
   auto* row = reinterpret_cast<unsigned(*)[32]>(cells + COLUMNS * (128 * blockIdx.x + threadIdx.x));
+#pragma unroll 1
   for (int i = 0; i < COLUMNS / 32; ++i) tmem::Shape32x32b<32>::store(tmem::own_lanes(d) + 32 * i, row[i]);
   tmem::wait_for_stores();
   sync_cluster();
@@ -39,6 +41,7 @@ __device__ void probe(const uint4* images, unsigned* cells, Issue issue) {
   }
   done.wait(0);
   tmem::sync_block();
+#pragma unroll 1
   for (int i = 0; i < COLUMNS / 32; ++i) {
     tmem::Shape32x32b<32>::load(tmem::own_lanes(d) + 32 * i, row[i]);
     tmem::wait_for_loads();
