@@ -7,6 +7,7 @@ import pytest
 import labkit
 from labkit.topics import qk
 from labkit.topics.qk import ring, steps
+from tests.sweeps import sweep
 
 PATHS = [("sm_100a", "emulator"), ("sm_90a", "emulator")]
 PATHS += [pytest.param("sm_90a", "gpu", marks=pytest.mark.gpu)]
@@ -25,18 +26,18 @@ def check(shape, **options):
     return result
 
 
+RAGGED = [
+    (((), 2, 1, 64), 0),
+    (((2,), 130, 68, 128), 1),
+    (((1, 2), 17, 67, 128), 2),
+    (((), 5, 8 * 64 + 4, 64), 3),
+    (((), 3, 7 * 64 + 1, 64), 4),
+    (((), 3, 7 * 64, 64), 0),
+]
+
+
 @EACH_PATH
-@pytest.mark.parametrize(
-    ("shape", "seed"),
-    [
-        (((), 2, 1, 64), 0),
-        (((2,), 130, 68, 128), 1),
-        (((1, 2), 17, 67, 128), 2),
-        (((), 5, 8 * 64 + 4, 64), 3),
-        (((), 3, 7 * 64 + 1, 64), 4),
-        (((), 3, 7 * 64, 64), 0),
-    ],
-)
+@pytest.mark.parametrize(("shape", "seed"), sweep(RAGGED, quick=RAGGED[1::3]))
 def test_every_element_with_ragged_edges_and_a_ring_that_wraps(arch, where, shape, seed):
     check(shape, arch=arch, backend=where, seed=seed, tiles_per_block=7)
 
@@ -52,9 +53,12 @@ def test_every_step_gives_the_same_bits(arch, where):
     assert all(np.array_equal(each.values, results[0].values) for each in results)
 
 
-@pytest.mark.parametrize("shape", [((), 1, 1, 64), ((3,), 1, 301, 64), ((2,), 1, 515, 128)])
-def test_one_query_has_a_kernel_of_its_own(shape, backend):
-    assert check(shape, backend=backend).run.kernel.startswith("one_query")
+@pytest.mark.parametrize(
+    ("batch", "keys", "head"),
+    sweep([((), 1, 64), ((3,), 301, 64), ((2,), 515, 128)], quick=[((3,), 301, 64)]),
+)
+def test_one_query_has_a_kernel_of_its_own(batch, keys, head, backend):
+    assert check((batch, 1, keys, head), backend=backend).run.kernel.startswith("one_query")
 
 
 @pytest.mark.parametrize(
@@ -120,6 +124,8 @@ def test_a_broken_ring_is_found_under_every_schedule(mistake, arch):
             qk.batched_scores(*operands((), 4, 320, 64), seed=seed, **options)
         finding = caught.value.findings[0]
         assert finding.kind == kind and any(line in site.source for site in finding.sites), finding
+        if kind == "race":
+            assert ("flip the parity" in finding.fix) == mistake.startswith("parity"), finding
 
 
 @pytest.mark.parametrize("stages", [1, 3])
@@ -143,7 +149,7 @@ def test_the_rings_picture_has_each_tile_where_the_tma_put_it(stages):
     assert f"tile 4 is in use, in stage {4 % stages}" in picture.body
 
 
-@pytest.mark.parametrize("step", range(6))
+@pytest.mark.parametrize("step", sweep(range(6), quick=[0, 5]))
 def test_the_lines_that_a_step_shows_are_the_lines_that_it_runs(step):
     options = {"instantiate": ["pipeline<64>"], "include_dirs": [qk.PIPELINE.parent]}
     shown = labkit.compile("\n".join(steps.source_at(step)), "sm_90a", **options)

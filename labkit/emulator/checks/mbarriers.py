@@ -1,5 +1,7 @@
 """An mbarrier that is overwritten, that runs ahead of its waits, or whose load is left behind."""
 
+from collections import defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -27,6 +29,11 @@ class _History:
     # By a waiter's first thread: the phase in which it last passed, and when.
     passes: dict[int, tuple[int, int]] = field(default_factory=dict)
     overrun: Finding | None = None
+    uses_since_stale: set[int] | None = None  # steps, once a wait has passed on an old phase
+
+
+def _may_be_of_parity(finding: Finding) -> bool:
+    return finding.message == _UNWAITED or "parity" in finding.fix
 
 
 class MBarriers(Listener):
@@ -36,6 +43,7 @@ class MBarriers(Listener):
         self._overwritten: dict[MBarrier, Site] = {}
         self._low, self._high = 2**32, 0  # the addresses that all lie between
         self._arrived_at: dict[int, int] = {}  # by a group's first thread: its latest step to do so
+        self._uses_since_stale: dict[Hashable, set[int]] = defaultdict(set)  # by address and wait
 
     def mbarrier_changed(
         self, threads: Threads, barrier: MBarrier, action: str, amount: int, pc: int
@@ -70,6 +78,9 @@ class MBarriers(Listener):
             message = f"{self._machine.describe_mbarrier(barrier)} is used after it was overwritten"
             fix = "keep the mbarriers apart from the tiles, and check the size of each tile"
             self._report.error("lifetime", message, threads, 0, store, fix=fix)
+        history = self._histories.get(barrier)
+        if history and history.uses_since_stale is not None:
+            history.uses_since_stale.add(self._report.step)
 
     def operation_under_way(self, operation: Operation) -> None:
         assert operation.signal
@@ -112,15 +123,28 @@ class MBarriers(Listener):
 
     def _note_stale_pass(self, threads: Threads, barrier: MBarrier) -> None:
         """To wait twice for one phase is legal, so this only explains what goes wrong next."""
-        if "parity" in self._report.causes or barrier.phase < 2:
-            return
-        self._report.causes["parity"] = Cause(
-            lambda finding: finding.message == _UNWAITED or "parity" in finding.fix,
-            f"A wait on {self._machine.describe_mbarrier(barrier)} passed again on a phase that "
-            "the thread had already used, so its parity may have drifted",
-            "flip the parity each time the ring wraps, and carry it from one tile to the next",
-            (self._report.site(threads.first, note="passes on the old phase"),),
-        )
+        key = barrier.address, self._machine.cursor.pc
+        uses = self._histories[barrier].uses_since_stale = self._uses_since_stale[key]
+        # The next copy to report to it races with whoever took the old phase for that copy's.
+        self._blame_parity(key, threads, barrier, lambda f: f.kind == "race" and f.step in uses)
+        if barrier.phase >= 2:  # one with a single phase is often waited on again and again
+            self._blame_parity("parity", threads, barrier, _may_be_of_parity)
+
+    def _blame_parity(
+        self,
+        key: Hashable,
+        threads: Threads,
+        barrier: MBarrier,
+        explains: Callable[[Finding], bool],
+    ) -> None:
+        if key not in self._report.causes:
+            self._report.causes[key] = Cause(
+                explains,
+                f"A wait on {self._machine.describe_mbarrier(barrier)} passed again on a phase "
+                "that the thread had already used, so its parity may have drifted",
+                "flip the parity each time the ring wraps, and carry it from one tile to the next",
+                (self._report.site(threads.first, note="passes on the old phase"),),
+            )
 
     def block_ended(self, block: Block) -> None:
         own = [self._histories.pop(b) for b in list(self._histories) if b.slot == block.slot]
