@@ -32,8 +32,7 @@ def pytest_collection_finish():
 
 
 def pytest_sessionfinish():
-    gc.collect()
-    gc.freeze()  # pytest is about to collect five times more
+    gc.freeze()  # pytest is about to collect five times
 
 
 def pytest_configure(config):

@@ -65,7 +65,6 @@ def test_a_launch_frees_its_memory_without_the_collector(module, threads):
             assert threads == 33
 
     launch()
-    gc.collect()
     gc.disable()
     tracemalloc.start()
     try:
