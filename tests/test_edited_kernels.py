@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from itertools import chain
 
 import pytest
 
@@ -14,32 +15,33 @@ import sys
 from pathlib import Path
 import labkit
 
-use, path = sys.argv[1], Path("kernels") / sys.argv[2]
-exec("from labkit.topics import " + use.partition(".")[0])
-eval(use)
-path.write_text("#error edited by the reader\\n" + path.read_text())
-try:
+for use, file in zip(sys.argv[1::2], sys.argv[2::2]):
+    exec("from labkit.topics import " + use.partition(".")[0])
     eval(use)
-except labkit.CompileError as error:
-    print(error)
+    text = (path := Path("kernels", file)).read_text()
+    path.write_text("#error edited by the reader\\n" + text)
+    try:
+        eval(use)
+    except labkit.CompileError as error:
+        if "edited by the reader" in str(error):
+            print(file)
+    path.write_text(text)
 """
+USES = {
+    "tmem.probe('32x32b')": "common/tmem.cuh",
+    "qk.scores(*qk.one_query_case())": "qk/scores.cu",
+    "clinic.CASES['missing_guard'].examine()": "clinic/missing_guard.cu",
+    "escha.kernels.module('decode.cu')": "escha/trellis.cuh",
+}
+WITH_CUB = {"muh.fit(muh.select('for_each'))": "muh/elementwise.cuh"}
 
 
-@pytest.mark.parametrize(
-    ("use", "file"),
-    [
-        ("tmem.probe('32x32b')", "common/tmem.cuh"),
-        ("qk.scores(*qk.one_query_case())", "qk/scores.cu"),
-        ("clinic.CASES['missing_guard'].examine()", "clinic/missing_guard.cu"),
-        ("escha.kernels.module('decode.cu')", "escha/trellis.cuh"),
-        ("muh.fit(muh.select('for_each'))", "muh/elementwise.cuh"),
-    ],
-)
-def test_a_topic_runs_the_file_as_it_is_now(use, file, tmp_path):
+@pytest.mark.parametrize("uses", [USES, pytest.param(WITH_CUB, marks=pytest.mark.slow)])
+def test_a_topic_runs_the_file_as_it_is_now(uses, tmp_path):
     shutil.copytree(KERNELS, tmp_path / "kernels")
     (tmp_path / WORKSPACE_MARKER).write_text('{"format_version": 1, "files": {}}')
-    command = [sys.executable, "-c", EDIT_BETWEEN_TWO_USES, use, file]
-    assert "edited by the reader" in subprocess.check_output(command, cwd=tmp_path, text=True)
+    command = [sys.executable, "-c", EDIT_BETWEEN_TWO_USES, *chain(*uses.items())]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True).split() == [*uses.values()]
 
 
 def test_a_result_is_kept_until_a_file_behind_it_changes(tmp_path):
