@@ -1,4 +1,4 @@
-"""A tiny notebook through a reader's day in Chromium, and, slowly, every control of each lesson."""
+"""In Chromium: a tiny notebook and, slowly, a reader's whole day and every lesson's controls."""
 
 import os
 import re
@@ -32,6 +32,7 @@ explorer""",
     "charts.new_figure(1, 1, (2, 1))[0]",
     "%%cuda\nconstexpr float half = 0.5f;",
 ]
+TITLES, MENUS = ".labkit > b:visible", ".labkit-explorer select"
 TROUBLE = re.compile("model not found|Error displaying widget|Loading widget")
 
 
@@ -59,18 +60,30 @@ def page():
         yield page
 
 
+def choose(page, n, views=2):
+    page.locator(MENUS).last.select_option(str(n))
+    expect(page.locator(TITLES)).to_have_text([f"squared: {n * n}"] * views)
+
+
 def test_it_listens_on_loopback_and_wants_its_token(server):
     assert server["hostname"] in ("localhost", "127.0.0.1") and len(server["token"]) >= 32
     with pytest.raises(HTTPError, match="403"):
         build_opener(ProxyHandler({})).open(server["url"] + "api/contents")
 
 
-def test_a_picture_agrees_with_its_controls_whatever_the_reader_does(home, server, page):
-    titles, menus = page.locator(".labkit > b:visible"), page.locator(".labkit-explorer select")
+def test_an_explorer_answers_before_and_after_a_reload(server, page):
+    page.goto(f"{server['url']}?token={server['token']}")
+    browser.run_all(page)
+    choose(page, 3)
+    browser.save(page)
+    page.reload()
+    choose(page, 4)
+    page.evaluate(f"{NOTEBOOK}.sessionContext.shutdown()")
 
-    def choose(n, views=2):
-        menus.last.select_option(str(n))
-        expect(titles).to_have_text([f"squared: {n * n}"] * views)
+
+@pytest.mark.slow
+def test_a_picture_agrees_with_its_controls_whatever_the_reader_does(home, server, page):
+    titles, menus = page.locator(TITLES), page.locator(MENUS)
 
     def shows_only_the_still(n):
         expect(page.locator(".labkit-settings:visible")).to_have_text(
@@ -88,7 +101,7 @@ def test_a_picture_agrees_with_its_controls_whatever_the_reader_does(home, serve
 
     page.goto(f"{server['url']}?token={server['token']}")
     browser.run_all(page)
-    choose(3)
+    choose(page, 3)
     assert not browser.cell(page, 1).evaluate(browser.SMALL_TEXTS)
 
     # Only C++ takes `constexpr` for a keyword, which is drawn as Python's `from` is.
@@ -112,15 +125,15 @@ def test_a_picture_agrees_with_its_controls_whatever_the_reader_does(home, serve
 
     browser.save(page)
     page.reload()
-    choose(4)
+    choose(page, 4)
     browser.save(page)
     reopen()
-    choose(5)
+    choose(page, 5)
 
     page.evaluate(f"{NOTEBOOK}.content.activeCellIndex = 1")
     command(page, "notebook:create-output-view")
     expect(menus).to_have_count(3)
-    choose(6, views=3)
+    choose(page, 6, views=3)
     page.get_by_role("tab", name="Output View").locator(".lm-TabBar-tabCloseIcon").click()
 
     browser.save(page)
@@ -131,7 +144,7 @@ def test_a_picture_agrees_with_its_controls_whatever_the_reader_does(home, serve
     shows_only_the_still(6)
 
     command(page, "notebook:run-all-cells")
-    choose(7)
+    choose(page, 7)
     page.evaluate(f"{NOTEBOOK}.sessionContext.restartKernel()")
     shows_only_the_still(7)
 
@@ -139,7 +152,7 @@ def test_a_picture_agrees_with_its_controls_whatever_the_reader_does(home, serve
 @pytest.mark.slow
 def test_the_debuggers_buttons_work_before_and_after_a_reload(home, server, page):
     stepper_picture.open_stepper(page, server, home)
-    title, picture = page.locator(".labkit > b:visible"), page.locator(".labkit:visible")
+    title, picture = page.locator(TITLES), page.locator(".labkit:visible")
 
     def press(name, line):
         page.get_by_role("button", name=name, exact=True).click()

@@ -91,8 +91,9 @@ def readers_folder(tmp_path, monkeypatch):
 
 def with_its_needs(page):
     marks = {
+        "muh.md": [pytest.mark.slow],
         "programs.md": [needs_compiler, needs_extras, pytest.mark.slow],
-        "testing.md": [needs_compiler],
+        "testing.md": [needs_compiler, pytest.mark.slow],
     }
     return pytest.param(page, id=page.name, marks=marks.get(page.name, ()))
 

@@ -121,8 +121,8 @@ def test_a_helper_that_lacks_device_is_explained():
         "mma.h",
         "cuda.h",
         "cuda/ptx",
-        "cub/block/block_reduce.cuh",
-        "cooperative_groups.h",
+        pytest.param("cub/block/block_reduce.cuh", marks=pytest.mark.slow),
+        pytest.param("cooperative_groups.h", marks=pytest.mark.slow),
     ],
 )
 def test_nvidias_headers_work_beside_the_stand_ins(header):

@@ -235,6 +235,7 @@ def test_a_launch_too_large_to_keep_is_refused(module):
 
 
 @needs_compiler
+@pytest.mark.slow
 def test_a_launch_inside_a_program_opens_after_the_program_has_ended():
     source = """__global__ void fill(int* x, int* managed) {
       x[threadIdx.x] = *managed;

@@ -78,6 +78,7 @@ def module():
     return labkit.compile(HEADER + "\n".join(kernels), "sm_90a")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_it_equals_numpy(module, name):
     x = np.random.default_rng(0).integers(256, size=512, dtype=np.int32)

@@ -10,7 +10,7 @@ import labkit
 from labkit import views
 from tests.foreign import needs_compiler
 
-pytestmark = needs_compiler
+pytestmark = [needs_compiler, pytest.mark.slow]
 SOURCE = Path(__file__).with_name("mistakes.cu")
 
 
@@ -93,13 +93,11 @@ def survivors(printed):
     return list(filter(is_alive, processes))
 
 
-@pytest.mark.slow
 def test_a_time_out_leaves_no_process():
     program = run("endless_host", timeout=3)
     assert [each.kind for each in program.errors] == ["limit"] and not survivors(program.stdout)
 
 
-@pytest.mark.slow
 def test_ctrl_c_leaves_no_process_and_what_was_printed_has_been_shown(interrupt_after, capsys):
     run("none")
     capsys.readouterr()

@@ -13,6 +13,7 @@ from labkit.topics.rma.exercises import gets_the_diagonal, is_the_least_padding
 from labkit.views import check_answer
 
 BITS, THREADS = "bits_per_pass", "threads_per_block"
+WITH_CUB = is_the_most_that_fit, makes_four_digits
 
 
 def overrun(diagonal, _):
@@ -84,7 +85,12 @@ TOLD = {
 
 
 @pytest.mark.parametrize(
-    ("check", "answer", "told"), [(check, *row) for check, rows in TOLD.items() for row in rows]
+    ("check", "answer", "told"),
+    [
+        pytest.param(check, *row, marks=[pytest.mark.slow] * (check in WITH_CUB))
+        for check, rows in TOLD.items()
+        for row in rows
+    ],
 )
 def test_an_answer_is_told_what_is_wrong_with_it(check, answer, told, capsys):
     check_answer(answer, check, hint="")

@@ -19,6 +19,7 @@ def in_muhs_words(algorithm, row):
     }.get(algorithm, {})
 
 
+@pytest.mark.slow
 def test_every_row_of_cubs_own_output():
     problems, expected = [], []
     for algorithm in Algorithm:
@@ -32,6 +33,7 @@ def test_every_row_of_cubs_own_output():
     assert policy.why().rule == "the selector of CUB 3.5.0 for sm_100"
 
 
+@pytest.mark.slow
 def test_what_muh_calls_copied_is_in_one_of_cubs_policies():
     problems = [
         ("reduce", {"accum_t": kind, "determinism": level})
@@ -58,6 +60,7 @@ def test_what_muh_calls_copied_is_in_one_of_cubs_policies():
                 assert (name, field, value) in seen, inputs
 
 
+@pytest.mark.slow
 def test_a_lookahead_policy_says_how_to_get_one_that_runs():
     with pytest.raises(ValueError, match="contiguous_input=False"):
         muh.scan([1.0], muh.cub_policy("scan", "sm_100a", input_type="float64"))

@@ -11,6 +11,8 @@ from labkit.topics.muh import fitting, variants
 from labkit.topics.muh.names import Algorithm, Name
 from labkit.topics.muh.problems import inputs_for
 
+pytestmark = pytest.mark.slow
+
 SCAN = muh.select("scan", input_type="float64")
 WIDENING = muh.select("scan", input_type="float32", accum_type="float64")
 # A policy, muh's formula, and the compiler's sizeof from a separate build of BlockLoad and
@@ -105,7 +107,6 @@ def machine_code(variant):
     return texts
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", Algorithm)
 def test_a_field_changes_the_code_unless_it_is_listed_as_unused(algorithm):
     policy = muh.select(algorithm, **inputs_for(algorithm, "float32")).with_shape(64, 4)

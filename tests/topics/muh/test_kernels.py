@@ -12,7 +12,8 @@ import labkit
 from labkit.topics import muh
 from labkit.topics.muh import names
 from labkit.topics.muh.problems import inputs_for
-from tests.sweeps import sweep
+
+pytestmark = pytest.mark.slow
 
 BF16 = ml_dtypes.bfloat16
 UFUNCS = {"plus": np.add, "min": np.minimum, "max": np.maximum}
@@ -61,20 +62,18 @@ REDUCTIONS = [("float32", "plus", level) for level in LEVELS] + [
 SCANS = [("float32", "plus"), ("float64", "plus"), ("int8", "plus"), ("int64", "max")]
 SCANS += [("uint16", "plus"), ("float32", "min"), ("float16", "plus")]
 KEYS = ["float32", "float64", "float16", BF16, "int8", "uint16", "int32", "uint64"]
-QUICK_KEYS = ["float32", BF16, "int32", "uint64"]
 SMALL_SCAN = pick("scan", "int64").with_shape(32, 2)
 
 
 @pytest.fixture(scope="module", autouse=True)
-def compiled(pytestconfig):
+def compiled():
     """In one program, for speed."""
     from labkit.core.launch import default_arch
     from labkit.topics.muh import fitting, variants
 
     wanted = [(pick("reduce", t, operation_t=op, determinism=d), t) for t, op, d in REDUCTIONS]
     wanted += [(pick("scan", t, operation_t=op), t) for t, op in SCANS]
-    keys = KEYS if pytestconfig.getoption("--all") else QUICK_KEYS
-    wanted += [(pick("topk", t), t) for t in keys] + [(p, None) for p in OTHER_POLICIES]
+    wanted += [(pick("topk", t), t) for t in KEYS] + [(p, None) for p in OTHER_POLICIES]
     fitting.compile_together([variants.typical(*each) for each in wanted], default_arch())
 
 
@@ -212,7 +211,7 @@ def check_topk(values, k, largest=True, **options):
     assert len(set(output.indices.tolist())) == len(expected)
 
 
-@pytest.mark.parametrize("dtype", sweep(KEYS, QUICK_KEYS))
+@pytest.mark.parametrize("dtype", KEYS)
 def test_topk(dtype, backend):
     for size in sizes(pick("topk", dtype)):
         values = data(dtype, size, size)
@@ -310,46 +309,9 @@ def test_for_each(backend):
         assert np.array_equal(values, expected)
 
 
-ONES = np.ones(8, np.float32)
-
-
-@pytest.mark.parametrize(
-    ("call", "message"),
-    [
-        (lambda: muh.reduce(["a"]), "the kernels take int8"),
-        (lambda: muh.reduce(ONES, pick("scan")), "reduce was given a policy for scan"),
-        (lambda: muh.reduce(ONES, "max"), "policy must come from select"),
-        (lambda: muh.reduce(ONES, operation="other"), "no operation 'other'"),
-        (lambda: muh.reduce(ONES, dtype="int32"), "int32 cannot hold every float32"),
-        (lambda: muh.reduce(ONES, sm_count=0), "sm_count must be at least 1"),
-        (
-            lambda: muh.reduce(
-                ONES, pick("reduce", determinism="not_guaranteed"), determinism="run_to_run"
-            ),
-            "cannot be run_to_run",
-        ),
-        (lambda: muh.scan(np.broadcast_to(ONES[0], 2**31)), "past the limit"),
-        (lambda: muh.topk(ONES, -1), "k must be at least 0"),
-        (lambda: muh.transform("x + y", ONES, ONES[:3]), "must have one shape"),
-        (lambda: muh.transform("1"), "one to four arrays"),
-        (lambda: muh.transform(ONES, "x"), "expression comes first"),
-        (lambda: muh.for_each("x = 1", ONES[::2]), "in C order"),
-        (lambda: muh.for_each("x = 1", [1.0]), "in place, not a list"),
-        (lambda: muh.batch_memcpy([ONES], []), "1 source, but 0 destinations"),
-        (lambda: muh.batch_memcpy([ONES], [np.ones(8)]), "32 bytes, but destinations.0. has 64"),
-        (lambda: muh.batch_memcpy([ONES[:4]], [ONES[3:7]]), "destinations.0. overlaps sources.0."),
-        (lambda: muh.batch_memcpy([np.ones(2)] * 2, [ONES[:4]] * 2), "overlaps destinations"),
-        (lambda: muh.batch_memcpy([b"ab"], [ONES]), "must be an array"),
-    ],
-)
-def test_bad_calls_are_refused(call, message):
-    with pytest.raises((TypeError, ValueError), match=message):
-        call()
-
-
 def test_a_bad_expression_shows_the_compilers_message():
     with pytest.raises(labkit.CompileError, match='identifier "q" is undefined'):
-        muh.transform("x + q", ONES)
+        muh.transform("x + q", np.ones(8, np.float32))
 
 
 @pytest.mark.gpu

@@ -31,6 +31,7 @@ def test_the_heat_maps_mark_each_pick_and_say_where_they_are_from():
         assert best == min(int(us) for us, *_ in cells)
 
 
+@pytest.mark.slow
 def test_the_recordings_empty_cells_are_past_48_kib_as_the_heat_maps_say():
     recorded, is_empty = muh.speed.recorded(), {}
     assert "the 48 KiB of shared memory" in muh.plot_heat_maps(recorded).get_suptitle()
@@ -42,6 +43,7 @@ def test_the_recordings_empty_cells_are_past_48_kib_as_the_heat_maps_say():
     assert {variant: each.shared_bytes > 49_152 for variant, each in needs.items()} == is_empty
 
 
+@pytest.mark.slow
 def test_the_map_shows_where_the_formula_misleads():
     explorer = muh.shared_memory_explorer()
     assert ">46,608 M<" in explorer.picture.body and ">✗ 76,560<" in explorer.picture.body
@@ -58,6 +60,7 @@ def explorer():
     return muh.policy_explorer(card)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "hardware", "verdict", "why"),
     [
@@ -74,6 +77,7 @@ def test_the_table_says_whether_the_policy_fits(explorer, algorithm, hardware, v
     assert why in explorer.picture.note
 
 
+@pytest.mark.slow
 def test_a_descriptors_name_stays_text(explorer):
     explorer.controls["hardware"].value = "<i>"
     assert not re.search("<[iu]>", explorer.picture._repr_html_())

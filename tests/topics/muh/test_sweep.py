@@ -11,6 +11,7 @@ from labkit.topics.muh import sweeps
 from labkit.topics.muh.names import Algorithm
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", Algorithm)
 def test_each_algorithm_is_checked_and_only_a_gpu_times_it(algorithm, backend):
     size = 30 if algorithm == "batch_memcpy" else 20_001
@@ -25,6 +26,7 @@ def test_each_algorithm_is_checked_and_only_a_gpu_times_it(algorithm, backend):
         assert swept.best.timing.median == min(trial.timing.median for trial in swept.trials)
 
 
+@pytest.mark.slow
 def test_refusals_are_kept_with_their_reasons_and_progress_is_shown(capsys):
     swept = muh.sweep("scan", [416, 100], [23], dtype="float64", size=999, backend="emulator")
     too_large, odd, muhs, _ = swept.trials
@@ -36,6 +38,7 @@ def test_refusals_are_kept_with_their_reasons_and_progress_is_shown(capsys):
     assert "4/4" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_wrong_result_is_caught(backend):
     policy = muh.select("for_each")
     work = sweeps.problem_for(policy, np.dtype("float32"), 5000, backend)
@@ -45,6 +48,7 @@ def test_a_wrong_result_is_caught(backend):
     assert "256x4 differs from NumPy's result" in repr(swept)
 
 
+@pytest.mark.slow
 def test_the_exported_winner_drives_the_kernel(backend):
     swept = muh.sweep(
         "topk", [], [], vary={"bits_per_pass": [7, 9]}, size=99, backend="emulator", progress=False
@@ -71,6 +75,7 @@ def test_the_exported_winner_drives_the_kernel(backend):
         (0, "threads must be at least 1"),
     ],
 )
-def test_a_grid_that_cannot_be_swept_is_refused(threads, said):
+def test_a_grid_that_cannot_be_swept_is_refused_before_compiling(threads, said, monkeypatch):
+    monkeypatch.setattr(sweeps, "cub_policies", None)
     with pytest.raises((TypeError, ValueError), match=said):
         muh.sweep("for_each", threads, range(1, 101), size=1)
