@@ -71,6 +71,15 @@ for x in np.split(np.random.default_rng(0).normal(size=(41, 128)).astype(np.floa
     assert len(errors) == 2 and max(map(float, errors)) < 1e-3
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["strip.cuh", "trellis.cuh", "gemm.cu"])
+def test_a_lesson_runs_after_a_renewal_that_keeps_an_edited_kernel(workspace, tmp_path, file):
+    edited, lesson = workspace / "kernels/escha" / file, "notebooks/03_escha_decode.ipynb"
+    edited.write_text(mine := edited.read_text("utf-8") + "// mine\n", "utf-8")
+    assert main(["copy"]) == 0 and edited.read_text("utf-8") == mine
+    runner.execute(runner.NotebookJob(workspace / lesson, tmp_path / "out.ipynb", {}))
+
+
 def test_its_escha_recording_still_opens(release):
     path = release / "labkit/topics/escha/data/h100_speed.json"
     recording = json.loads(path.read_text("utf-8"))
