@@ -6,6 +6,7 @@ import pytest
 import labkit
 from labkit.support.paths import KERNELS
 from tests.emulator.helpers import failure, kernel, sources
+from tests.sweeps import sweep
 
 SEEDS = range(3)
 
@@ -237,7 +238,8 @@ def test_an_interrupt_stops_a_launch_and_the_next_one_works(interrupt_after):
     assert out[0] == 5
 
 
-def test_memory_does_not_grow_with_the_grid():
+@pytest.mark.parametrize("blocks", sweep([2048, 16384], quick=[2048]))
+def test_memory_does_not_grow_with_the_grid(blocks):
     fill = kernel("atomicAdd(out + threadIdx.x, 1);", "int* out")
 
     def peak(blocks):
@@ -249,7 +251,7 @@ def test_memory_does_not_grow_with_the_grid():
         assert (out == blocks).all()
         return used
 
-    assert peak(16384) < 1.1 * peak(64)
+    assert peak(blocks) < 1.1 * peak(64)
 
 
 def test_a_warp_is_not_broken_up_for_good_by_loops_of_different_lengths():

@@ -3,6 +3,7 @@ import pytest
 
 from labkit.topics import qk
 from tests import cute
+from tests.sweeps import sweep
 
 LAYOUTS = [(swizzle, major) for major in ("K", "MN") for swizzle in (0, 32, 64, 128)]
 
@@ -19,7 +20,7 @@ def operands(queries, keys, head):
     return rng.normal(size=(queries, head)), rng.normal(size=(keys, head))
 
 
-@pytest.mark.parametrize(("swizzle", "major"), LAYOUTS)
+@pytest.mark.parametrize(("swizzle", "major"), sweep(LAYOUTS, quick=[(0, "K"), (128, "MN")]))
 @pytest.mark.parametrize("shape", [(1, 128, 64), (130, 77, 128)])
 def test_every_element_matches_float64(path, swizzle, major, shape):
     result = qk.scores(*operands(*shape), swizzle=swizzle, major=major, **path)

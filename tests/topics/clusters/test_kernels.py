@@ -6,6 +6,7 @@ import pytest
 
 import labkit
 from labkit.topics import clusters
+from tests.sweeps import sweep
 
 
 def normal(*shape):
@@ -24,10 +25,11 @@ def test_each_block_gets_the_next_row_of_its_cluster(backend, size):
     assert not result.run.findings
 
 
-@pytest.mark.parametrize(("size", "multicast"), [(1, True), (2, True), (8, True), (4, False)])
 @pytest.mark.parametrize(
-    "keys", [1, 700]
-)  # slices wholly past the end, and three turns of the ring
+    ("size", "multicast"),
+    sweep([(1, True), (2, True), (8, True), (4, False)], quick=[(2, True), (4, False)]),
+)
+@pytest.mark.parametrize("keys", [1, 700])  # slices wholly past the end; three turns of the ring
 def test_the_sums_are_numpys(backend, size, multicast, keys):
     q, k = normal(2, 8, 32), normal(2, keys, 32)
     seed = {"seed": size} if backend == "emulator" else {}

@@ -70,7 +70,7 @@ def test_exllamav3_applies_its_bias_unless_told_not_to(tmp_path):
     ("bits", "codebook"),
     sweep(
         product(range(1, 9), ["3inst", "mcg", "mul1"]),
-        quick=[(1, "3inst"), (2, "mcg"), (3, "mul1"), (4, "mul1"), (7, "mcg")],
+        quick=[(1, "3inst"), (2, "mcg"), (4, "mul1")],
     ),
 )
 def test_every_rate_and_codebook_with_old_style_signs(bits, codebook, tmp_path, backend):

@@ -33,7 +33,10 @@ def unrounded_mul1(code):
 
 @pytest.mark.parametrize(
     ("bits", "inputs", "outputs", "splits"),
-    [(2, 2320, 48, 1), (3, 208, 176, 2), (4, 1424, 16, 11), (2.5, 128, 32, None)],
+    sweep(
+        [(2, 2320, 48, 1), (3, 208, 176, 2), (4, 1424, 16, 11), (2.5, 128, 32, None)],
+        quick=[(4, 1424, 16, 11)],
+    ),
 )
 def test_bytes_give_the_product_with_the_unrounded_weights(bits, inputs, outputs, splits, backend):
     code = escha.random_code(bits, (inputs // 16, outputs // 16))

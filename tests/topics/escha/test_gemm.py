@@ -4,6 +4,7 @@ import pytest
 
 from labkit.topics import escha
 from labkit.topics.escha import kernels
+from tests.sweeps import sweep
 from tests.topics.escha import relative_error, same_bits
 
 
@@ -13,6 +14,7 @@ def problem(bits, rows, inputs, outputs):
     return a, code
 
 
+@pytest.mark.slow  # lesson 03 runs it too
 def test_the_gate(backend):
     rows = escha.gate(backend=backend)
     assert len(rows) == 5 * 2 * 4 and all(row.error < 5e-3 and row.passed for row in rows)
@@ -30,17 +32,19 @@ def test_the_gate_can_fail():
         escha.gate([])
 
 
+RAGGED = [
+    (2, 1, 16, 16, None),
+    (3, 7, 208, 176, 2),
+    (2, 9, 1712, 48, 1),
+    (3, 17, 1168, 144, 1),
+    (2, 33, 1424, 32, 2),
+    (3, 64, 656, 16, 9),
+    (2, 3, 2320, 16, 1),
+]
+
+
 @pytest.mark.parametrize(
-    ("bits", "rows", "inputs", "outputs", "splits"),
-    [
-        (2, 1, 16, 16, None),
-        (3, 7, 208, 176, 2),
-        (2, 9, 1712, 48, 1),
-        (3, 17, 1168, 144, 1),
-        (2, 33, 1424, 32, 2),
-        (3, 64, 656, 16, 9),
-        (2, 3, 2320, 16, 1),
-    ],
+    ("bits", "rows", "inputs", "outputs", "splits"), sweep(RAGGED, quick=RAGGED[:3])
 )
 def test_ragged_shapes(bits, rows, inputs, outputs, splits, backend):
     a, code = problem(bits, rows, inputs, outputs)
@@ -49,7 +53,10 @@ def test_ragged_shapes(bits, rows, inputs, outputs, splits, backend):
     assert not result.run.findings
 
 
-@pytest.mark.parametrize(("bits", "codebook"), [(2, "mcg"), (3, "mcg"), (4, "3inst"), (5, "mul1")])
+@pytest.mark.parametrize(
+    ("bits", "codebook"),
+    sweep([(2, "mcg"), (3, "mcg"), (4, "3inst"), (5, "mul1")], quick=[(2, "mcg"), (3, "mcg")]),
+)
 def test_the_gemm_multiplies_by_exactly_the_decoded_weights(bits, codebook, backend):
     code = escha.random_code(bits, (4, 3))
     product = escha.gemm(np.eye(64), code, backend, out_dtype=np.float16, codebook=codebook)

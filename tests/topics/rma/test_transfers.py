@@ -12,7 +12,8 @@ from labkit.topics.rma.transfers import SCOPES
 from tests.sweeps import sweep
 
 
-@pytest.mark.parametrize("name", rma.TESTS | rma.MORE_TESTS)
+# Lesson 05 runs all of `TESTS` too.
+@pytest.mark.parametrize("name", sweep(rma.TESTS | rma.MORE_TESTS, quick=rma.MORE_TESTS))
 def test_it_passes(heap, name):
     verdict = rma.run_test(heap, name)
     assert verdict.passed and not verdict.run.findings, verdict
@@ -92,7 +93,7 @@ def view_of(draw, shape):
     ("dtype", "dimensions", "operation"),
     sweep(
         [("u1", 2, "put"), ("u2", 1, "get"), ("u4", 2, "get"), ("u8", 2, "put"), ("c16", 1, "put")],
-        quick=[("u1", 2, "put"), ("u4", 2, "get"), ("c16", 1, "put")],
+        quick=[("u4", 2, "get"), ("c16", 1, "put")],
     ),
 )
 @settings(max_examples=60)

@@ -5,6 +5,7 @@ import pytest
 
 from labkit.topics import scaling
 from labkit.views.picture import BadInput
+from tests.sweeps import sweep
 
 GROUPS = {"NVFP4": 16, "MXFP4": 32, "MXFP8": 32}
 SCALES_AN_MMA = {"NVFP4": 4, "MXFP4": 2, "MXFP8": 1}
@@ -29,7 +30,7 @@ def test_every_byte_of_a_tile_is_where_cutlass_has_it(name, operand):
 
 @FORMATS
 @OPERANDS
-@pytest.mark.parametrize(("row", "scale"), [(0, 0), (205, 7)])
+@pytest.mark.parametrize(("row", "scale"), sweep([(0, 0), (205, 7)], quick=[(205, 7)]))
 def test_a_scale_is_followed_to_its_products(name, operand, row, scale):
     w = scaling.quantize(scaling.sample_weights(256, 256), name)
     x = scaling.quantize(scaling.sample_activations(8, 256), name)
@@ -85,7 +86,7 @@ def test_a_look_up_works_from_either_end(text):
     assert picture.body.count('class="marked"') == 6 and picture.body.count(" read<") == 1
 
 
-@FORMATS
+@pytest.mark.parametrize("name", sweep(GROUPS, quick=["MXFP4"]))
 @pytest.mark.parametrize(
     ("rows", "depth", "row", "k"), [(4096, 14336, 3000, 9000), (130, 300, 129, 299)]
 )
