@@ -2,10 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -177,11 +177,17 @@ def _counts(name: str, values: Any) -> list[int]:
         raise TypeError(f"{name} must be an integer or a list of them, not {values!r}") from None
 
 
-def _grid(policy: Policy, threads: Counts, items: Counts, vary: Mapping[str, Any]) -> list[Policy]:
+def _grid(
+    policy: Policy,
+    picks: Callable[[], dict[str, tuple[int, int]]],
+    threads: Counts,
+    items: Counts,
+    vary: Mapping[str, Any],
+) -> list[Policy]:
     """CUB's pick takes seconds to compile, so it is not asked for until it is needed."""
 
     def with_picks(usual: Iterable[int], axis: int) -> list[int]:
-        return sorted({*usual, *(shape[axis] for shape in _picks(policy).values())})
+        return sorted({*usual, *(shape[axis] for shape in picks().values())})
 
     threads = _counts("threads", with_picks(THREADS, 0) if threads is None else threads)
     items = _counts("items", with_picks(ITEMS[policy.NAME], 1) if items is None else items)
@@ -191,7 +197,7 @@ def _grid(policy: Policy, threads: Counts, items: Counts, vary: Mapping[str, Any
     count = len(threads) * len(items) * math.prod(map(len, others.values()))
     if count > MAX_VARIANTS:
         raise ValueError(f"that is {count:,} variants, past the limit of {MAX_VARIANTS:,}")
-    shapes = dict.fromkeys([*itertools.product(threads, items), *_picks(policy).values()])
+    shapes = dict.fromkeys([*itertools.product(threads, items), *picks().values()])
     return [
         policy.with_shape(*shape).changed(dict(zip(others, values, strict=True)))
         for shape in shapes
@@ -207,7 +213,8 @@ def sweep_over(
     vary: Mapping[str, Any],
     progress: bool,
 ) -> Sweep:
-    policies, trials = _grid(base, threads, items, vary), []
+    picks, trials = cache(partial(_picks, base)), []
+    policies = _grid(base, picks, threads, items, vary)
     with tqdm(total=len(policies), desc=base.NAME, disable=not progress) as bar:
         for first in range(0, len(policies), _BATCH):
             batch, wanted = policies[first : first + _BATCH], []
@@ -219,7 +226,7 @@ def sweep_over(
                 trials.append(_try(policy, work))
                 bar.update()
     device = gpu_for(default_arch(), work.backend) or emulator.device(default_arch())
-    return Sweep(work.description, work.bytes_moved, device, tuple(trials), _picks(base))
+    return Sweep(work.description, work.bytes_moved, device, tuple(trials), picks())
 
 
 def _try(policy: Policy, work: Workload) -> Trial:
