@@ -68,7 +68,7 @@ class Stepper(Motion):
     def _begin_move(self) -> None:
         super()._begin_move()
         self.before = Before()
-        if self._walk.slot is not None:
+        if self.is_resident:
             look, threads = Look(self._walk), self.warp_threads * self.has_names
             memories = look.memories().items()
             self.before = Before(
