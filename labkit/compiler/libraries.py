@@ -95,7 +95,8 @@ def run_ptxas(ptx: str, file: str, arch: str) -> tuple[bytes, str]:
     except nvjitlink.nvJitLinkError:
         return b"", f"CUDA 13.0 does not know the target {arch}"
     try:
-        data = ptx.encode() + b"\0"
+        # With no newline at its end, a text of some lengths corrupts the library's heap.
+        data = ptx.encode() + b"\n\0"
         nvjitlink.add_data(linker, nvjitlink.InputType.PTX, data, len(data), file)
         nvjitlink.complete(linker)
         cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))

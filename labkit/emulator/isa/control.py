@@ -13,6 +13,7 @@ from labkit.emulator.isa.operands import Operands
 from labkit.emulator.state.calls import MAX_DEPTH
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.threads import Threads, rows_by_value
+from labkit.ptx.parser import split_operands
 from labkit.ptx.syntax import Function, Label, Variable
 from labkit.results import Finding
 from labkit.support.mangling import demangle
@@ -58,8 +59,8 @@ def _call_operands(call: Operands) -> tuple[list[str], str, list[str]]:
     """`call (results), callee, (arguments)`, in which either list may be absent."""
     has_results = call.text(0).startswith("(")
     callee, *rest = call.operands[has_results:]
-    arguments = call.items(rest[0]) if rest and rest[0].startswith("(") else []
-    return call.items(0) if has_results else [], callee, arguments
+    arguments = split_operands(rest[0][1:-1]) if rest and rest[0].startswith("(") else []
+    return split_operands(call.text(0)[1:-1]) if has_results else [], callee, arguments
 
 
 def _bytes_of(

@@ -58,9 +58,12 @@ class Operands:
         return self.instruction.scope.find(self.text(operand))
 
     def items(self, operand: Operand) -> list[str]:
-        """The members of `{a, b}`, `(a, b)` or `a|b`. A plain operand is its own only member."""
+        """The members of `{a, b}` or `a|b`. A plain operand is its own only member."""
         text = self.text(operand)
-        return split_operands(text[1:-1]) if text[0] in "{(" else text.split("|")
+        if text[0] == "{":
+            return split_operands(text[1:-1])
+        # Only results come in pairs. Elsewhere, `|` is part of a constant.
+        return text.split("|") if text == self.operands[0] else [text]
 
     def immediate(self, operand: Operand) -> int:
         return integer(self.text(operand))
@@ -70,7 +73,7 @@ class Operands:
         text, dtype = self.text(operand), _dtype(ptx_type)
         if isinstance(register := self.symbol(text), Register):
             return self._register_reader(register, dtype, peek)
-        if text.startswith("!"):
+        if text.startswith("!") and self.symbol(text[1:]):
             read = self.source(text[1:], "pred")
             return lambda machine, threads: ~read(machine, threads)
         if text.startswith("{") and len(self.items(text)) == 1:

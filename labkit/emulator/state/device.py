@@ -16,7 +16,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from labkit.emulator.state.heap import Arena, Heap
-from labkit.emulator.state.literals import literal
+from labkit.emulator.state.literals import integer, literal
 from labkit.emulator.state.region import NEVER_WRITTEN, Region
 from labkit.hardware.targets import align_up
 from labkit.job import Binary, Buffer
@@ -28,7 +28,8 @@ SHARED, LOCAL, PARAMETERS, GRID_BARRIER, FIRST_ALLOCATION = range(1, 6)  # four 
 Doubt = Callable[[], Finding]  # makes what to report if such a value reaches the host
 AFTER_LAST_USE = "free it only after its last use"
 _CONSTANT_GAP = 4096
-_INITIAL_ADDRESS = re.compile(r"(?:(0x\w+)\()?(?:generic\()?([A-Za-z_$][\w$]*)\)?(?:\+(\d+))?\)?")
+_MASKED = re.compile(r"(0[xX]\w+)\((.+)\)")
+_INITIAL_ADDRESS = re.compile(r"(?:generic\()?([A-Za-z_$][\w$]*)\)?(\+.+)?")
 
 
 def base(window: int) -> int:
@@ -233,15 +234,20 @@ def _initial_bytes(
 ) -> np.ndarray:
     size = type_bytes(variable.type)
 
-    def encode(text: str) -> bytes:
-        # `generic(name)+4` is an address, and `0xFF00(generic(name))` is one byte of one.
+    def address_in(text: str) -> int | None:
+        """Such as `generic(name)+4`."""
         match = _INITIAL_ADDRESS.fullmatch(text)
-        symbol = module.scope.find(match[2]) if match else None
-        if not (match and isinstance(symbol, Variable | Function)):
-            return literal(text, variable.type).tobytes()
-        mask = int(match[1], 16) if match[1] else 2 ** (8 * size) - 1
-        address = addresses[symbol] + int(match[3] or 0)
-        return ((address & mask) // (mask & -mask)).to_bytes(size, "little")
+        if match and isinstance(symbol := module.scope.find(match[1]), Variable | Function):
+            return addresses[symbol] + integer(match[2] or "0")
+        return None
+
+    def encode(text: str) -> bytes:
+        if masked := _MASKED.fullmatch(text):  # `0xFF00(value)` is one byte of the value
+            mask, value = integer(masked[1]), address_in(masked[2]) or integer(masked[2])
+            return ((value & mask) // (mask & -mask)).to_bytes(size, "little")
+        if address := address_in(text):
+            return (address % 2 ** (8 * size)).to_bytes(size, "little")
+        return literal(text, variable.type).tobytes()
 
     data = np.zeros(variable.size, np.uint8)
     try:
