@@ -90,6 +90,7 @@ def _narrow() -> Iterator[Probe]:
     pairs = ("e2m1", "e4m3"), ("e2m3", "e3m2"), ("e3m2", "e2m1")
     for (a, b), manner in itertools.product(pairs, ("", "_tmem")):
         yield Probe.of("f8f6f4", 128, 32, 1, manner, a=a, b=b)
+    yield Probe.of("f16", 128, 32, b="bf16")
 
 
 def _scaled() -> Iterator[Probe]:
@@ -102,6 +103,8 @@ def _scaled() -> Iterator[Probe]:
 def _sparse() -> Iterator[Probe]:
     for kind, m in itertools.product(_PLAIN, (64, 128)):
         yield Probe.of(kind, m, 32, sparse=True, sparse_id=int(kind == "f16" and m == 128))
+    yield Probe.of("f16", 128, 32, sparse=True, sparse_id=2)
+    yield Probe.of("tf32", 128, 32, sparse=True, sparse_id=3)
 
 
 def _stationary() -> Iterator[Probe]:

@@ -45,15 +45,13 @@ class Variant:
         return self.is_stationary or (self.blocks == 2 and not self.is_sparse)
 
     def check(self, mma: InstructionDescriptor) -> None:
-        """Raises ValueError if it is illegal, and NotImplementedError if no source settles it."""
+        """Raises ValueError if it is illegal."""
         self._check_shape(mma)
         self._check_types(mma)
         if mma.sparse != self.is_sparse:
             raise ValueError("its bit 2 must be set for tcgen05.mma.sp, and for no other form")
         if mma.sparse and mma.sparse_id and KINDS[self.kind].bits <= 8:
             raise ValueError(f"kind::{self.kind} takes only the sparsity selector 0")
-        if mma.sparse and mma.sparse_id > 1:
-            raise NotImplementedError(f"the sparsity selector {mma.sparse_id}")
         if mma.k96 and (mma.sparse or KINDS[self.kind].bits != 4):
             raise ValueError("its bit 31 asks for K = 96, which only a dense 4-bit MMA has")
         if self.scales:
@@ -103,8 +101,6 @@ class Variant:
             raise ValueError("kind::i8 cannot negate an operand")
         if mma.saturate and self.kind != "i8":
             raise ValueError("its bit 3 asks for saturation, which only kind::i8 has")
-        if self.kind == "f16" and mma.a != mma.b:
-            raise NotImplementedError(f"{mma.a} x {mma.b}")
 
     def _check_scales(self, mma: InstructionDescriptor) -> None:
         if mma.scale not in (types := KINDS[self.kind].scalings[self.scales]):

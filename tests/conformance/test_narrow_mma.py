@@ -12,6 +12,7 @@ from labkit.conformance.narrow_mma import PROBES
 
 TYPES = {
     "f16": (16, np.float16),
+    "bf16": (16, ml_dtypes.bfloat16),
     "tf32": (32, np.float32),
     "s8": (8, np.int8),
     "u8": (8, np.uint8),

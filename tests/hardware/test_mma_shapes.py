@@ -42,8 +42,6 @@ def refusal(variant, **fields):
     try:
         variant.check(mma)
         variant.check_reserved(mma.encode())
-    except NotImplementedError:
-        return ""  # it is legal, but not emulated
     except ValueError as error:
         return str(error)
     return ""

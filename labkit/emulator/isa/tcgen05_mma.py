@@ -92,8 +92,6 @@ class Multiply:
             return _decoded(word, self._variant, machine.arch)
         except ValueError as error:
             report.fail("descriptor", f"the instruction descriptor {word:#010x}: {error}", thread)
-        except NotImplementedError as gap:
-            report.fail("unsupported", f"the emulator does not support {gap}", thread)
 
     def _a(self, share: Share) -> np.ndarray:
         """With a row for each lane of D."""
