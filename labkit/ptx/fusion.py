@@ -1,4 +1,4 @@
-"""Which products ptxas fuses with a sum, so that the two are rounded only once.
+"""Which products ptxas fuses with a sum or a scaling, so that the two are rounded only once.
 
 The ISA allows that for a `mul` and an `add` or `sub` that have no rounding modifier. This is the
 rule that ptxas 13.0 follows, as learnt from its machine code:
@@ -8,13 +8,19 @@ rule that ptxas 13.0 follows, as learnt from its machine code:
 - First, each sum takes a product that has no other use. Then each remaining sum takes the one of
   its products that has fewer uses. In a tie, it takes its first operand.
 - The product that a sum does not take has to be rounded, so no later sum can take it either.
+
+The GPU's f32 multiplication can also scale its result by 2, 4 or 8, or by the reciprocal of one of
+those. So a scaling that no sum has taken is fused with the product that it scales, wherever that
+lies, if the product has no other use and is not itself such a fused scaling.
 """
 
 import math
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from labkit.ptx.constants import evaluate
 from labkit.ptx.dataflow import Dataflow
 from labkit.ptx.flow import COMPUTING, opcode
 from labkit.ptx.syntax import Instruction, Register
@@ -29,6 +35,8 @@ _ENDS_A_RUN = re.compile(
 )
 _ONES = {"0f3F800000": False, "0d3FF0000000000000": False}
 _ONES |= {"0fBF800000": True, "0dBFF0000000000000": True}  # and whether each is negative
+_SCALING = re.compile(r"(?:mul(?:\.rn)?|div\.approx|div\.full)(?:\.ftz)?(?:\.sat)?\.f32")
+_SCALES = (1 / 8, 1 / 4, 1 / 2, 2, 4, 8)
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,12 @@ class Fusion:
     product: int  # its position
     operand: int  # of the sum: 1 or 2
     is_negated: bool  # on its way there
+
+
+@dataclass(frozen=True)
+class Scaling:
+    product: int  # its position
+    scale: float
 
 
 @dataclass(eq=False)
@@ -58,8 +72,13 @@ class _Term:
 _Sum = tuple[int, dict[int, _Term]]  # its position, and by operand the products that it could take
 
 
-def fusions(dataflow: Dataflow) -> dict[int, Fusion]:
-    """By the position of the sum."""
+def fusions(dataflow: Dataflow) -> dict[int, Fusion | Scaling]:
+    """By the position of the sum or the scaling."""
+    sums = _fused_sums(dataflow)
+    return {**sums, **_fused_scalings(dataflow, {each.product for each in sums.values()})}
+
+
+def _fused_sums(dataflow: Dataflow) -> dict[int, Fusion]:
     sums = [each for block in dataflow.basic_blocks for each in _sums_in(dataflow, block)]
     found: dict[int, Fusion] = {}
     for most_uses in (1, math.inf):
@@ -159,3 +178,43 @@ def _fusable_terms(
             ):
                 terms[operand] = term
     return terms
+
+
+def _fused_scalings(dataflow: Dataflow, taken_by_sums: set[int]) -> dict[int, Scaling]:
+    scalings = [each for each in _scalings_in(dataflow) if each[0] not in taken_by_sums]
+    uses = Counter(each for flow in dataflow.flows for each in flow.inputs) if scalings else {}
+    found: dict[int, Scaling] = {}
+    for position, operand, scale in scalings:
+        product = _only_source(dataflow, dataflow.code[position], operand, uses)
+        if product is None or product in found:
+            continue
+        kind = _kind_of_product(dataflow, dataflow.code[product])
+        if kind and kind[1] == "f32":
+            found[position] = Scaling(product, scale)
+    return found
+
+
+def _scalings_in(dataflow: Dataflow) -> Iterator[tuple[int, int, float]]:
+    """The position of each, the operand that it scales, and the scale."""
+    for position, instruction in enumerate(dataflow.code):
+        if _SCALING.fullmatch(instruction.name):
+            divides = opcode(instruction) == "div"
+            for operand in (2,) if divides else (1, 2):
+                constant = dataflow.constant(instruction, instruction.operands[operand])
+                if constant and (number := evaluate(constant)) in _SCALES:
+                    yield position, 3 - operand, 1 / number if divides else number
+
+
+def _only_source(
+    dataflow: Dataflow, user: Instruction, operand: int, uses: Mapping[Register, int]
+) -> int | None:
+    """The position of the instruction whose result goes to that operand and nowhere else."""
+    register = user.scope.find(user.operands[operand])
+    if not (isinstance(register, Register) and uses.get(register) == 1):
+        return None
+    if len(writers := dataflow.writers.get(register, [])) != 1:
+        return None
+    source = dataflow.code[writers[0]]
+    if opcode(source) == "mov" and not source.guard:
+        return _only_source(dataflow, source, 1, uses)
+    return writers[0]

@@ -54,26 +54,47 @@ def random_expressions(seed):
     return "; ".join(lines + [f"out {each}" for each in kept])
 
 
-def run_machine_code(listing):
+def random_scalings(seed):
+    """Products with constant factors, some of which a multiplication can apply by itself."""
+    choose, lines, values = random.Random(seed), [], list(INPUTS)
+    inputs = choose.sample(INPUTS, len(INPUTS))
+    for n in range(choose.randint(2, 5)):
+        name = choose.choice(["mul"] * 5 + ["add"])
+        constant = choose.choice(["0.125", "0.25", "0.5", "2.0", "4.0", "8.0", "16.0", "-0.5"])
+        other = constant if name == "mul" and n and choose.random() < 0.7 else inputs[n]
+        lines.append(f"{name}.T t{n}, {', '.join(choose.sample([values[-1], other], 2))}")
+        values.append(f"t{n}")
+    kept = [each for each in values[len(INPUTS) : -1] if choose.random() < 0.15]
+    return "; ".join(lines + [f"out {each}" for each in (*kept, values[-1])])
+
+
+def run_machine_code(listing, inputs):
     """Just enough of SASS for straight-line float32 arithmetic."""
     registers, stored = {"RZ": np.zeros(THREADS, np.float32)}, []
 
     def value(operand):
-        return -value(operand[1:]) if operand[0] == "-" else registers[operand].astype(np.float64)
+        if operand[0] == "-":
+            return -value(operand[1:])
+        return registers[operand].astype(np.float64) if operand[0] == "R" else float(operand)
 
     arithmetic = {"FMUL": np.multiply, "FADD": np.add, "FFMA": lambda a, b, c: a * b + c}
+    for n in (2, 4, 8):
+        arithmetic[f"FMUL.M{n}"] = lambda a, b, n=n: a * b * n
+        arithmetic[f"FMUL.D{n}"] = lambda a, b, n=n: a * b / n
     for line in Sass.of(listing).lines:
         name, _, rest = line.replace(".reuse", "").partition(" ")
         result, *operands = rest.split(", ")
         if name.startswith("LDG"):
             offset = re.search(r"\+(0x\w+)\]", line)
-            registers[result] = SINGLES[int(offset[1], 16) // (4 * THREADS) if offset else 0]
+            registers[result] = inputs[int(offset[1], 16) // (4 * THREADS) if offset else 0]
         elif name.startswith("STG"):
             stored.append(registers[operands[0]])
         elif name in arithmetic:
             registers[result] = arithmetic[name](*map(value, operands)).astype(np.float32)
         elif name == "MOV" and operands[0] in registers:
             registers[result] = registers[operands[0]]
+        elif name == "MOV" and operands[0].startswith("0x"):
+            registers[result] = np.full(THREADS, int(operands[0], 16), np.uint32).view(np.float32)
     return stored
 
 
@@ -88,12 +109,52 @@ def run_machine_code(listing):
     ],
 )
 def test_random_expressions_give_what_their_machine_code_gives(arch, seeds):
-    bodies = list(map(random_expressions, seeds))
+    assert_as_machine_code(list(map(random_expressions, seeds)), SINGLES, arch)
+
+
+def assert_as_machine_code(bodies, inputs, arch):
     module = module_of(bodies, arch=arch)
     listings = machine_code(module)
     for number, body in enumerate(bodies):
-        expected = run_machine_code(listings[f"k{number}"])
-        assert np.array_equal(results(module[f"k{number}"], SINGLES, len(expected)), expected), body
+        expected = run_machine_code(listings[f"k{number}"], inputs)
+        assert np.array_equal(results(module[f"k{number}"], inputs, len(expected)), expected), body
+    return module
+
+
+# Only a product that is subnormal shows whether it was rounded before it was scaled.
+TINY = SINGLES * np.float32([[1], [1], [1], [1], [2**-129]])
+
+
+@pytest.mark.parametrize(
+    ("arch", "seeds"),
+    [("sm_90a", range(25)), pytest.param("sm_100a", range(100, 300), marks=pytest.mark.slow)],
+)
+def test_random_scalings_give_what_their_machine_code_gives(arch, seeds):
+    module = assert_as_machine_code(list(map(random_scalings, seeds)), TINY, arch)
+    assert "FMUL.D" in module.sass and "FMUL.M" in module.sass
+
+
+# Each computes e * a * 8.
+SCALINGS = [
+    "mul.T p, e, a; mov.b32 q, p; mov.T t0, 0f41000000; mul.T r, t0, q; out r",
+    "mul.rn.T p, e, a; mul.T r, p, 8.0; out r",
+    "mul.T p, e, a; mul.rn.T r, p, 8.0; out r",
+    "mul.T p, e, a; div.full.T r, p, 0.125; out r",
+    "mul.T p, e, a; @yes mul.T c, p, 8.0; out c",
+    "@yes mul.T e, e, a; mul.T r, e, 8.0; out r",
+    "mul.T p, e, a; @yes bra SKIP; bar.sync 0; SKIP: mul.T r, p, 8.0; out r",
+    "mul.T p, e, a; neg.T q, p; mul.T r, q, 8.0; neg.T t0, r; out t0",
+]
+
+
+def test_what_lies_before_a_scaling_decides_as_it_does_for_ptxas(backend):
+    module = module_of(SCALINGS)
+    listings = machine_code(module)
+    once, twice = (TINY[4].astype(float) * TINY[0] * 8).astype(np.float32), TINY[4] * TINY[0] * 8
+    assert not np.array_equal(once, twice)
+    for number, body in enumerate(SCALINGS):
+        expected = once if "FMUL.M8" in listings[f"k{number}"] else twice
+        assert np.array_equal(results(module[f"k{number}"], TINY, 1, backend)[0], expected), body
 
 
 # Each computes a * b - c, with something else nearby.

@@ -17,7 +17,7 @@ from labkit.emulator.state.registers import RegisterView
 from labkit.emulator.state.threads import Threads
 from labkit.hardware.numbers import F32, F64, FORMATS, FloatFormat
 from labkit.hardware.tensor_maps import NAN_FILL
-from labkit.ptx.fusion import Fusion
+from labkit.ptx.fusion import Fusion, Scaling
 
 FLOATS = ("f64", "f32", "f16", "bf16", "f32x2", "f16x2", "bf16x2")
 ROUNDINGS = ("rn", "rz", "rm", "rp")
@@ -101,7 +101,7 @@ def _is_fill(halves: np.ndarray) -> np.ndarray:
 @instruction("add", "sub", types=FLOATS)
 def add(d: Decoder) -> Execute:
     t, mode = d.type(), d.choice(*ROUNDINGS, default="rn")
-    if fusion := d.program.fusions.get(d.pc):
+    if isinstance(fusion := d.program.fusions.get(d.pc), Fusion):
         return _fused_sum(d, t, fusion)
     to, sign = _result_format(d, t), -1 if d.name == "sub" else 1
     if mode == "rn" and to in (F32, F64):
@@ -131,13 +131,28 @@ def _fused_sum(d: Decoder, t: str, fusion: Fusion) -> Execute:
     return execute
 
 
+def _fused_scaling(d: Decoder, scaling: Scaling) -> Execute:
+    """The product does not overflow or lose its low bits before it is scaled."""
+    to = _result_format(d, "f32")
+    compute = on_registers(d, "f32", lambda a, b: to.round(_wide(a) * b * scaling.scale, "rn"))
+    views, write = _factor_views(d, "f32", scaling.product), d.target(0, "f32")
+
+    def execute(machine: Machine, threads: Threads) -> None:
+        a, b = (machine.registers[view][threads.index] for view in views)
+        write(machine, threads, compute(a, b))
+
+    return execute
+
+
 def _factor_views(d: Decoder, t: str, product: int) -> list[RegisterView]:
     return [d.program.view_of(each, DTYPES[t]) for each in d.program.factors.get(product, ())]
 
 
 def product_of(d: Decoder, t: str, factors: Callable[..., Sequence[np.ndarray]]) -> Execute:
-    """It multiplies the two `factors` of its operands, and keeps them if a sum is fused with it."""
+    """It multiplies the two `factors` of its operands, and keeps them if it is part of a fusion."""
     mode, to = d.choice(*ROUNDINGS, default="rn"), _result_format(d, t)
+    if isinstance(scaling := d.program.fusions.get(d.pc), Scaling):
+        return _fused_scaling(d, scaling)
     multiply, views = on_registers(d, t, _rounded("mul", to, mode)), _factor_views(d, t, d.pc)
     readers, write = [d.source(n, t) for n in range(1, len(d.operands))], d.target(0, t)
 

@@ -13,7 +13,7 @@ from labkit.hardware.targets import align_up
 from labkit.ptx import thread_bits
 from labkit.ptx.dataflow import Dataflow, Dependents, Flow
 from labkit.ptx.flow import names, opcode, rounded_apart
-from labkit.ptx.fusion import Fusion, fusions
+from labkit.ptx.fusion import Fusion, Scaling, fusions
 from labkit.ptx.origins import Root, origins
 from labkit.ptx.swizzling import may_swizzle_by_offset
 from labkit.ptx.syntax import Function, Instruction, PtxModule, Register, Scope, Variable
@@ -99,8 +99,8 @@ class Program:
         return names(*(text for each in self.instructions for text in each.operands[1:]))
 
     @cached_property
-    def fusions(self) -> dict[int, Fusion]:
-        """By the position of each sum that ptxas fuses with a product."""
+    def fusions(self) -> dict[int, Fusion | Scaling]:
+        """By the position of each sum or scaling that ptxas fuses with a product."""
         return {
             routine.start + position: replace(fusion, product=routine.start + fusion.product)
             for routine in (self.routines.values() if self._fuses else ())
