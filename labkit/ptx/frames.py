@@ -79,6 +79,7 @@ class _Walk:
         self._pointers = {each.name: Pointer(each.name) for each in function.parameters}
         self._pointers[_FRAME] = Pointer(_FRAME)
         self._in_memory: dict[tuple[str, int], Pointer] = {}  # by where it is stored
+        self._constants = {"0": False, "-1": True}  # and the predicates that always hold one
         self._assignments = Counter(name for each in self._code for name in written(each))
         taken = (each.operands for each in self._code if opcode(each) == "add")
         self._variable_starts = {int(o[2]) for o in taken if o[1] == _FRAME and o[2].isdigit()}
@@ -92,7 +93,7 @@ class _Walk:
                 continue
             self._written = _in_all([each for _, each in arriving])
             self._take(instruction)
-            for target in successors(position, instruction):
+            for target in self._targets(position, instruction):
                 if not 0 <= target <= position:
                     jumps[target].append((position, self._written))
                     continue
@@ -107,9 +108,19 @@ class _Walk:
         self._effects.writes = _in_all([each for _, each in jumps[-1]] or [{}])
         return self._effects
 
+    def _targets(self, position: int, instruction: Instruction) -> set[int]:
+        """The loop that the compiler makes of `= {}` has a way round it that is never taken."""
+        is_taken = self._constants.get(instruction.guard)
+        if is_taken is None:
+            return successors(position, instruction)
+        return successors(position, replace(instruction, guard="")) if is_taken else {position + 1}
+
     def _take(self, instruction: Instruction) -> None:
         name, operands = opcode(instruction), instruction.operands
-        if name == "call":
+        if instruction.name in ("mov.pred", "not.pred") and self._assignments[operands[0]] == 1:
+            if (value := self._constants.get(operands[1])) is not None:
+                self._constants[operands[0]] = value != (name == "not")
+        elif name == "call":
             self._call(instruction)
         elif name in ("ld", "st"):
             self._access(instruction, is_load=name == "ld")

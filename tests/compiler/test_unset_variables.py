@@ -48,12 +48,15 @@ UNSET = {
     "by_reference": "float v START; maybe(*x, v); *out = v;",
     "captured": "float v START; auto add = [&](int i) { v += x[i]; }; add(0); *out = v;",
     "array": "float v[4] START; for (int i = 0; i < 4; ++i) v[i] += x[i]; *out = v[0] + v[3];",
+    "set_in_dead_code": "float v[2] START; bool no = false; if (no) v[1] = 1; *out = v[1];",
     "wrapped_array": "Array<float, 4> v START; for (int i = 0; i < 4; ++i) v[i] += x[i]; *out = v[1];",
     "half_precision": "__half v START; v += __float2half(*x); *out = __half2float(v);",
 }
 # These need no second run at all.
 PLAINLY_SET = {
     "by_a_loop": "float v[4]; for (int i = 0; i < 4; ++i) v[i] = x[i]; *out = v[0] + v[3];",
+    "by_braces": "float v[40] = {}; for (int i = 0; i < 40; ++i) v[i] += *x; *out = v[39];",
+    "by_a_copy": "auto v = *(Array<float, 4>*)x; Array<float, 40> w{}, u = w; *out = u[9] + v[1];",
     "by_a_call": "float s, c; sincosf(*x, &s, &c); *out = s + c;",
     "by_an_operator": "Array<float, 4> v; for (int i = 0; i < 4; ++i) v[i] = x[i]; *out = v[1];",
     "padding": "Padded p; p.flag = 1; p.value = *x; *(Padded*)out = p;",

@@ -27,6 +27,7 @@ class Suspect:
     what: Callable[[], str]  # most suspects are harmless, and naming one may ask the compiler
     fix: str
     kind: Kind = "uninitialized"
+    space: str = ""  # where a value that was never set lay: "reg", "local", "shared" and so on
     doubt: int = 0  # in global memory, what the region's `doubts` had there
     may_be_padding: bool = False  # it was moved together with bytes that are defined
     step: int = 0

@@ -24,7 +24,7 @@ from labkit.ptx.flow import opcode
 from labkit.ptx.syntax import Register
 from labkit.results import Site
 
-UNSET_FIX = "give the variable a value where it is declared"
+_UNSET_FIX = "give the variable a value where it is declared"
 Marks = dict[Register, int]  # a bit for each thread
 _TESTS_EQUALITY = re.compile(r"setp\.(eq|ne|neu)\.(ftz\.)?[bsuf](16|32|64)")
 _NUMBER = re.compile(r"-?\d\w*")
@@ -105,7 +105,7 @@ class UndefinedValues(Listener):
             is_packed = opcode(instruction) in ("prmt", "bfi") or (
                 "{" in instruction.operands[-1] and is_partial
             )
-            return Suspect(site, what, UNSET_FIX, may_be_padding=is_packed)
+            return Suspect(site, what, _UNSET_FIX, space="reg", may_be_padding=is_packed)
 
         if (fill := self._candidates.meet(describe)) is not None:
             self._fill(register, threads.among(bits), fill)

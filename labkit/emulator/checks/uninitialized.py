@@ -16,13 +16,11 @@ from labkit.emulator.state.threads import Threads, rows_by_value
 from labkit.hardware.tmem import COLUMNS
 
 _WORD = 4
-UNSET_LOCAL_FIX = "give the array or struct a value where it is declared"
-UNSET_SHARED_FIX = "write it first: shared memory starts with whatever an earlier block left there"
 _FIXES = {
-    "local": UNSET_LOCAL_FIX,
+    "local": "give the array or struct a value where it is declared",
     "global": "CUDA does not clear what it allocates: call cudaMemset, or put the data there first",
     "heap": "write it first: malloc and new do not clear what they allocate",
-    "shared": UNSET_SHARED_FIX,
+    "shared": "write it first: shared memory starts with whatever an earlier block left there",
 }
 _TOO_EARLY = "{} is read before anything was written there"
 
@@ -117,6 +115,7 @@ class Uninitialized(Listener):
                 self._report.site(pieces.ids[rows[0]], note="reads it"),
                 lambda: _TOO_EARLY.format(on_heap or places.element(region, offset)),
                 _FIXES["heap" if region.is_heap else region.space],
+                space=region.space,
                 doubt=int(marks.max()) if pieces.space == "global" else 0,
                 may_be_padding=int(np.count_nonzero(rows == rows[0])) < pieces.size,
             )

@@ -13,8 +13,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from labkit.emulator.checks.suspects import Suspect, Trial
-from labkit.emulator.checks.undefined_values import UNSET_FIX
-from labkit.emulator.checks.uninitialized import UNSET_LOCAL_FIX, UNSET_SHARED_FIX
 from labkit.emulator.schedule.allowance import Allowance
 from labkit.emulator.schedule.deadline import Deadline
 from labkit.emulator.schedule.launch import Launch
@@ -30,7 +28,6 @@ FILLS = (0x00, 0x7B, 0xF7)
 LONGEST_PADDING = 7  # bytes between the fields of a struct
 _LINES_TRIED = 8
 _SPARE_STEPS = 20_000
-_UNSET_MEMORY_FIXES = (UNSET_LOCAL_FIX, UNSET_SHARED_FIX)
 
 Marks = dict[Region, np.ndarray]
 
@@ -69,6 +66,7 @@ def _try_unoptimised(first: Launch, allowance: Allowance, deadline: Deadline) ->
     for name, region in plan.memory.load(first.plan.binary).regions.items():
         if name in own:
             own[name].data[:] = region.data
+    unset: dict[Location, Suspect] = {}
     with Launch(plan) as plain:
         try:
             plain.run(allowance.steps_to_look, deadline)
@@ -88,7 +86,8 @@ def _try_unoptimised(first: Launch, allowance: Allowance, deadline: Deadline) ->
         finally:
             plain.originals.undo()
     for finding in (*plain.machine.report.findings, *plain.machine.report.ignored):
-        if finding.fix in (UNSET_FIX, *_UNSET_MEMORY_FIXES):
+        lines = {(site.file, site.line) for site in finding.sites}
+        if finding.kind == "uninitialized" and not lines.isdisjoint(unset):
             report.adopt(replace(finding, step=None))  # that was a step of other code
     if not report.errors:  # a mistake is to be found again at the next launch
         allowance.spend(plain.step * (1 + len(FILLS) if unset else 1))
@@ -102,7 +101,7 @@ def _unset_variables(plain: Launch, first: Launch) -> dict[Location, Suspect]:
         line: each
         for line, each in plain.suspects.items()
         if line not in first.suspects
-        if each.fix == UNSET_FIX or (each.fix in _UNSET_MEMORY_FIXES and line not in copies)
+        if each.space == "reg" or (each.space in ("local", "shared") and line not in copies)
     }
 
 
