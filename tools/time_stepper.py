@@ -13,6 +13,7 @@ import nbformat
 from IPython.core.interactiveshell import InteractiveShell
 
 from labkit import emulator
+from labkit.core.variables import MACHINE
 from labkit.debugger.stepper import Stepper
 from labkit.debugger.widget import StepperWidget
 from labkit.topics.lessons import lessons
@@ -22,15 +23,16 @@ PLACES, PRESSES = (0.1, 0.5, 0.9), ("line ▶", "instruction ▶", "◀ line", "
 
 def replays_of(lesson):
     """The first launch of each kernel."""
-    kept, run = {}, emulator.run
+    kept, run = {}, MACHINE.run
 
-    def keeping(jobs, traced, seed, *memory):
-        if len(jobs) == 1 and not memory and jobs[0][1].entry not in kept:
-            kept[jobs[0][1].entry] = emulator.replay_of(*jobs[0], seed)
-        return run(jobs, traced, seed, *memory)
+    def keeping(stream, launch):
+        if launch.job.entry not in kept:
+            replay = emulator.replay_of(launch.binary, launch.job, launch.seed, MACHINE.memory)
+            kept[launch.job.entry] = replay
+        return run(stream, launch)
 
     shell = InteractiveShell.instance()
-    with mock.patch.object(emulator, "run", keeping), contextlib.redirect_stdout(io.StringIO()):
+    with mock.patch.object(MACHINE, "run", keeping), contextlib.redirect_stdout(io.StringIO()):
         for cell in nbformat.read(lesson, 4).cells:
             if cell.cell_type == "code":
                 shell.run_cell(cell.source).raise_error()

@@ -11,12 +11,14 @@ from typing import Any
 
 from labkit import emulator, gpu
 from labkit.compiler.assembler import Resources, assemble, disassemble
+from labkit.compiler.removed_bodies import finding_for, note_removed_code, refusal_to_start
 from labkit.compiler.signatures import signature_of
 from labkit.core.arguments import bind, parameters_of
 from labkit.core.old_kernels import naming_old_kernels
-from labkit.core.options import Dimensions, Options, checked_checking
-from labkit.core.removed_bodies import finding_for, run_unless_removed
-from labkit.core.variables import Loaded, Variables
+from labkit.core.options import Dimensions, Options
+from labkit.core.variables import MACHINE, Loaded, Variables
+from labkit.device.launches import Launch, result_of
+from labkit.device.machine import Machine
 from labkit.hardware.occupancy import registers_of_warp
 from labkit.hardware.targets import WARP, Target
 from labkit.job import Binary, Buffer, Job, Value
@@ -131,21 +133,22 @@ class Kernel:
         schedules: int = 1,
     ) -> Run:
         """Run the kernel and update its arrays in place. docs/api.md describes the options."""
-        stream = timed_stream.get() if stream is None else stream
         options = Options.checked(
             grid,
             block,
             shared_mem,
-            backend,
-            check,
-            trace,
-            seed,
-            timeout,
-            stream,
-            cluster,
-            cooperative,
-            checked_checking(keep_going, ignore, schedules),
-            overlap,
+            cluster=cluster,
+            cooperative=cooperative,
+            overlap=overlap,
+            backend=backend,
+            check=check,
+            trace=trace,
+            seed=seed,
+            timeout=timeout,
+            stream=timed_stream.get() if stream is None else stream,
+            keep_going=keep_going,
+            ignore=ignore,
+            schedules=schedules,
         )
         entry, job = self.prepared(args, options)
         with naming_old_kernels(entry.files):
@@ -212,21 +215,26 @@ def _run(entry: Entry, job: Job, options: Options) -> Run:
     device = gpu_for(binary.arch, backend)
     entry.check_fit(options, device)
 
-    def launch() -> Run:
-        if not device:
-            emulate = partial(_emulate, binary, job, options)
-            return entry.variables.launch(Loaded(binary), emulate, True)
-        cubin, stream = entry.cubin_for(device), options.stream
-        program = gpu.Program.for_job(device, binary.identity, cubin, job, stream)
-        loaded = Loaded(binary, program)
-        return entry.variables.launch(loaded, lambda: program.run(job, stream), stream is None)
-
-    return run_unless_removed(binary, job, device or emulator.device(binary.arch), launch)
+    if refusal := refusal_to_start(binary, job, device or emulator.device(binary.arch)):
+        return refusal
+    if not device:
+        return entry.variables.launch(Loaded(binary), partial(_emulate, binary, job, options), True)
+    cubin, stream = entry.cubin_for(device), options.stream
+    program = gpu.Program.for_job(device, binary.identity, cubin, job, stream)
+    start = partial(program.run, job, stream)
+    run = entry.variables.launch(Loaded(binary, program), start, stream is None)
+    return note_removed_code(binary, job, run)
 
 
 def _emulate(binary: Binary, job: Job, options: Options) -> Run:
+    launch = launch_task(MACHINE, binary, job, options)
     with gpu.on_host(job.buffers):
-        return emulator.run([(binary, job)], options.traced_blocks, options.seed)[0]
+        return result_of(MACHINE.run(MACHINE.devices[0].default_stream, launch))
+
+
+def launch_task(machine: Machine, binary: Binary, job: Job, options: Options) -> Launch:
+    blocks = options.traced_blocks
+    return Launch(machine, binary, job, options.seed, traced_blocks=lambda: blocks)
 
 
 def concluded(runs: list[Run]) -> list[Run]:

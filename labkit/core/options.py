@@ -18,7 +18,6 @@ from labkit.results.ignoring import Ignore, rules_from
 BACKENDS = ("auto", "gpu", "emulator")
 DEFAULT_TIMEOUT = 120.0
 MOST_SCHEDULES = 10_000
-_AS_USUAL = Checking()
 
 Dimensions = int | tuple[int, ...]
 Traced = bool | int | Iterable[Dimensions] | None
@@ -75,7 +74,7 @@ def _backend(name: str, origin: str) -> str:
     return name
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
     grid: Dim3
     block: Dim3
@@ -85,10 +84,10 @@ class Options:
     seed: int
     timeout: float
     stream: Any
-    cluster: Dim3 | None = None
-    cooperative: bool = False
-    checking: Checking = _AS_USUAL
-    overlap: bool = False
+    cluster: Dim3 | None
+    cooperative: bool
+    checking: Checking
+    overlap: bool
     grid_counts_clusters: bool = False
 
     @classmethod
@@ -96,33 +95,36 @@ class Options:
         cls,
         grid: Dimensions,
         block: Dimensions,
-        shared_mem: int,
-        backend: str | None,
-        check: bool,
-        trace: Traced,
-        seed: int | None,
-        timeout: float | None,
-        stream: Any,
+        shared_mem: int = 0,
+        *,
         cluster: Dimensions | None = None,
         cooperative: bool = False,
-        checking: Checking = _AS_USUAL,
         overlap: bool = False,
+        backend: str | None = None,
+        check: bool = False,
+        trace: Traced = False,
+        seed: int | None = 0,
+        timeout: float | None = None,
+        stream: Any = None,
+        keep_going: bool = False,
+        ignore: Ignore = (),
+        schedules: int = 1,
     ) -> "Options":
-        blocks = _dim3("grid", grid, MAX_GRID)
-        traced = _traced(trace)
+        """From what a user gives to a launch."""
+        checking, traced = checked_checking(keep_going, ignore, schedules), _traced(trace)
         return cls(
-            blocks,
-            _dim3("block", block, MAX_BLOCK),
-            whole_number("shared_mem", shared_mem),
-            backend_for(backend, check or traced is not False, checking),
-            traced,
-            whole_number("seed", seed or 0, -math.inf),
-            checked_timeout(timeout, DEFAULT_TIMEOUT),
-            stream,
-            None if cluster is None else _dim3("cluster", cluster, MAX_GRID),
-            _switch("cooperative", cooperative),
-            checking,
-            _switch("overlap", overlap),
+            grid=_dim3("grid", grid, MAX_GRID),
+            block=_dim3("block", block, MAX_BLOCK),
+            shared_mem=whole_number("shared_mem", shared_mem),
+            cluster=None if cluster is None else _dim3("cluster", cluster, MAX_GRID),
+            cooperative=_switch("cooperative", cooperative),
+            overlap=_switch("overlap", overlap),
+            backend=backend_for(backend, check or traced is not False, checking),
+            trace=traced,
+            seed=whole_number("seed", seed or 0, -math.inf),
+            timeout=checked_timeout(timeout, DEFAULT_TIMEOUT),
+            stream=stream,
+            checking=checking,
         )
 
     @property

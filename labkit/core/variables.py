@@ -12,8 +12,13 @@ import numpy as np
 
 from labkit import emulator, gpu
 from labkit.compiler.signatures import variables_of
+from labkit.device.machine import Machine
+from labkit.device.wording import Advice
 from labkit.job import Binary
 from labkit.results import Run
+
+# Where `kernel(...)` runs when it is emulated.
+MACHINE = Machine(advice=Advice(host_pointer="pass the array itself, or use labkit.pointers"))
 
 
 @dataclass(frozen=True)
@@ -30,14 +35,14 @@ class Loaded:
         variable = variables_of(self.binary)[name]
         if self.on_gpu:
             return self.on_gpu.read(variable.name, variable.size)
-        return emulator.variable(self.binary, variable.name).data.copy()
+        return emulator.variable(self.binary, variable.name, MACHINE.memory).data.copy()
 
     def write(self, name: str, data: np.ndarray) -> None:
         symbol = variables_of(self.binary)[name].name
         if self.on_gpu:
             self.on_gpu.write(symbol, data)
         else:
-            emulator.variable(self.binary, symbol).data[:] = data
+            emulator.variable(self.binary, symbol, MACHINE.memory).data[:] = data
 
 
 class Variables:

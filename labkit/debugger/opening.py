@@ -5,8 +5,8 @@ from typing import Any
 
 from labkit import emulator, gpu
 from labkit.core.launch import Kernel
-from labkit.core.options import Dimensions, Options, checked_checking
-from labkit.core.variables import Loaded
+from labkit.core.options import Dimensions, Options
+from labkit.core.variables import MACHINE, Loaded
 from labkit.debugger.stepper import Stepper
 from labkit.results import Finding, KernelError, ProgramRun, Run
 from labkit.results.ignoring import Ignore
@@ -55,16 +55,24 @@ def debug(
         )
     if grid is None or block is None:
         raise TypeError("give the launch too, as in debug(kernel, grid, block, args)")
-    checking = checked_checking(keep_going, ignore, 1)
-    geometry = grid, block, shared_mem
     options = Options.checked(
-        *geometry, backend, True, False, seed, timeout, None, cluster, cooperative, checking
+        grid,
+        block,
+        shared_mem,
+        cluster=cluster,
+        cooperative=cooperative,
+        backend=backend,
+        check=True,
+        seed=seed,
+        timeout=timeout,
+        keep_going=keep_going,
+        ignore=ignore,
     )
     entry, job = kernel.prepared(args, options)
     entry.check_fit(options, None)
     entry.variables.bring_to(Loaded(entry.binary))
     with gpu.on_host(job.buffers):
-        replay = emulator.replay_of(entry.binary, job, options.seed)
+        replay = emulator.replay_of(entry.binary, job, options.seed, MACHINE.memory)
         return ShownStepper(_whole(replay), optimised=optimised)
 
 

@@ -1,7 +1,6 @@
 """The emulator: PTX executed with NumPy, many threads at a time. See docs/architecture.md."""
 
-from collections.abc import Container, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -9,13 +8,13 @@ from labkit.emulator.debug.look import TMEM, Frame, Look, MBarrierState, Place
 from labkit.emulator.debug.replay import MOST_BYTES as MOST_REPLAYED_BYTES
 from labkit.emulator.debug.replay import Replay
 from labkit.emulator.debug.walk import Moment, Walk
+from labkit.emulator.execution import Execution, Pause
 from labkit.emulator.isa import families  # noqa: F401  (importing it registers the instructions)
 from labkit.emulator.isa.decode import Code
 from labkit.emulator.records.trace import trace_of
 from labkit.emulator.schedule.deadline import deadline_for
-from labkit.emulator.schedule.launch import Launch, Plan, run_side_by_side
-from labkit.emulator.schedule.schedules import explore
-from labkit.emulator.schedule.trials import FILLS, LONGEST_PADDING, give_up, investigate
+from labkit.emulator.schedule.launch import Launch, Plan
+from labkit.emulator.schedule.trials import FILLS, LONGEST_PADDING, investigate
 from labkit.emulator.state.device import (
     AFTER_LAST_USE,
     FIRST_ALLOCATION,
@@ -25,8 +24,9 @@ from labkit.emulator.state.device import (
 )
 from labkit.emulator.state.grid import blocks_in_clusters_of
 from labkit.emulator.state.program import Program
-from labkit.emulator.state.region import NEVER_WRITTEN, POISON, Region
+from labkit.emulator.state.region import NEVER_WRITTEN, Region, unwritten
 from labkit.emulator.state.source_names import SourceNames
+from labkit.emulator.state.touches import STRONG, UNCHANGED, WRITES, Touches
 from labkit.job import Binary, Job
 from labkit.results import CompileError, Device, Finding, Run, Trace
 
@@ -36,35 +36,41 @@ __all__ = [
     "LONGEST_PADDING",
     "MOST_REPLAYED_BYTES",
     "NEVER_WRITTEN",
-    "POISON",
+    "STRONG",
     "TMEM",
+    "UNCHANGED",
     "WINDOW_BITS",
+    "WRITES",
     "DeviceMemory",
+    "Execution",
     "Frame",
     "Look",
     "MBarrierState",
     "Moment",
+    "Pause",
     "Place",
     "Region",
     "Replay",
+    "Touches",
     "Walk",
+    "unwritten",
 ]
 
-_memory = DeviceMemory()
-_decoded: WeakKeyDictionary[Binary, dict[str, Code]] = WeakKeyDictionary()
+_Kernels = WeakKeyDictionary[Binary, dict[str, Code]]
+_decoded: WeakKeyDictionary[DeviceMemory, _Kernels] = WeakKeyDictionary()
 
 
 def device(arch: str) -> Device:
     return Device("CPU emulator", arch, emulated=True)
 
 
-def variable(binary: Binary, symbol: str, memory: DeviceMemory = _memory) -> Region:
+def variable(binary: Binary, symbol: str, memory: DeviceMemory) -> Region:
     """A `__device__` or `__constant__` variable, whose `data` can be read or written in place."""
     return _statics(binary, memory).regions[symbol]
 
 
-def plan(binary: Binary, job: Job, seed: int = 0, memory: DeviceMemory = _memory) -> Plan:
-    """For a `Launch` that is to be stepped, where `run` would run it to its end."""
+def plan(binary: Binary, job: Job, seed: int, memory: DeviceMemory) -> Plan:
+    """All that an `Execution` needs."""
     code = _code(binary, job.entry, memory)
     unoptimised = binary.unoptimised if job.entry in binary.may_use_unset else None
     twin = plan(unoptimised, job, seed, memory) if unoptimised else None
@@ -73,53 +79,17 @@ def plan(binary: Binary, job: Job, seed: int = 0, memory: DeviceMemory = _memory
 
 def gaps(binary: Binary) -> list[str]:
     """The instructions that it lacks, in all the kernels."""
-    found = []
-    for code in (_code(binary, entry, _memory) for entry in binary.syntax.kernels):
+    found, memory = [], DeviceMemory()
+    for code in (_code(binary, entry, memory) for entry in binary.syntax.kernels):
         for pc, instruction in enumerate(code.program.instructions):
             if gap := code[pc].gap:
                 found.append("{}:{}: {}".format(*binary.locate(instruction)[0], gap))
     return list(dict.fromkeys(found))
 
 
-def run(
-    jobs: Sequence[tuple[Binary, Job]],
-    traced_blocks: Container[int] | None,
-    seed: int,
-    memory: DeviceMemory = _memory,
-    seconds_left: float | None = None,
-) -> list[Run]:
-    """Several launches run side by side, and so can wait for each other.
-
-    `seconds_left` is for a time-out that began before the launch, as a whole program's does.
-    """
-    memory.launches += 1
-    longest = max((job for _, job in jobs), key=lambda job: job.timeout)
-    with ExitStack() as stack:
-        deadline = stack.enter_context(deadline_for(longest, seconds_left or longest.timeout))
-        plans = [plan(binary, job, seed, memory) for binary, job in jobs]
-        launches = [stack.enter_context(Launch(each, traced_blocks)) for each in plans]
-        replay = Replay(launches[0]) if len(launches) == 1 else None
-        run_side_by_side(launches, deadline)
-        if len(launches) == 1:
-            explore(launches[0], deadline)
-            deadline.plan_trials(len(FILLS))
-            investigate(launches[0], deadline)
-        else:
-            for launch in launches:
-                give_up(launch, "Launches that run side by side are not run again to see")
-                for region in launch.unwritten.doubted:  # each launch knows only its own writes
-                    region.doubts = None
-        runs = [launch.result(device(launch.plan.binary.arch)) for launch in launches]
-        if replay:
-            replay.new_doubts = replay.doubts_added_to(memory)
-            if runs[0].trace is not None or launches[0].machine.report.errors or replay.new_doubts:
-                runs[0].replay = replay
-        return runs
-
-
-def replay_of(binary: Binary, job: Job, seed: int) -> Replay:
+def replay_of(binary: Binary, job: Job, seed: int, memory: DeviceMemory) -> Replay:
     """For a launch that is not to be run on the caller's arrays at all."""
-    with Launch(plan(binary, job, seed)) as launch:
+    with Launch(plan(binary, job, seed, memory)) as launch:
         return Replay(launch)
 
 
@@ -166,8 +136,9 @@ def trace_again(run: Run, blocks: Sequence[int], seed: int | None) -> Trace:
 
 
 def _code(binary: Binary, entry: str, memory: DeviceMemory) -> Code:
-    """A binary only ever runs in one memory."""
-    kernels, module = _decoded.setdefault(binary, {}), binary.syntax
+    """Decoded instructions hold the addresses of variables, so each memory has its own."""
+    kernels = _decoded.setdefault(memory, WeakKeyDictionary()).setdefault(binary, {})
+    module = binary.syntax
     if entry not in kernels:
         statics = _statics(binary, memory)
         kernels[entry] = Code(Program(module, module.kernels[entry], statics, binary.fuses))

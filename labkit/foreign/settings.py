@@ -21,6 +21,7 @@ class Settings:
     seed: int
     timeout: float
     checking: Checking
+    devices: int = 1
 
     @classmethod
     def checked(

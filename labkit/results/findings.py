@@ -64,10 +64,18 @@ class Site:
     note: str = ""  # the part that this thread plays in the finding
     excerpt: tuple[tuple[int, str], ...] = field(default=(), repr=False)  # numbered nearby lines
     on_host: bool = False  # in a whole program's host code, where block and thread mean nothing
+    in_kernel: bool = False  # in a race between launches, where the thread is not known
     access: str = field(default="", compare=False, repr=False)  # in a race: load, store or atomic
 
+    @property
+    def place(self) -> str:
+        """Where it is no one thread's, the words to say instead."""
+        if self.on_host:
+            return "on the host"
+        return "in the kernel" if self.in_kernel else ""
+
     def __str__(self) -> str:
-        who = "on the host" if self.on_host else f"block {self.block}, thread {self.thread}"
+        who = self.place or f"block {self.block}, thread {self.thread}"
         lines = [f"{self.file}:{self.line}, {who}"]
         if self.note:
             lines[0] += f": {self.note}"

@@ -38,7 +38,7 @@ def _place(file: str, line: int) -> str:
 
 
 def _site(site: Site) -> str:
-    who = "on the host" if site.on_host else f"thread {site.thread} of block {site.block}"
+    who = site.place or f"thread {site.thread} of block {site.block}"
     who = f"{_place(site.file, site.line)}, {who}"
     who += f": {site.note}" * bool(site.note)
     who += "".join(f"; called from {_place(*caller)}" for caller in site.callers)

@@ -10,6 +10,7 @@ import pytest
 import labkit
 from labkit import emulator
 from labkit.core.options import Options
+from labkit.core.variables import MACHINE
 from labkit.emulator.isa import decode
 from labkit.emulator.schedule.launch import Launch
 from labkit.support.paths import KERNELS
@@ -32,9 +33,9 @@ __global__ void k(const int* in, int* out) {
 
 
 def plan(launchable, grid, block, args, seed=0):
-    options = Options.checked(grid, block, 0, None, True, False, seed, None, None)
+    options = Options.checked(grid, block, check=True, seed=seed)
     entry, job = launchable.job_for(args, options)
-    return emulator.plan(entry.binary, job, seed)
+    return emulator.plan(entry.binary, job, seed, MACHINE.memory)
 
 
 def state(launch):

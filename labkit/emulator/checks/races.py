@@ -4,7 +4,7 @@ This follows the PTX memory model, and excuses nothing. Every race goes to `race
 asks `race_tolerances` whether it is a known habit.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -43,13 +43,14 @@ class Races(Listener):
         grid, ordering = machine.grid, machine.ordering
         self._ordering, self._cursor, self._spaces = ordering, machine.cursor, spaces
         self._times, self._identity = ordering.known.times, ordering.known.identity
-        self._forms: dict[int, Form] = {}  # by instruction
-        self.reports = RaceReports(machine, self._forms)
+        self.forms: dict[int, Form] = {}  # by instruction
+        self.reports = RaceReports(machine, self.forms)
         self.shared = SharedShadow(grid, machine.memory.shared.shape[1])
         # Only a block that has its shared memory to itself knows all of it after its own barrier.
         self._is_clustered = grid.cluster_size > 1
         self._shared_floors = ordering.started_at if self._is_clustered else ordering.known.block
         self._shadows: dict[int, Shadow | None] = {}  # by the region's base
+        self._regions: list[Region] = []  # that have been touched
         self._found = np.empty((0, 4), np.int64)  # room for `find_unknown`
 
     def blocks_started(self, slots: np.ndarray) -> None:
@@ -62,6 +63,7 @@ class Races(Listener):
         region = pieces.region
         if region.base not in self._shadows:
             self._shadows[region.base] = self._new_shadow(region)
+            self._regions.append(region)
         if not (shadow := self._shadows[region.base]):
             return
         try:
@@ -70,7 +72,7 @@ class Races(Listener):
             self._shadows[region.base] = None
             self.reports.give_up(region, access.threads)
             return
-        self._forms[self._cursor.pc] = access.form
+        self.forms[self._cursor.pc] = access.form
         if access.form.verb == "load":
             self._load(access, pieces, shadow, cells)
         elif access.form.verb == "store":
@@ -85,13 +87,19 @@ class Races(Listener):
             return np.zeros(0, np.int64)
         return shadow.writers_of(pieces)
 
+    def global_shadows(self) -> Iterator[tuple[Region, GlobalShadow]]:
+        for region in self._regions:
+            if isinstance(shadow := self._shadows[region.base], GlobalShadow):
+                yield region, shadow
+
     def latest_store(self, base: int, offset: int) -> Site | None:
         shadow = self._shadows.get(base)
         ticket = shadow.writer_of(offset) if shadow else 0
         return self._ordering.site(ticket, "stores the result") if ticket else None
 
     def _new_shadow(self, region: Region) -> Shadow | None:
-        if region.space not in self._spaces or not region.writable:
+        # A kernel cannot write a constant, but a copy on another stream can.
+        if region.space not in self._spaces or not (region.writable or region.space == "const"):
             return None
         if region.space == "shared":
             return self.shared
@@ -235,7 +243,7 @@ class Races(Listener):
                 access,
                 self._cursor.pc,
                 earlier_pc,
-                self._forms[earlier_pc],
+                self.forms[earlier_pc],
                 stores_same_value,
                 ids=cells.ids[piece],
                 earlier=ticket.copy(),

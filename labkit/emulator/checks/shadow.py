@@ -129,6 +129,14 @@ class GlobalShadow(Shadow):
         self.any_reads = True
         _note_global_reads(cells.firsts, cells.span, cells.ids, identity, time, self.reads)
 
+    def cells_in_use(self) -> tuple[int, int]:
+        """The first that may have been touched, and the end of them."""
+        return self._low // self.cell, -(-(self._high + self.skew) // self.cell)
+
+    def spans_of(self, firsts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Runs of cells as sorted runs of bytes: their starts, their ends, and their runs."""
+        return self.offsets_of(firsts), self.offsets_of(ends), np.arange(len(firsts))
+
 
 class PagedShadow(GlobalShadow):
     """For a huge array, whose pages get a place here as they are first touched."""
@@ -156,6 +164,18 @@ class PagedShadow(GlobalShadow):
     def offsets_of(self, cells: np.ndarray) -> np.ndarray:
         places, within = np.divmod(cells * self.cell, _PAGE)
         return self._pages[places] * _PAGE + within - self._lead
+
+    def spans_of(self, firsts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, ...]:
+        """A run is cut where a page ends, since the next may lie anywhere in the array."""
+        per_page = _PAGE // self.cell
+        counts = (ends - 1) // per_page - firsts // per_page + 1
+        rows = np.repeat(np.arange(len(firsts)), counts)
+        places = firsts[rows] // per_page + np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
+        firsts = np.maximum(firsts[rows], places * per_page)
+        sizes = (np.minimum(ends[rows], (places + 1) * per_page) - firsts) * self.cell
+        starts = self.offsets_of(firsts)
+        order = starts.argsort()
+        return starts[order], (starts + sizes)[order], rows[order]
 
     def _writers_at(self, offsets: np.ndarray) -> np.ndarray:
         pages, within = np.divmod(offsets + self._lead, _PAGE)

@@ -16,7 +16,7 @@ class Originals(Listener):
         self._device, self._heap_before, self._heap_after = device, device.heap.copy(), device.heap
         self.regions: dict[int, Region] = {}  # those that it has written, by base
         self._uncopied: dict[int, set[int]] = {}  # the pages of each
-        self._copies: list[tuple[np.ndarray, np.ndarray]] = []  # a page, and what it held
+        self._copies: list[tuple[Region, slice, np.ndarray]] = []  # a page, and what it held
 
     def before_access(self, access: Access) -> None:
         if isinstance(access.footprint, Pieces):
@@ -34,14 +34,14 @@ class Originals(Listener):
             first, last = (each // _PAGE_BYTES for each in pieces.extent)
             for number in uncopied.intersection(range(first, last + 1)):
                 uncopied.remove(number)
-                page = region.data[number * _PAGE_BYTES :][:_PAGE_BYTES]
-                self._copies.append((page, page.copy()))
+                page = slice(number * _PAGE_BYTES, (number + 1) * _PAGE_BYTES)
+                self._copies.append((region, page, region.data[page].copy()))
 
     def undo(self) -> dict[int, np.ndarray]:
         """Put global memory back as it was. Returns what the launch had made of it."""
         results = {base: region.data.copy() for base, region in self.regions.items()}
-        for page, contents in reversed(self._copies):  # two regions can share memory
-            page[:] = contents
+        for region, page, contents in reversed(self._copies):  # two regions can share memory
+            region.data[page] = contents
         self._heap_after, self._device.heap = self._device.heap, self._heap_before.copy()
         return results
 

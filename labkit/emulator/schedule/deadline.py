@@ -1,7 +1,7 @@
 """The time that a launch and its reruns may take, and what the user is told while they take it."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from labkit.emulator.schedule.pace import Pace
@@ -31,7 +31,6 @@ class Deadline:
         self._end = self._began + seconds
         self._interval = min(_SECONDS_BETWEEN_LOOKS, seconds / _FEWEST_LOOKS)
         self._next_look = self._began + self._interval
-        self._paces: Sequence[Pace] = ()
         self._run, self._planned_runs = 0, job.checking.schedules
         self._checks_undefined_values = False
         self._hopeless_looks = 0
@@ -40,9 +39,8 @@ class Deadline:
     def seconds_in_run(self) -> float:
         return self._now - self._run_began
 
-    def begin_run(self, paces: Sequence[Pace]) -> None:
-        """Of one launch, or of several side by side."""
-        self._paces, self._run_began = paces, self._now
+    def begin_run(self, pace: Pace) -> None:
+        self._pace, self._run_began = pace, self._now
         self._run += 1
 
     def plan_trials(self, runs: int) -> None:
@@ -56,8 +54,7 @@ class Deadline:
             return False
         if now >= self._end:
             return True
-        for pace in self._paces:
-            pace.look(self.seconds_in_run)
+        self._pace.look(self.seconds_in_run)
         self._show_progress()
         self._next_look = min(now + self._interval, self._end)
         return False
@@ -74,7 +71,7 @@ class Deadline:
             self._progress.update(spent, f"{self._position()} {outlook}")
             return
         outlook = f"The estimate is {duration(needed)} more"
-        is_from_blocks = self._run > 1 or all(pace.has_finished_blocks for pace in self._paces)
+        is_from_blocks = self._run > 1 or self._pace.has_finished_blocks
         outlook += "." if is_from_blocks else ", judging by the loop that it is in."
         if is_hopeless:
             outlook += f" At this rate it cannot finish within {limit}."
@@ -86,7 +83,7 @@ class Deadline:
 
     def _seconds_needed(self) -> float:
         """An estimate for this run and those that are to follow it, or 0 if there is none."""
-        this_run = max(pace.seconds_left or 0 for pace in self._paces)
+        this_run = self._pace.seconds_left or 0
         if self._run > 1:
             usual_run = (self._run_began - self._began) / (self._run - 1)
             this_run = this_run or max(usual_run - self.seconds_in_run, 0)
@@ -97,10 +94,9 @@ class Deadline:
         return this_run + max(self._planned_runs - self._run, 0) * usual_run
 
     def _position(self) -> str:
-        machines = [pace.machine for pace in self._paces]
-        finished = sum(each.grid.started - len(each.blocks) for each in machines)
-        blocks = counted(sum(each.grid.blocks for each in machines), "block")
-        steps = counted(sum(each.cursor.step for each in machines), "step")
+        machine = self._pace.machine
+        finished = machine.grid.started - len(machine.blocks)
+        blocks, steps = counted(machine.grid.blocks, "block"), counted(machine.cursor.step, "step")
         if self._checks_undefined_values:
             subject = f"Run {self._run}, which checks undefined values,"
         elif self._planned_runs > 1:

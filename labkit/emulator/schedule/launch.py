@@ -1,6 +1,6 @@
 """One launch: its machine, all who listen to it, and its scheduler."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -64,7 +64,9 @@ class Launch:
         self.scheduler = Scheduler(machine, plan.code)
         self.is_over = False
         self._checks_on_chip = not compiler_owns_on_chip_memory(plan.job)
-        spaces = ("global", "shared") if self._checks_on_chip else ("global",)
+        spaces = ["global", "const"]
+        if self._checks_on_chip:
+            spaces.append("shared")
         self.counter, self.races = RequestCounter(machine), Races(machine, spaces)
         self.suspects = Suspects(machine.report, trial)
         self.unwritten, self.originals = (
@@ -128,7 +130,7 @@ class Launch:
     def run(self, last_step: int = NEVER, deadline: Deadline | None = None) -> None:
         """Go on until it is over, or has made that many steps."""
         if deadline:
-            deadline.begin_run([self.scheduler.pace])
+            deadline.begin_run(self.scheduler.pace)
         while not self.is_over and self.step < last_step:
             self.run_round(last_step, deadline)
 
@@ -157,16 +159,3 @@ class Launch:
         stdout = machine.stdout.decode(errors="replace")
         run = Run(machine.job.name, device, stdout, findings, self.counter.by_line(), trace)
         return replace(run, ended_early=machine.report.ended_early, ignored=machine.report.ignored)
-
-
-def run_side_by_side(launches: Sequence[Launch], deadline: Deadline) -> None:
-    """A round each in turn, so that they can wait for each other."""
-    deadline.begin_run([launch.scheduler.pace for launch in launches])
-    lulls = [launch.machine.activity.lull for launch in launches]
-    for launch in launches:
-        launch.machine.activity.lulls = lulls
-    while running := [launch for launch in launches if not launch.is_over]:
-        for launch in running:
-            launch.run_round(deadline=deadline)
-            if launch.is_over:
-                lulls[:] = [each for each in lulls if each is not launch.machine.activity.lull]

@@ -79,8 +79,15 @@ class Reruns:
 @contextmanager
 def rewound(first: Launch, deadline: Deadline) -> Iterator[Reruns]:
     """Inside, memory is as the launch found it. Afterwards, it is as the launch left it."""
+    # The host must not see a rerun's values, nor lose its own stores, so those runs get copies.
+    reached = (*first.machine.memory.arrays.values(), *first.machine.memory.regions.values())
+    mapped = {region: region.data for region in reached if region.is_mapped}
+    for region, data in mapped.items():
+        region.move_to(data.copy())
     results = first.originals.undo()
     try:
         yield Reruns(first, results, deadline)
     finally:
         first.originals.redo(results)
+        for region, data in mapped.items():
+            region.move_to(data)

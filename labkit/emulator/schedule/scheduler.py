@@ -23,7 +23,7 @@ TURN = 2000  # steps, after which a loop lets others run
 # again. So each turn that ends in that way doubles the next.
 LONGEST_TURN = 64 * TURN
 COHORTS = 3  # with a seed, the warps are dealt into this many sets, which run one after another
-_IDLE_BEFORE_NOTING = 16
+IDLE_BEFORE_NOTING = 16
 _COMPARED_ROUNDS = 4
 
 
@@ -37,9 +37,13 @@ class Scheduler:
         self._began_at: set[int] = set()  # where threads stood at the start of this round
         self._states_seen: set[int] = set()
         self.pace, self.timed_out = Pace(machine), False
+        # If other work could still help, a deadlock is only reported at the next `advance`.
+        self.is_stuck = self.pauses_when_stuck = False
 
     def advance(self, last_step: int, deadline: Deadline | None) -> bool:
         """Run to the end of a round, or to that step. False once the launch is over."""
+        if self.is_stuck:
+            self._report_deadlock()
         if not self.in_round and not self._begin_round():
             return False
         machine = self._machine
@@ -175,17 +179,24 @@ class Scheduler:
 
     def _look_for_deadlock(self) -> None:
         machine, lull = self._machine, self._machine.activity.lull
-        if lull.idle_rounds == _IDLE_BEFORE_NOTING and not finish_copies(machine):
+        if lull.idle_rounds == IDLE_BEFORE_NOTING and not finish_copies(machine):
             lull.stall = stalls.Deadlock(machine, self._code, self.waiting).finding
         # Later blocks normally start together, but the waiting ones may need them now.
-        if lull.quiet_rounds >= _IDLE_BEFORE_NOTING and self._start_blocks():
+        if lull.quiet_rounds >= IDLE_BEFORE_NOTING and self._start_blocks():
             return
         if (
             self.waiting
             and self._is_stuck()
             and not (self._start_blocks() or finish_copies(machine))
         ):
-            machine.report.stop(stalls.Deadlock(machine, self._code, self.waiting).finding())
+            self.is_stuck = True
+            if not self.pauses_when_stuck:
+                self._report_deadlock()
+
+    def _report_deadlock(self) -> NoReturn:
+        self._machine.report.stop(
+            stalls.Deadlock(self._machine, self._code, self.waiting).finding()
+        )
 
     def _is_stuck(self) -> bool:
         """With memory unchanged, a state that comes back once will come back for ever."""
@@ -199,4 +210,4 @@ class Scheduler:
         state = hash((*(hash(array.tobytes()) for array in arrays), *sorted(positions)))
         lull.repeats |= state in self._states_seen
         self._states_seen.add(state)
-        return all(each.repeats for each in machine.activity.lulls)
+        return lull.repeats

@@ -40,7 +40,6 @@ class Activity:
     def __init__(self, size: int, cursor: Cursor) -> None:
         self._cursor = cursor
         self.lull = Lull()
-        self.lulls = [self.lull]  # of all the launches that run side by side
         self.polling = np.zeros(size, bool)  # looked, this round, and saw nothing new
         self.anyone_polling = False
         self.polled_at = np.zeros(size, np.int64)  # the instruction of the latest look
@@ -60,14 +59,13 @@ class Activity:
 
     def changed(self) -> None:
         """Something happened that another thread could be waiting for."""
-        for lull in self.lulls:
-            lull.quiet_rounds = lull.idle_rounds = 0
-            lull.stall, lull.repeats = None, False
+        lull = self.lull
+        lull.quiet_rounds = lull.idle_rounds = 0
+        lull.stall, lull.repeats = None, False
 
     def worked(self) -> None:
         """A thread used up its turn, so waits are not to expire yet."""
-        for lull in self.lulls:
-            lull.idle_rounds = 0
+        self.lull.idle_rounds = 0
 
     def poll(self, threads: Threads, addresses: np.ndarray, in_vain: np.ndarray) -> None:
         """The threads tried an mbarrier or an atomic. Those that did so in vain will give way."""

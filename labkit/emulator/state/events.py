@@ -141,10 +141,10 @@ class Listeners(Listener):
             setattr(self, name, _announcer(hearers))
         self.wants_registers = False  # there are so many writes that even to announce one counts
 
-    def add(self, listener: Listener) -> None:
+    def add(self, listener: Listener, first: bool = False) -> None:
         for name, hearers in self.hearers.items():
             if getattr(type(listener), name) is not getattr(Listener, name):
-                hearers.append(getattr(listener, name))
+                hearers.insert(0 if first else len(hearers), getattr(listener, name))
         self.wants_registers = bool(self.hearers["register_written"])
 
     def clear(self) -> None:

@@ -22,7 +22,11 @@ class Region:
     # Whether NEVER_WRITTEN was inferred from a word's value, which one byte can match by chance.
     doubts_need_whole_words: bool = False
     is_heap: bool = False  # it holds many allocations, with gaps between them
+    is_mapped: bool = False  # host code can use `data` while a launch runs
     _views: dict[tuple[int, np.dtype], np.ndarray] = field(default_factory=dict)
+
+    def move_to(self, data: np.ndarray) -> None:
+        self.data, self._views = data, {}
 
     def pieces(self, size: int, dtype: np.dtype) -> np.ndarray:
         """A row of elements for each aligned `size` bytes: byte n is in row n // size."""

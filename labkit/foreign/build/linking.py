@@ -64,7 +64,7 @@ def shared_library(text: str, library: Path) -> Path:
 
     def build() -> cache.Entry:
         source.write_text(text)
-        files = [str(source), "-ldl", "-o", str(library)]
+        files = [str(source), "-ldl", "-pthread", "-o", str(library)]
         tools.run_or_refuse([*command, *files], library.parent, "linking")
         return {"library": library.read_bytes()}
 

@@ -2,13 +2,15 @@
 
 import re
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
+from labkit.device.work import Misuse
 from labkit.foreign.runtime import lost_work
-from labkit.foreign.runtime.api import EXPORTS, plain_name
+from labkit.foreign.runtime.api import EXPORTS, Call, plain_name
 from labkit.foreign.runtime.context import Context
 from labkit.foreign.runtime.errors import Error, Lacking, Refused, Stopped
-from labkit.foreign.runtime.wire import Call
 from labkit.results import CompileError, Finding
 from labkit.results.findings import Kind
 
@@ -19,21 +21,37 @@ _STARTS_CUDA_ANYWAY = re.compile(r"^cuda(.*Error|DriverGetVersion)")
 _GAP_FIX = "the program may be right: run it with `--backend gpu`, or leave this part out"
 
 
-def answer(context: Context, call: Call) -> int:
-    """Returns the call's result. Raises Stopped if the program cannot go on."""
+def answer(context: Context, call: Call) -> int | None:
+    """Returns the call's result, or None if it must wait, and is then to be given again soon.
+
+    Raises Stopped if the program cannot go on.
+    """
+    if context.calls:  # a crash, say, in the middle of another call, which is to be left as it is
+        with _answering(context, call):
+            return _begin(context, call)[1]
+    with _answering(context, call):
+        thread = context.thread
+        thread.outcome = thread.outcome or _begin(context, call)
+        context.machine.attend()
+        if not all(is_met() for is_met in thread.conditions):
+            return None
+        for step in thread.last_steps:
+            step()
+        (name, result, error), thread.outcome = thread.outcome, None
+        thread.conditions, thread.last_steps = [], []
+    if context.fault and context.has_seen_fault and EXPORTS[name].fails_after_fault:
+        error = context.fault
+    if error and name.startswith(("cuda", "__cuda")):  # the driver has no last error
+        thread.last_error = error
+    return error or result
+
+
+@contextmanager
+def _answering(context: Context, call: Call) -> Iterator[None]:
     context.calls.append(call)
     name, thread = plain_name(call.name), context.thread
-    is_launch = name == "__cudaLaunchKernel"
-    result, error = None, 0
     try:
-        result = _carry_out(context, name, call)
-    except Refused as refusal:
-        error = refusal.error
-        if finding := refusal.finding:
-            message = f"{'the launch' if is_launch else name} {finding.message}"
-            sites = (*context.here(), *finding.sites)
-            context.observer.report(replace(finding, message=message, sites=sites))
-        lost_work.refused(context, name, refusal)
+        yield
     except Lacking as gap:
         raise _stop(context, "unsupported", f"labkit's stand-in for CUDA lacks {gap}") from None
     except CompileError as gap:
@@ -46,12 +64,32 @@ def answer(context: Context, call: Call) -> int:
         raise _stop(context, "fault", message, "check its arguments") from None
     finally:
         context.calls.pop()
-        thread.launched_by = None if is_launch else thread.launched_by
-    if context.fault and context.has_seen_fault and EXPORTS[name].fails_after_fault:
-        error = context.fault
-    if error and name.startswith(("cuda", "__cuda")):  # the driver has no last error
-        thread.last_error = error
-    return error or result or 0
+        if name == "__cudaLaunchKernel":
+            thread.launched_by = None
+
+
+def _begin(context: Context, call: Call) -> tuple[str, int, int]:
+    """Returns the call's name, its result and its error."""
+    name = plain_name(call.name)
+    try:
+        return name, _carry_out(context, name, call) or 0, 0
+    except Refused as refusal:
+        error, finding = refusal.error, refusal.finding
+        _report(context, name, finding)
+        lost_work.refused(context, name, refusal)
+    except Misuse as misuse:
+        error = Error.INVALID_VALUE
+        _report(context, name, misuse.finding)
+    return name, 0, error
+
+
+def _report(context: Context, name: str, finding: Finding | None) -> None:
+    if finding:
+        subject = "the launch" if name == "__cudaLaunchKernel" else name
+        sites = (*context.here(), *finding.sites)
+        context.observer.report(
+            replace(finding, message=f"{subject} {finding.message}", sites=sites)
+        )
 
 
 def _carry_out(context: Context, name: str, call: Call) -> int | None:
@@ -62,7 +100,7 @@ def _carry_out(context: Context, name: str, call: Call) -> int | None:
     if not (export := EXPORTS.get(name)):
         raise Lacking(name)
     # After a fault, a call is still checked for mistakes, though it does no work.
-    return export.handler(context, *export.arguments(call.arguments, context.wire))
+    return export.handler(context, *export.arguments(call.arguments, context.host))
 
 
 def _start_cuda(context: Context) -> None:

@@ -9,25 +9,35 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, get_args
 
+from labkit.device.host import Host
+from labkit.device.work import Where
 from labkit.foreign.runtime.errors import Error, Refused
-from labkit.foreign.runtime.wire import Wire
 
 Handler = TypeVar("Handler", bound=Callable[..., int | None])
 PER_THREAD_SUFFIXES = ("_ptsz", "_ptds")  # on the names, with --default-stream=per-thread
 
 
 @dataclass(frozen=True)
+class Call:
+    name: str
+    thread: int
+    arguments: bytes
+    where: Where
+    is_result_ignored: Callable[[], bool] = lambda: False
+
+
+@dataclass(frozen=True)
 class Out:
     """A pointer through which a call gives a result."""
 
-    wire: Wire
+    host: Host
     address: int
     layout: str
 
     def set(self, *values: Any) -> None:
         if not self.address:
             raise Refused(Error.INVALID_VALUE, "the pointer for its result is null")
-        self.wire.write(self.address, struct.pack(self.layout, *values))
+        self.host.write(self.address, struct.pack(self.layout, *values))
 
     def offer(self, *values: Any) -> None:
         """For a result that the caller need not want."""
@@ -53,12 +63,12 @@ class Export:
     def sizes(self) -> list[int]:
         return [8 if kind is Out else struct.calcsize(layout) for kind, layout in self.parameters]
 
-    def arguments(self, data: bytes, wire: Wire) -> list[Any]:
+    def arguments(self, data: bytes, host: Host) -> list[Any]:
         values: list[Any] = []
         for (kind, layout), size in zip(self.parameters, self.sizes, strict=True):
             fields = struct.unpack("Q" if kind is Out else layout, data[:size])
             value = fields[0] if len(fields) == 1 else fields
-            values.append(Out(wire, fields[0], layout) if kind is Out else value)
+            values.append(Out(host, fields[0], layout) if kind is Out else value)
             data = data[size:]
         return values
 

@@ -9,7 +9,7 @@ from labkit.results.findings import Dim3
 
 _FIELDS = struct.Struct("7IQQI")
 _ATTRIBUTE = struct.Struct("i4x3I52x")
-_COOPERATIVE, _CLUSTER, _UPDATABLE_FROM_DEVICE = 2, 4, 13
+_COOPERATIVE, _CLUSTER, _OVERLAP, _UPDATABLE_FROM_DEVICE = 2, 4, 6, 13
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Configuration:
     stream: int = 0
     cluster: Dim3 | None = None
     cooperative: bool = False
+    overlap: bool = False  # it may begin before the launch in front of it has ended
 
     @classmethod
     def read(cls, read: Callable[[int, int], bytes | bytearray], address: int) -> "Configuration":
@@ -31,4 +32,5 @@ class Configuration:
         if given.get(_UPDATABLE_FROM_DEVICE, (0,))[0]:
             raise Lacking("a launch that the device can update")
         cooperative = bool(given.get(_COOPERATIVE, (0,))[0])
-        return cls(fields[:3], fields[3:6], shared_bytes, stream, given.get(_CLUSTER), cooperative)
+        overlap, cluster = bool(given.get(_OVERLAP, (0,))[0]), given.get(_CLUSTER)
+        return cls(fields[:3], fields[3:6], shared_bytes, stream, cluster, cooperative, overlap)

@@ -14,6 +14,13 @@ def report_on_process(context: Context, status: int) -> None:
     if status < 0:
         return
     lost_work.report_at_end(context)
+    if unrun := [work for work in context.machine.pending if work.lane and status == 0]:
+        message = (
+            f"the program ended before {unrun[0].task.name} could finish, so that and any work "
+            "behind it are not checked"
+        )
+        fix = "wait for the device before the program ends"
+        context.observer.report(Finding("limit", "warning", message, unrun[0].task.where(""), fix))
     if context.unprinted:
         context.observer.note(
             "the program ended without waiting for its kernels, so a GPU might not show what they "

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
-from labkit.results import Finding, Site
-from labkit.results.findings import Kind
+from labkit.results import Finding
 
 
 class Error(IntEnum):
@@ -21,6 +20,7 @@ class Error(IntEnum):
     UNSUPPORTED_LIMIT = 215
     INVALID_HANDLE = 400
     ILLEGAL_STATE = 401
+    NOT_READY = 600  # an answer, and so never the last error
     ILLEGAL_ADDRESS = 700
     OUT_OF_RESOURCES = 701
     ASSERT = 710
@@ -45,19 +45,22 @@ class Refused(Exception):
         self.finding = Finding("fault", "warning", f"fails: {why}") if why else None
 
 
-class Mistake(Refused):
-    """No program means to do this. The message is to follow the call's name."""
-
-    def __init__(self, kind: Kind, message: str, *sites: Site, fix: str = "") -> None:
-        self.error, self.finding = Error.INVALID_VALUE, Finding(kind, "error", message, sites, fix)
-
-
 class Lacking(Exception):
     """The stand-in cannot do what this names, so the program is stopped."""
 
 
 class Stopped(Exception):
     """The program is not to go on, and a finding already says why."""
+
+
+def error_for(fault: Finding) -> Error:
+    """What a GPU reports for it. What would hang one, or go unnoticed, is a plain failure."""
+    if fault.kind == "trap" and "assertion" in fault.message:
+        return Error.ASSERT
+    is_freed = fault.kind == "lifetime" and any(site.on_host for site in fault.sites)
+    if is_freed or fault.kind == "out-of-bounds":
+        return Error.ILLEGAL_ADDRESS
+    return Error.MISALIGNED_ADDRESS if fault.kind == "misaligned" else Error.LAUNCH_FAILURE
 
 
 @contextmanager

@@ -17,9 +17,9 @@ _KERNEL_FIX = "check cudaGetLastError() right after the launch: cudaDeviceSynchr
 
 def refused(context: Context, name: str, refusal: Refused) -> None:
     """The call that is being answered is about to return this error."""
-    if not _SUBMITS_WORK.search(name) or (refusal.finding and refusal.finding.severity == "error"):
+    if not _SUBMITS_WORK.search(name):
         return
-    if any(each.capture and each.capture.is_invalid for each in context.capturing):
+    if any(each.is_invalid for each in context.captures):
         return  # cudaStreamEndCapture will return an error for all of it
     if name == "__cudaLaunchKernel":  # a <<<...>>>, which has no result
         message, fix = "the kernel never runs, and the program does not notice: it", _KERNEL_FIX
@@ -50,7 +50,7 @@ def report_at_end(context: Context) -> None:
     for thread in context.threads.values():
         for _, finding in thread.unnoticed:
             context.observer.report(finding)
-    for capture in {each.capture for each in context.capturing if each.capture}:
+    for capture in context.captures:
         if capture.graph.nodes:
             message = "the program ends while a stream is being captured, so that work never runs"
             fix = "call cudaStreamEndCapture, and then instantiate the graph and launch it"

@@ -1,6 +1,6 @@
 """The device code that a program registers as it starts: its kernels and its variables."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from labkit.compiler.signatures import signature_of
@@ -30,10 +30,6 @@ class Module:
         if symbol not in self.binary.syntax.scope.symbols:
             raise Lacking("device code that was not built from source")
         return self.binary
-
-    def reset(self) -> None:
-        """A new binary has new variables."""
-        self.built = self.built and replace(self.built)
 
 
 @dataclass(eq=False)

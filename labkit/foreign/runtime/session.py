@@ -19,12 +19,12 @@ from labkit.foreign.console import Console
 from labkit.foreign.observer import Observer
 from labkit.foreign.runtime import endings
 from labkit.foreign.runtime.answers import answer
+from labkit.foreign.runtime.api import Call
 from labkit.foreign.runtime.card import Card
 from labkit.foreign.runtime.context import Context, Handles, Process
 from labkit.foreign.runtime.host_lines import HostLines
-from labkit.foreign.runtime.memory import ProgramMemory
 from labkit.foreign.runtime.return_values import ReturnValues
-from labkit.foreign.runtime.wire import Call, Ended, Wire
+from labkit.foreign.runtime.wire import Ended, OtherProcess, Request
 from labkit.foreign.settings import Settings
 from labkit.hardware.targets import Target
 from labkit.support.progress import Progress
@@ -55,6 +55,13 @@ class _Inheritance:
     is_too_late: bool
 
 
+@dataclass(frozen=True)
+class _Client:
+    host: OtherProcess
+    lines: HostLines
+    context: Context
+
+
 class Session:
     def __init__(
         self,
@@ -69,7 +76,7 @@ class Session:
         self._lines = HostLines(executable, build.units)
         self._return_values = ReturnValues(executable)
         self._inheritances = Handles()
-        self._connected: dict[socket.socket, Context] = {}
+        self._connected: dict[socket.socket, _Client] = {}
         self._has_kernels = False
         self._began = self._last_busy = time.monotonic()
 
@@ -101,7 +108,9 @@ class Session:
         status = self._console.status
         if status:
             return False
-        if status is None or any(each.process.uses_cuda for each in self._connected.values()):
+        if status is None or any(
+            each.context.process.uses_cuda for each in self._connected.values()
+        ):
             self._last_busy = time.monotonic()
             return True
         is_early = time.monotonic() < self._last_busy + _SECONDS_FOR_CHILDREN
@@ -115,25 +124,26 @@ class Session:
         with suppress(OSError):  # it has been killed already
             if not (executable := Path(f"/proc/{process_id}/exe")).samefile(self._executable):
                 process.other_executable = executable.readlink()
-        wire = Wire(connection, self._console, partial(self._answer, connection))
-        self._connected[connection] = Context(
+        console = self._console
+        host = OtherProcess(connection, process_id, console, partial(self._answer, connection))
+        context = Context(
             process=process,
-            wire=wire,
-            console=self._console,
-            lines=HostLines(self._executable, []) if process.other_executable else self._lines,
-            return_values=self._return_values,
+            host=host,
             card=Card(Target.parse(self._build.arch)),
-            memory=ProgramMemory(wire),
             binary_for=self._build.binary_for,
             settings=self._settings,
             observer=self._observer,
+            print=console.print,
+            seconds_left=console.seconds_left,
         )
-        return self._connected[connection]
+        lines = HostLines(self._executable, []) if process.other_executable else self._lines
+        self._connected[connection] = _Client(host, lines, context)
+        return context
 
     def _serve(self, connection: socket.socket, progress: Progress) -> None:
         launches_before = len(self._observer.runs)
         try:
-            self._connected[connection].wire.answer_next_call()
+            self._connected[connection].host.answer_next_call()
         except Ended:
             del self._connected[connection]
             connection.close()
@@ -141,12 +151,15 @@ class Session:
         if (launches := len(self._observer.runs)) > max(launches_before, 1):
             progress.update(time.monotonic() - self._began, f"It has made {launches:,} launches.")
 
-    def _answer(self, connection: socket.socket, call: Call) -> int:
-        context = self._connected[connection]
-        process, wire = context.process, context.wire
-        if call.inheritance and not wire.inheritance:
-            wire.inheritance = call.inheritance
-            self._inherit(context, self._inheritances.get(call.inheritance, _Inheritance))
+    def _answer(self, connection: socket.socket, request: Request) -> int | None:
+        client = self._connected[connection]
+        host, context, process = client.host, client.context, client.context.process
+        if request.inheritance and not host.inheritance:
+            host.inheritance = request.inheritance
+            self._inherit(context, self._inheritances.get(request.inheritance, _Inheritance))
+        where = partial(client.lines.sites, request.frames)
+        is_ignored = partial(self._return_values.is_ignored, request.callers)
+        call = Call(request.name, request.thread, request.arguments, where, is_ignored)
         had_used_cuda, result = process.uses_cuda, answer(context, call)
         if is_registration := call.name.startswith("__cudaRegister"):
             process.registrations.append(call)
@@ -154,7 +167,10 @@ class Session:
         if is_registration or process.uses_cuda != had_used_cuda:
             is_too_late = process.uses_cuda or process.was_forked_too_late
             now = _Inheritance(process.registrations, len(process.registrations), is_too_late)
-            wire.inheritance = self._inheritances.of(now)
+            host.inheritance = self._inheritances.of(now)
+        if result is not None and not context.calls:
+            host.has_attendant &= call.name != "labkitAttend"
+            _keep_work_going(client)
         return result
 
     def _inherit(self, context: Context, inheritance: _Inheritance) -> None:
@@ -162,3 +178,11 @@ class Session:
         context.process.was_forked_too_late = inheritance.is_too_late
         for call in context.process.registrations:
             answer(context, call)
+
+
+def _keep_work_going(client: _Client) -> None:
+    """Work runs only during a call. So while any is unfinished, our own thread stays in one."""
+    host = client.host
+    if client.context.machine.pending and not host.has_attendant:
+        host.has_attendant = True
+        host.call_on_thread(host.symbol("labkitAttend"))

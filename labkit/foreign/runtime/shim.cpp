@@ -5,6 +5,7 @@
 #include <link.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -18,16 +19,21 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <future>
 #include <initializer_list>
 #include <mutex>
 #include <new>
+#include <optional>
+#include <thread>
+#include <vector>
 
 namespace {
 
 using Word = uint64_t;
-enum Order : Word { RETURN, READ, WRITE, RUN, LOOK_UP };
+enum Order : Word { RETURN, ASK_AGAIN, READ, WRITE, WRITE_SOME, RUN, RUN_ON_THREAD, LOOK_UP, SHARE };
 enum Message : Word { ANSWER, CALL };
 constexpr int MOST_FRAMES = 48;
+constexpr int MICROSECONDS_BETWEEN_ASKS = 300;
 constexpr int FIRST_UNUSUAL_DESCRIPTOR = 64;  // programs take the lowest ones for their own
 
 struct Call { char name[96]; Word thread, inheritance, depth, frames[MOST_FRAMES]; char arguments[128]; };
@@ -83,30 +89,78 @@ void post(Message kind, void* bytes, Word size) {
     move_all(send, bytes, size);
 }
 
-// The program's memory is only touched by memcpy, so that a bad pointer is an ordinary crash.
-Word obey() {
+Word run(void* function, const Word* words) {
+    return reinterpret_cast<Word (*)(Word, Word, Word, Word, Word, Word)>(function)(
+        words[0], words[1], words[2], words[3], words[4], words[5]);
+}
+
+// Returns the new thread's number.
+Word run_on_thread(void* function, const Word* words) {
+    std::promise<Word> started;
+    std::future<Word> number = started.get_future();
+    std::thread([function, copy = std::vector<Word>(words, words + 6), started = std::move(started)]() mutable {
+        started.set_value(syscall(SYS_gettid));
+        run(function, copy.data());
+    }).detach();
+    return number.get();
+}
+
+// Maps a file that labkit has also mapped.
+Word share(void* address, Word size, const char* path) {
+    int file = open(path, O_RDWR | O_CLOEXEC);
+    void* result = mmap(address, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0);
+    close(file);
+    return Word(result);
+}
+
+// `data` has the bytes, and then a flag for each that says whether to write it.
+void write_some(char* target, const char* data, Word count) {
+    for (Word n = 0; n < count; n++)
+        if (data[count + n]) target[n] = data[n];
+}
+
+Word carry_out(Order order, void* target, char* data, Word size) {
+    Word* words = reinterpret_cast<Word*>(data);
+    switch (order) {
+        case WRITE: memcpy(target, data, size); return 0;
+        case WRITE_SOME: write_some(static_cast<char*>(target), data, size / 2); return 0;
+        case RUN: return run(target, words);
+        case RUN_ON_THREAD: return run_on_thread(target, words);
+        case LOOK_UP: return Word(dlsym(RTLD_DEFAULT, data));
+        case SHARE: return share(target, words[0], data + sizeof(Word));
+        default: abort();
+    }
+}
+
+// Returns the call's result, or nothing if the call has to wait. The program's memory is never
+// given to a system call, so that a bad pointer is an ordinary crash.
+std::optional<Word> obey() {
     for (;;) {
         struct { Order order; Word target, size; } request;
         move_all(recv, &request, sizeof request);
-        if (request.order == RETURN) {
+        if (request.order == RETURN || request.order == ASK_AGAIN) {
             inheritance = request.size;
-            return request.target;
+            return request.order == RETURN ? std::optional(request.target) : std::nullopt;
         }
-        void *target = reinterpret_cast<void*>(request.target), *buffer = malloc(request.size);
-        Word result = 0, *words = static_cast<Word*>(buffer);
+        void* target = reinterpret_cast<void*>(request.target);
+        char* buffer = static_cast<char*>(malloc(request.size));
         if (request.order == READ) {
             post(ANSWER, memcpy(buffer, target, request.size), request.size);
         } else {
             move_all(recv, buffer, request.size);
-            if (request.order == WRITE) memcpy(target, buffer, request.size);
-            if (request.order == LOOK_UP) result = Word(dlsym(RTLD_DEFAULT, static_cast<char*>(buffer)));
-            if (request.order == RUN)
-                result = reinterpret_cast<Word (*)(Word, Word, Word, Word, Word, Word)>(target)(
-                    words[0], words[1], words[2], words[3], words[4], words[5]);
+            Word result = carry_out(request.order, target, buffer, request.size);
             post(ANSWER, &result, sizeof result);
         }
         free(buffer);
     }
+}
+
+std::optional<Word> ask(Call& call) {
+    std::lock_guard<std::recursive_mutex> lock(turn);
+    if (getpid() != owner || !is_connected()) connect_to_labkit();
+    call.inheritance = inheritance;
+    post(CALL, &call, sizeof call);
+    return obey();
 }
 
 _Unwind_Reason_Code note_frame(_Unwind_Context* frame, void* into) {
@@ -124,11 +178,10 @@ extern "C" Word labkit_forward(const char* name, const void* arguments, size_t s
     strncpy(call.name, name, sizeof call.name - 1);
     memcpy(call.arguments, arguments, size);
     _Unwind_Backtrace(note_frame, &call);
-    std::lock_guard<std::recursive_mutex> lock(turn);
-    if (getpid() != owner || !is_connected()) connect_to_labkit();
-    call.inheritance = inheritance;
-    post(CALL, &call, sizeof call);
-    return obey();
+    // A call that waits gives up the connection, so that other threads can make their calls.
+    std::optional<Word> result;
+    while (!(result = ask(call))) usleep(MICROSECONDS_BETWEEN_ASKS);
+    return *result;
 }
 
 // An argument of 4 * N bytes. It is passed just as the integer, pointer or struct that it stands for.

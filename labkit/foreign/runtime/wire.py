@@ -1,14 +1,20 @@
-"""The connection to shim.cpp, through which the program calls and its memory is reached."""
+"""The connection to shim.cpp, through which another process calls and its memory is reached."""
 
+import os
 import socket
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from weakref import WeakKeyDictionary
 
+import numpy as np
+
+from labkit.device.host import Host, as_words
+from labkit.emulator import Region
 from labkit.foreign.console import Console
+from labkit.support import pages
 
-_RETURN, _READ, _WRITE, _RUN, _LOOK_UP = range(5)
+_RETURN, _ASK_AGAIN, _READ, _WRITE, _WRITE_SOME, _RUN, _RUN_ON_THREAD, _LOOK_UP, _SHARE = range(9)
 _ANSWER = 0
 _CALL = struct.Struct("96sQQQ48Q128s")
 _SHIMS_FRAMES = 3  # the exported function, `forward` and `labkit_forward`
@@ -19,7 +25,9 @@ class Ended(Exception):
 
 
 @dataclass(frozen=True)
-class Call:
+class Request:
+    """A call as the shim sends it."""
+
     name: str
     thread: int
     inheritance: int  # as the process last heard it, or its parent before the fork
@@ -31,14 +39,24 @@ class Call:
         return self.frames[_SHIMS_FRAMES:]
 
 
-class Wire:
+class OtherProcess(Host):
+    """It can be reached only while one of its threads is in a call."""
+
     def __init__(
-        self, connection: socket.socket, console: Console, answer: Callable[[Call], int]
+        self,
+        connection: socket.socket,
+        process_id: int,
+        console: Console,
+        answer: Callable[[Request], int | None],
     ) -> None:
+        """`answer` returns None for a call that has to wait. The shim will then ask again."""
+        super().__init__()
         self._connection, self._console, self._answer = connection, console, answer
+        self._threads = f"/proc/{process_id}/task"
         self.inheritance = 0  # a number that the process keeps, and so hands to any child it forks
+        self.has_attendant = False  # a thread of labkit's own
         self._symbols: dict[str, int] = {}
-        self._strings: dict[bytes, int] = {}
+        self._fetched: WeakKeyDictionary[Region, np.ndarray] = WeakKeyDictionary()
 
     def answer_next_call(self) -> None:
         self._answer_call(self._next_message()[1])
@@ -47,32 +65,46 @@ class Wire:
         self._send(_READ, address, size)
         return self._next_answer()
 
-    def unpack(self, layout: str, address: int) -> tuple[Any, ...]:
-        return struct.unpack(layout, self.read(address, struct.calcsize(layout)))
-
-    def text(self, address: int) -> str:
-        return self.read(address, self.run("strlen", address)).decode(errors="replace")
-
     def write(self, address: int, data: bytes | memoryview) -> None:
         self._ask(_WRITE, address, data)
-
-    def string(self, text: bytes) -> int:
-        """Its address in the program, where it stays."""
-        if text not in self._strings:
-            self._strings[text] = self.run("malloc", len(text) + 1)
-            self.write(self._strings[text], text + b"\0")
-        return self._strings[text]
 
     def symbol(self, name: str) -> int:
         if name not in self._symbols:
             self._symbols[name] = self._ask(_LOOK_UP, 0, name.encode() + b"\0")
         return self._symbols[name]
 
-    def run(self, function: int | str, *arguments: int) -> int:
-        """Call one of the program's functions, or the C library's."""
-        words = [each % 2**64 for each in (*arguments, *[0] * 6)[:6]]
-        address = self.symbol(function) if isinstance(function, str) else function
-        return self._ask(_RUN, address, struct.pack("6Q", *words))
+    def call(self, function: int, *arguments: int) -> int:
+        return self._ask(_RUN, function, struct.pack("6Q", *as_words(arguments)))
+
+    def call_on_thread(self, function: int, *arguments: int) -> Callable[[], bool]:
+        thread = self._ask(_RUN_ON_THREAD, function, struct.pack("6Q", *as_words(arguments)))
+        return lambda: not os.path.exists(f"{self._threads}/{thread}")
+
+    def running_threads(self) -> int:
+        return len(os.listdir(self._threads)) - self.has_attendant
+
+    def share(self, address: int, size: int) -> np.ndarray:
+        with open(os.memfd_create("labkit"), "r+b") as file:
+            file.truncate(size)
+            path = f"/proc/{os.getpid()}/fd/{file.fileno()}\0"
+            if self._ask(_SHARE, address, struct.pack("Q", size) + path.encode()) == pages.FAILED:
+                raise MemoryError
+            return pages.map_file(file.fileno(), size)
+
+    def view(self, address: int, size: int) -> np.ndarray:
+        """Its pages also hold other data, even a stack, so shared ones cannot replace them."""
+        return np.zeros(size, np.uint8)
+
+    def fetch(self, region: Region) -> None:
+        self._fetched[region] = np.frombuffer(self.read(region.base, len(region.data)), np.uint8)
+        region.data[:] = self._fetched[region]
+
+    def store(self, region: Region) -> None:
+        """Only the bytes that changed, since the host's threads may be using the others."""
+        if (changed := region.data != self._fetched.pop(region)).any():
+            part = slice(int(changed.argmax()), len(changed) - int(changed[::-1].argmax()))
+            data = region.data[part].tobytes() + changed[part].tobytes()
+            self._ask(_WRITE_SOME, region.base + part.start, data)
 
     def _ask(self, order: int, target: int, data: bytes | memoryview) -> int:
         self._send(order, target, len(data), data)
@@ -95,8 +127,11 @@ class Wire:
     def _answer_call(self, message: bytearray) -> None:
         padded_name, thread, inheritance, depth, *frames, arguments = _CALL.unpack(message)
         name = padded_name.rstrip(b"\0").decode()
-        result = self._answer(Call(name, thread, inheritance, tuple(frames[:depth]), arguments))
-        self._send(_RETURN, result, self.inheritance)
+        result = self._answer(Request(name, thread, inheritance, tuple(frames[:depth]), arguments))
+        if result is None:
+            self._send(_ASK_AGAIN, 0, self.inheritance)
+        else:
+            self._send(_RETURN, result, self.inheritance)
 
     def _next_message(self) -> tuple[int, bytearray]:
         kind, size = struct.unpack("2Q", self._receive(16))

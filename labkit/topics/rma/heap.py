@@ -162,7 +162,14 @@ class Heap:
     ) -> list[Run]:
         self.check(None, *launchers)
         options = Options.checked(
-            grid, block, shared_mem, "auto", check, trace, seed, timeout, None
+            grid,
+            block,
+            shared_mem,
+            backend="auto",
+            check=check,
+            trace=trace,
+            seed=seed,
+            timeout=timeout,
         )
         if options.backend == "emulator" and not self.emulated:
             raise ValueError("check and trace need the emulator: use Heap(backend='emulator')")

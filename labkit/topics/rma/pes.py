@@ -1,6 +1,5 @@
-"""The PEs behind a heap: processes on GPUs, or separate arrays on the emulator."""
+"""The PEs behind a heap: processes on GPUs, or emulated devices."""
 
-import copy
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,16 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from labkit import emulator
-from labkit.core.launch import Entry
+from labkit.core.launch import Entry, launch_task
 from labkit.core.options import Options
+from labkit.device.launches import result_of
+from labkit.device.machine import Machine
+from labkit.device.wording import Advice
 from labkit.gpu import ipc, worker
-from labkit.job import Binary, Job
+from labkit.job import Job
 from labkit.results import Device, Run
 from labkit.support.child import Answer, Child, ChildDied
 
 Launches = Mapping[int, tuple[Entry, Job]]  # by PE
 PATIENCE = 120.0  # seconds for a PE to answer, beyond its kernel's time-out
+_ADVICE = Advice(
+    streams="have the one PE raise a signal after its access, and the other wait for that signal",
+    host_pointer="pass the array itself",
+)
 
 
 class PEFailed(RuntimeError):
@@ -28,7 +33,9 @@ class PEFailed(RuntimeError):
 class EmulatedPEs:
     def __init__(self, count: int, size: int) -> None:
         self._heaps = [np.zeros(size, np.uint8) for _ in range(count)]
-        self._binaries: dict[tuple[int, str], Binary] = {}
+        self._machine = Machine(count, advice=_ADVICE)
+        for device in self._machine.devices:
+            device.default_stream.name = f"PE {device.number}"
 
     def __str__(self) -> str:
         return f"{len(self._heaps)} separate heaps on the CPU emulator, in one process"
@@ -47,12 +54,12 @@ class EmulatedPEs:
             heap[offset : offset + size] = 0
 
     def run(self, launches: Launches, options: Options) -> list[Run]:
-        # A copy of the program for each PE, so that each has its own __device__ variables.
-        own = [
-            (self._binaries.setdefault((pe, entry.binary.identity), copy.copy(entry.binary)), job)
-            for pe, (entry, job) in launches.items()
-        ]
-        return emulator.run(own, options.traced_blocks, options.seed)
+        machine, submitted = self._machine, []
+        for pe, (entry, job) in launches.items():
+            launch = launch_task(machine, entry.binary, job, options)
+            submitted.append(machine.submit(machine.devices[pe].default_stream, launch))
+        machine.wait(submitted)
+        return list(map(result_of, submitted))
 
     def close(self) -> None:
         self._heaps.clear()

@@ -76,7 +76,7 @@ def _checked_time(heap: Heap, case: Case, rounds: int | None) -> Timing:
     taker = case.giver_and_taker[1]
     with case.placed(heap) as (buffer, transfer):
         kernel, grid, block, args = transfer.launch(rounds or 0)
-        options = Options.checked(grid, block, 0, "gpu", False, False, 0, None, None)
+        options = Options.checked(grid, block, backend="gpu")
         entry, job = heap.job_for(0, kernel, args, options)
         with heap.using() as pes:
             seen = [[address + buffer.offset for address in row] for row in pes.addresses]

@@ -1,12 +1,15 @@
 """Allocating and freeing, and asking what a pointer is."""
 
 import re
+from functools import partial
 from typing import Annotated
 
+from labkit.device.memory import LARGEST_FOLLOWED, Allocation, Placement
+from labkit.device.tasks import Allocate, Free
+from labkit.device.work import Misuse
 from labkit.foreign.runtime.api import Extent, Out, Word, WordOut, export
 from labkit.foreign.runtime.context import Context
-from labkit.foreign.runtime.errors import Error, Mistake, Refused
-from labkit.foreign.runtime.memory import LARGEST_FOLLOWED, Allocation, Placement
+from labkit.foreign.runtime.errors import Error, Refused
 from labkit.hardware.targets import align_up
 from labkit.results import Finding, Site
 
@@ -47,14 +50,16 @@ def _allocate(context: Context, placement: Placement, size: int, at: int = 0) ->
         )
         context.observer.report(Finding("limit", "warning", message, made, "use smaller sizes"))
     try:
-        return context.memory.allocate(placement, _name(made), size, made, at)
+        return context.memory.allocate(
+            placement, _name(made), size, context.device.number, made, at
+        )
     except MemoryError:
         why = f"this machine has no room for {size} bytes, though the {card.model} would"
         raise Refused(Error.MEMORY_ALLOCATION, why) from None
 
 
 def _free_bytes(context: Context) -> int:
-    return context.card.memory_bytes - context.memory.device_bytes
+    return context.card.memory_bytes - context.memory.bytes_in_use[context.device.number]
 
 
 def _give(context: Context, result: Out, placement: Placement, size: int) -> None:
@@ -89,19 +94,16 @@ def pitched(context: Context, result: WordOut, pitch: WordOut, width: Word, heig
 def volume(context: Context, result: Annotated[Out, "4Q"], extent: Extent) -> None:
     (width, height, depth), row = extent, align_up(extent[0], _PITCH_ALIGNMENT)
     result.set(0, row, width, height)
-    _give(context, Out(context.wire, result.address, "Q"), "device", row * height * depth)
+    _give(context, Out(context.host, result.address, "Q"), "device", row * height * depth)
 
 
 @export("cudaMallocAsync")
 def in_stream(context: Context, result: WordOut, size: Word, stream: Word) -> None:
-    def work() -> None:
-        if allocation.freed is not None:  # by an earlier launch of the same graph
-            context.memory.renew(allocation)
-
     result.set(0)
     if size:
         allocation = _allocate(context, "device", size)
-        context.submit(stream, work)
+        allocation.is_from_pool = True
+        context.submit(stream, Allocate(context.machine, allocation, context.where))
         result.set(allocation.region.base)
 
 
@@ -140,34 +142,40 @@ def unregister(context: Context, address: Word) -> None:
     allocation = context.memory.at(address)
     if not (allocation and allocation.placement == "registered"):
         raise Refused(Error.NOT_REGISTERED, "that memory is not registered")
-    context.memory.free(_freeable(context, address, "cudaHostUnregister"), ())
+    _free(context, address, "cudaHostUnregister")
 
 
 def _freeable(context: Context, address: int, call: str) -> Allocation:
     if context.memory.arena_at(address):
         fix = "release it in a kernel, with free or delete"
-        raise Mistake("lifetime", "is given memory that a kernel allocated", fix=fix)
+        raise Misuse("lifetime", "is given memory that a kernel allocated", fix=fix)
     if not (allocation := context.memory.at(address)) or allocation.is_variable:
         fix = "free only what cudaMalloc and its kin returned"
-        raise Mistake("lifetime", f"is given {address:#x}, which was never allocated", fix=fix)
+        raise Misuse("lifetime", f"is given {address:#x}, which was never allocated", fix=fix)
     name, history = allocation.region.name, allocation.history
     if allocation.freed is not None:
         fix = "free it once, and then set the pointer to null"
-        raise Mistake("lifetime", f"frees {name} a second time", *history, fix=fix)
+        raise Misuse("lifetime", f"frees {name} a second time", *history, fix=fix)
     if address != allocation.region.base:
         message = f"is given {allocation.describe(address)}, and not its start"
-        raise Mistake("lifetime", message, *history, fix="keep the pointer that was returned")
+        raise Misuse("lifetime", message, *history, fix="keep the pointer that was returned")
     if (right := _FREED_BY[allocation.placement]) != call:
         message = f"is given {name}, which is {allocation.placement} memory"
-        raise Mistake("lifetime", message, *history, fix=f"use {right}")
+        raise Misuse("lifetime", message, *history, fix=f"use {right}")
     return allocation
 
 
 def _free(context: Context, address: int, call: str) -> None:
-    if address:
-        context.refuse_in_capture()
-        context.wait()
-        context.memory.free(_freeable(context, address, call), context.here("frees it"))
+    """It first waits for all the work that could be using the memory, unless that is a pool's."""
+    if not address:
+        return
+    context.refuse_in_capture()
+    machine, find = context.machine, partial(_freeable, context, address, call)
+    allocation, devices = find(), machine.devices
+    if allocation.placement == "device":
+        devices = [] if allocation.is_from_pool else [devices[allocation.device]]
+    awaited = [work for device in devices for work in machine.work_of(device)]
+    context.wait_for(awaited, Free(machine, find, context.where))
 
 
 @export("cudaFree", "cuMemFree_v2")
@@ -182,12 +190,11 @@ def free_pinned(context: Context, address: Word) -> None:
 
 @export("cudaFreeAsync")
 def free_in_stream(context: Context, address: Word, stream: Word) -> None:
-    def work() -> None:
-        context.memory.free(_freeable(context, address, "cudaFree"), where)
-
     if address:
-        where = context.here("frees it")
-        context.submit(stream, work)
+        find = partial(_freeable, context, address, "cudaFree")
+        if not context.capture_of(context.stream(stream)):
+            find()  # so that the call itself fails
+        context.submit(stream, Free(context.machine, find, context.where))
 
 
 @export("cudaMemGetInfo", "cuMemGetInfo_v2")

@@ -3,37 +3,33 @@
 from typing import Annotated
 
 from labkit import emulator
+from labkit.device.memory import Allocation
+from labkit.device.transfers import Place
+from labkit.device.work import Task
 from labkit.foreign.runtime import transfers
 from labkit.foreign.runtime.api import Extent, Word, WordOut, export
 from labkit.foreign.runtime.context import Context
 from labkit.foreign.runtime.errors import Error, Lacking, Refused
-from labkit.foreign.runtime.memory import Allocation
-from labkit.foreign.runtime.streams import Work
-from labkit.foreign.runtime.transfers import DEFAULT, DEVICE_TO_HOST, HOST_TO_DEVICE, Place
+from labkit.foreign.runtime.transfers import DEFAULT, DEVICE_TO_HOST, HOST_TO_DEVICE
 from labkit.support.mangling import variable_name
 
 Pitched = Annotated[tuple[int, int, int, int], "4Q"]  # address, pitch, width and height
 
 
-def _now(context: Context, work: Work) -> None:
-    context.submit(0, work)
-    context.wait()
-
-
-def linear(context: Context, to: int, start: int, size: int, direction: int) -> Work:
+def linear(context: Context, to: int, start: int, size: int, direction: int) -> Task:
     return transfers.copy(context, Place(to), Place(start), (size, 1, 1), direction)
 
 
 @export("cudaMemcpy")
 def copy(context: Context, to: Word, start: Word, size: Word, direction: int) -> None:
-    _now(context, linear(context, to, start, size, direction))
+    transfers.submit(context, linear(context, to, start, size, direction))
 
 
 @export("cudaMemcpyAsync")
 def copy_in_stream(
     context: Context, to: Word, start: Word, size: Word, direction: int, stream: Word
 ) -> None:
-    context.submit(stream, linear(context, to, start, size, direction))
+    transfers.submit_async(context, stream, linear(context, to, start, size, direction))
 
 
 @export("cuMemcpy", "cuMemcpyHtoD_v2", "cuMemcpyDtoH_v2", "cuMemcpyDtoD_v2")
@@ -54,7 +50,8 @@ def copy_rows_in_stream(
     stream: Word,
 ) -> None:
     places = Place(to, to_pitch), Place(start, pitch)
-    context.submit(stream, transfers.copy(context, *places, (width, height, 1), direction))
+    task = transfers.copy(context, *places, (width, height, 1), direction)
+    transfers.submit_async(context, stream, task)
 
 
 @export("cudaMemcpy2D")
@@ -68,11 +65,11 @@ def copy_rows(
     height: Word,
     direction: int,
 ) -> None:
-    copy_rows_in_stream(context, to, to_pitch, start, pitch, width, height, direction, 0)
-    context.wait()
+    places = Place(to, to_pitch), Place(start, pitch)
+    transfers.submit(context, transfers.copy(context, *places, (width, height, 1), direction))
 
 
-def volume(context: Context, parameters: int) -> Work:
+def volume(context: Context, parameters: int) -> Task:
     """From a cudaMemcpy3DParms."""
 
     def place(array: int, x: int, y: int, z: int, start: int, pitch: int, *size: int) -> Place:
@@ -80,32 +77,38 @@ def volume(context: Context, parameters: int) -> Work:
             raise Lacking("CUDA arrays")
         return Place(start + x + pitch * (y + size[1] * z), pitch, pitch * size[1])
 
-    *sides, width, height, depth, direction = context.wire.unpack("19Qi", parameters)
+    *sides, width, height, depth, direction = context.host.unpack("19Qi", parameters)
     places = place(*sides[8:]), place(*sides[:8])
     return transfers.copy(context, *places, (width, height, depth), direction)
 
 
 @export("cudaMemcpy3D")
 def copy_volume(context: Context, parameters: Word) -> None:
-    _now(context, volume(context, parameters))
+    transfers.submit(context, volume(context, parameters))
 
 
 @export("cudaMemcpy3DAsync")
 def copy_volume_in_stream(context: Context, parameters: Word, stream: Word) -> None:
-    context.submit(stream, volume(context, parameters))
+    transfers.submit_async(context, stream, volume(context, parameters))
+
+
+def _filling(context: Context, to: tuple[int, int, int, int], byte: int, extent: Extent) -> Task:
+    address, pitch, _, height = to
+    return transfers.fill(
+        context, Place(address, pitch, pitch * height), extent, bytes([byte % 256])
+    )
 
 
 @export("cudaMemset3DAsync")
 def fill_volume_in_stream(
     context: Context, to: Pitched, byte: int, extent: Extent, stream: Word
 ) -> None:
-    place = Place(to[0], to[1], to[1] * to[3])
-    context.submit(stream, transfers.fill(context, place, extent, bytes([byte % 256])))
+    context.submit(stream, _filling(context, to, byte, extent))
 
 
 @export("cudaMemset3D")
 def fill_volume(context: Context, to: Pitched, byte: int, extent: Extent) -> None:
-    fill_volume_in_stream(context, to, byte, extent, 0)
+    transfers.submit(context, _filling(context, to, byte, extent))
 
 
 @export("cudaMemset2DAsync")
@@ -119,7 +122,7 @@ def fill_rows_in_stream(
 def fill_rows(
     context: Context, to: Word, pitch: Word, byte: int, width: Word, height: Word
 ) -> None:
-    fill_rows_in_stream(context, to, pitch, byte, width, height, 0)
+    fill_volume(context, (to, pitch, width, height), byte, (width, height, 1))
 
 
 @export("cudaMemsetAsync", "cuMemsetD8Async")
@@ -129,7 +132,7 @@ def fill_in_stream(context: Context, to: Word, byte: int, size: Word, stream: Wo
 
 @export("cudaMemset", "cuMemsetD8_v2")
 def fill(context: Context, to: Word, byte: int, size: Word) -> None:
-    fill_in_stream(context, to, byte, size, 0)
+    fill_rows(context, to, size, byte, size, 1)
 
 
 @export("cuMemsetD32Async")
@@ -145,9 +148,11 @@ def variable(context: Context, symbol: int, is_managed: bool = False) -> Allocat
         why = "that is not a __device__ or __constant__ variable. Pass it with no & and no quotes"
         raise Refused(Error.INVALID_SYMBOL, why)
     module, name = context.variables[symbol]
-    region = emulator.variable(module.binary_with(name), name, context.memory)
+    region = emulator.variable(
+        context.device.module(module.binary_with(name)), name, context.memory
+    )
     region.name = variable_name(name)
-    return context.memory.add_variable(region, is_managed)
+    return context.memory.add_variable(region, context.device.number, is_managed)
 
 
 @export("cudaGetSymbolAddress")

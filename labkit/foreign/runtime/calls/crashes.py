@@ -3,10 +3,11 @@
 from dataclasses import replace
 from signal import SIGSEGV
 
+from labkit.device.memory import Allocation
+from labkit.emulator import AFTER_LAST_USE
 from labkit.foreign.observer import crash_finding
 from labkit.foreign.runtime.api import Word, export
 from labkit.foreign.runtime.context import Context
-from labkit.foreign.runtime.memory import AFTER_LAST_USE, Allocation
 from labkit.results import Finding, Site
 
 _NO_ADDRESS = 128  # the signal's code where the processor does not say which was at fault
@@ -18,7 +19,7 @@ def crashed(
 ) -> None:
     suspects = [address]
     if code == _NO_ADDRESS:
-        suspects = list(context.wire.unpack(f"{min(size // 8, 32)}Q", registers))
+        suspects = list(context.host.unpack(f"{min(size // 8, 32)}Q", registers))
     for each in suspects if signal == SIGSEGV else ():
         if allocation := context.memory.at(each):
             return context.observer.report(_touched(allocation, each, context.here()))

@@ -1,5 +1,7 @@
 """The one device, its properties, and the last error."""
 
+from functools import partial
+
 from cuda.bindings import driver, runtime
 
 from labkit.foreign.runtime import lost_work
@@ -27,19 +29,19 @@ def last_error(context: Context) -> int:
 @export("cudaGetErrorName", fails_after_fault=False)
 def error_name(context: Context, code: int) -> int:
     names = {each.value: each.name.encode() for each in runtime.cudaError_t}
-    return context.wire.string(names.get(code, _UNKNOWN))
+    return context.host.string(names.get(code, _UNKNOWN))
 
 
 @export("cudaGetErrorString", fails_after_fault=False)
 def error_text(context: Context, code: int) -> int:
     known = [each for each in runtime.cudaError_t if each.value == code]
-    return context.wire.string(runtime.cudaGetErrorString(*known)[1] if known else _UNKNOWN)
+    return context.host.string(runtime.cudaGetErrorString(*known)[1] if known else _UNKNOWN)
 
 
 @export("cuGetErrorName", fails_after_fault=False)
 def driver_error_name(context: Context, code: int, name: WordOut) -> None:
     names = {each.value: each.name.encode() for each in driver.CUresult}
-    name.set(context.wire.string(names.get(code, _UNKNOWN)))
+    name.set(context.host.string(names.get(code, _UNKNOWN)))
 
 
 @export("cuGetErrorString", fails_after_fault=False)
@@ -92,13 +94,13 @@ def attribute(context: Context, result: IntOut, number: int, device: int) -> Non
 @export("cudaGetDeviceProperties", fails_after_fault=False)
 def properties(context: Context, result: Word, device: int) -> None:
     choose(context, device)
-    context.wire.write(result, context.card.properties)
+    context.host.write(result, context.card.properties)
 
 
 @export("cuDeviceGetName", fails_after_fault=False)
 def name(context: Context, result: Word, room: int, device: int) -> None:
     choose(context, device)
-    context.wire.write(result, context.card.name.encode()[: room - 1] + b"\0")
+    context.host.write(result, context.card.name.encode()[: room - 1] + b"\0")
 
 
 @export("cudaDeviceGetLimit")
@@ -130,17 +132,21 @@ def flags(context: Context, result: IntOut) -> None:
 @export("cudaDeviceSynchronize", "cuCtxSynchronize")
 def synchronize(context: Context) -> None:
     context.refuse_in_capture(even_if_relaxed=True)
-    context.wait()
+    context.wait_for(context.machine.work_of(context.device))
 
 
 @export("cudaDeviceReset", fails_after_fault=False)
 def reset(context: Context) -> None:
-    context.wait()
+    context.wait_for(context.machine.work_of(context.device))
+    context.thread.last_steps.append(partial(_forget_everything, context))
+
+
+def _forget_everything(context: Context) -> None:
     for allocation in context.memory.live:
         context.memory.free(allocation, context.here("frees it"))
     context.memory.heap.clear()
-    for module in context.modules:
-        module.reset()
+    for device in context.machine.devices:
+        device.reset()
     for address, function in context.functions.items():
         context.functions[address] = type(function)(function.module, function.symbol)
     context.fault, context.has_seen_fault = None, False

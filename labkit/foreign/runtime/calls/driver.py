@@ -30,11 +30,11 @@ _SWIZZLES += [(128, 32, False), (128, 32, True), (128, 64, False)]
 def find_for_version(
     context: Context, name: Word, result: WordOut, version: int, flags: Word, status: IntOut
 ) -> None:
-    wanted = context.wire.text(name)
+    wanted = context.host.text(name)
     had = [each for each in (f"{wanted}_v2", wanted) if each in EXPORTS]
     if not had and hasattr(driver, wanted):
         raise Lacking(wanted)
-    result.set(context.wire.symbol(had[0]) if had else 0)
+    result.set(context.host.symbol(had[0]) if had else 0)
     status.offer(0 if had else _NOT_FOUND)
 
 
@@ -60,7 +60,7 @@ def encode_tiled(
     fill: int,
 ) -> None:
     tensor = _tensor(context, element, rank, sizes, strides, steps, interleave, swizzle, fill)
-    _encode(context, result, address, promotion, box=context.wire.unpack(f"{rank}I", box), **tensor)
+    _encode(context, result, address, promotion, box=context.host.unpack(f"{rank}I", box), **tensor)
 
 
 @export("cuTensorMapEncodeIm2col", fails_after_fault=False)
@@ -84,7 +84,7 @@ def encode_im2col(
 ) -> None:
     tensor = _tensor(context, element, rank, sizes, strides, steps, interleave, swizzle, fill)
     form = f"{max(rank - 2, 0)}i"
-    corners = Corners(context.wire.unpack(form, lower), context.wire.unpack(form, upper))
+    corners = Corners(context.host.unpack(form, lower), context.host.unpack(form, upper))
     _encode(context, result, address, promotion, box=(channels, pixels), corners=corners, **tensor)
 
 
@@ -142,9 +142,9 @@ def _tensor(
     return {
         "interleave": INTERLEAVES[interleave],
         "element_type": TYPE_CODES[types[element].removeprefix("CU_TENSOR_MAP_DATA_TYPE_")],
-        "sizes": context.wire.unpack(f"{rank}Q", sizes),
-        "strides": context.wire.unpack(f"{rank - 1}Q", strides),
-        "steps": context.wire.unpack(f"{rank}I", steps),
+        "sizes": context.host.unpack(f"{rank}Q", sizes),
+        "strides": context.host.unpack(f"{rank - 1}Q", strides),
+        "steps": context.host.unpack(f"{rank}I", steps),
         "nan_fill": bool(fill),
         **dict(zip(("swizzle", "atom", "flips"), _SWIZZLES[swizzle], strict=True)),
     }
@@ -166,4 +166,4 @@ def _encode(context: Context, result: int, address: int, promotion: int, **field
     if why := layout.why_unsupported(context.card.target):
         raise Refused(Error.INVALID_VALUE, why)
     bits = map_bits.replaced(bits, "l2_promotion", promotion)
-    context.wire.write(result, bits.to_bytes(MAP_BYTES, "little"))
+    context.host.write(result, bits.to_bytes(MAP_BYTES, "little"))

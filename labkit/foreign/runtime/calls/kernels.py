@@ -3,6 +3,7 @@
 import math
 from typing import Annotated
 
+from labkit.device.work import Task
 from labkit.foreign.runtime.api import IntOut, Out, Word, WordOut, export
 from labkit.foreign.runtime.calls.copies import variable
 from labkit.foreign.runtime.configurations import Configuration
@@ -18,30 +19,36 @@ _CLUSTER_MUST_BE_SET, _CLUSTER_POLICY = 10, 15
 
 @export("__cudaRegisterFatBinary", fails_after_fault=False)
 def register_module(context: Context, wrapper: Word) -> int:
-    _, start = context.wire.unpack("2Q", wrapper)
-    *_, header_bytes, size = context.wire.unpack("IHHQ", start)
-    fat_binary = bytes(context.wire.read(start, header_bytes + size))
+    _, start = context.host.unpack("2Q", wrapper)
+    *_, header_bytes, size = context.host.unpack("IHHQ", start)
+    fat_binary = bytes(context.host.read(start, header_bytes + size))
     module = Module(context.binary_for(fat_binary))
-    module.reset()  # each process has variables of its own
     context.modules.append(module)
     return context.handles.of(module)
 
 
-@export("__cudaRegisterFatBinaryEnd", "__cudaUnregisterFatBinary", fails_after_fault=False)
-@export("__cudaInitModule", fails_after_fault=False)
+@export("__cudaRegisterFatBinaryEnd", "__cudaInitModule", fails_after_fault=False)
 def module_is_ready(context: Context) -> int:
     return True
+
+
+@export("__cudaUnregisterFatBinary", fails_after_fault=False)
+def program_ends(context: Context) -> None:
+    """Work that it has not waited for is still to be checked."""
+    machine = context.machine
+    if machine.pending:
+        context.return_after(machine.begin_wait(machine.pending, Task("the program's end")))
 
 
 @export("__cudaRegisterFunction", fails_after_fault=False)
 def register_kernel(context: Context, module: Word, on_host: Word, name: Word) -> None:
     owner = context.handles.get(module, Module)
-    context.functions[on_host] = Function(owner, context.wire.text(name))
+    context.functions[on_host] = Function(owner, context.host.text(name))
 
 
 @export("__cudaRegisterVar", fails_after_fault=False)
 def register_variable(context: Context, module: Word, on_host: Word, _: Word, name: Word) -> None:
-    context.variables[on_host] = context.handles.get(module, Module), context.wire.text(name)
+    context.variables[on_host] = context.handles.get(module, Module), context.host.text(name)
 
 
 @export("__cudaRegisterManagedVar", fails_after_fault=False)
@@ -115,7 +122,7 @@ def active_blocks(
 @export("cudaOccupancyMaxActiveClusters")
 def active_clusters(context: Context, result: IntOut, kernel: Word, configuration: Word) -> None:
     """As if any SMs could share a cluster. On a card, only neighbours can."""
-    function, asked = context.function(kernel), Configuration.read(context.wire.read, configuration)
+    function, asked = context.function(kernel), Configuration.read(context.host.read, configuration)
     required = function.entry.binary.syntax.kernels[function.symbol].dimensions("reqnctapercluster")
     blocks = _resident_blocks(context, function, math.prod(asked.block), asked.shared_bytes)
     size = math.prod(asked.cluster or required or (1,))

@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
+from labkit.device.work import Misuse
 from labkit.foreign.runtime.api import Dim3, Out, Word, WordOut, export
 from labkit.foreign.runtime.configurations import Configuration
 from labkit.foreign.runtime.context import Context
-from labkit.foreign.runtime.errors import Lacking, Mistake
+from labkit.foreign.runtime.errors import Lacking
 from labkit.foreign.runtime.launching import launch
 
 Dim3Out = Annotated[Out, "3I"]
@@ -26,7 +27,7 @@ def pop(context: Context, grid: Dim3Out, block: Dim3Out, shared: WordOut, stream
     thread = context.thread
     if not thread.configurations:
         message = "finds no grid or block: a kernel was called as if it were a host function"
-        raise Mistake("fault", message, fix="launch it with <<<grid, block>>>")
+        raise Misuse("fault", message, fix="launch it with <<<grid, block>>>")
     blocks, threads, size, handle, thread.launched_by = thread.configurations.pop()
     grid.set(*blocks)
     block.set(*threads)
@@ -50,7 +51,7 @@ def cooperative(
 
 @export("cudaLaunchKernelExC", "cuLaunchKernelEx")
 def with_attributes(context: Context, configuration: Word, kernel: Word, args: Word) -> None:
-    _submit(context, kernel, Configuration.read(context.wire.read, configuration), args)
+    _submit(context, kernel, Configuration.read(context.host.read, configuration), args)
 
 
 @export("cuLaunchKernel")

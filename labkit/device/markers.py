@@ -10,22 +10,21 @@ import secrets
 import numpy as np
 
 from labkit.emulator import NEVER_WRITTEN
-from labkit.foreign.runtime.wire import Wire
 
 WORD = 4
 # A signalling NaN, which no arithmetic makes. As an integer it is a wild index.
 _FIRST_MARKER, _MARKERS = 0x7FA0_0000, 2**21
 
 
-def mark(wire: Wire, address: int, size: int) -> int:
+def mark(data: np.ndarray) -> int:
     """Returns the marker."""
     marker = _FIRST_MARKER + secrets.randbelow(_MARKERS)
-    wire.run("wmemset", address, marker, size // WORD)
+    data[: len(data) // WORD * WORD].view(np.uint32)[:] = marker
     return marker
 
 
 def still_marked(data: np.ndarray, address: int, marker: int) -> np.ndarray | None:
-    """The `doubts` of the bytes that were read from this address, if they have any."""
+    """The `doubts` of the bytes at this address, if they have any."""
     start = -address % WORD
     end = start + max(len(data) - start, 0) // WORD * WORD
     is_marked = data[start:end].view(np.uint32) == marker
@@ -34,18 +33,3 @@ def still_marked(data: np.ndarray, address: int, marker: int) -> np.ndarray | No
     doubts = np.zeros(len(data), np.uint8)
     doubts[start:end] = np.repeat(is_marked, WORD) * np.uint8(NEVER_WRITTEN)
     return doubts
-
-
-def whole_words(mask: np.ndarray) -> np.ndarray:
-    """A mask of bytes, widened to each word of which it has a part."""
-    words = np.logical_or.reduceat(mask, np.arange(0, len(mask), WORD))
-    return np.repeat(words, WORD)[: len(mask)]
-
-
-def is_untouched(wire: Wire, page: int) -> bool:
-    """For an allocation too small for a marker. Linux gives it no memory until it is touched."""
-    answer = wire.run("malloc", 1)
-    wire.run("mincore", page, 1, answer)
-    is_resident = wire.read(answer, 1)[0] & 1
-    wire.run("free", answer)
-    return not is_resident

@@ -1,6 +1,5 @@
 """What a launch says of a kernel from which the compiler removed code."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from labkit.compiler.removed_code import (
@@ -23,15 +22,20 @@ _FIXES = {
 }
 
 
-def run_unless_removed(binary: Binary, job: Job, device: Device, launch: Callable[[], Run]) -> Run:
-    """The launch's run, with a finding if code was removed. A hopeless one is not started."""
-    if not (removed := finding_for(binary, job.entry)):
-        return launch()
-    if removed.severity == "error" or (not device.emulated and only_spins(binary, job.entry)):
+def refusal_to_start(binary: Binary, job: Job, device: Device) -> Run | None:
+    """The run of a hopeless launch, which is not to be started."""
+    removed = finding_for(binary, job.entry)
+    if removed and (
+        removed.severity == "error" or (not device.emulated and only_spins(binary, job.entry))
+    ):
         not_started = replace(removed, message=f"{removed.message}. It was not started")
         return Run(job.name, device, "", [not_started], ended_early=True)
-    run = launch()
-    (run.ignored if job.checking.ignores(removed) else run.findings).insert(0, removed)
+    return None
+
+
+def note_removed_code(binary: Binary, job: Job, run: Run) -> Run:
+    if removed := finding_for(binary, job.entry):
+        (run.ignored if job.checking.ignores(removed) else run.findings).insert(0, removed)
     return run
 
 

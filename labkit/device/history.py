@@ -1,0 +1,125 @@
+"""Finding races between pieces of work: two touches of a byte, one a write, that nothing orders.
+
+Whichever of the two runs later finds the other here, so the order in which they ran plays no part.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from labkit.device.work import Clock, Work, join
+from labkit.emulator import STRONG, UNCHANGED, WRITES, Touches
+
+
+@dataclass(frozen=True)
+class Record:
+    work: Work
+    touches: Touches
+    earlier: Clock  # what was ordered before these touches
+
+    def unknown_to(self, clock: Clock) -> Touches:
+        """A launch that has not been waited for may still have announced some by a flag."""
+        if self.work not in clock:
+            return self.touches
+        return self.touches.where(self.touches.epochs > clock[self.work])
+
+
+@dataclass(frozen=True)
+class Side:
+    """One run of the bytes that a piece of work touched."""
+
+    work: Work
+    touches: Touches
+    run: int
+
+    @property
+    def writes(self) -> bool:
+        return bool(self.touches.modes[self.run] & WRITES)
+
+
+@dataclass(frozen=True)
+class Race:
+    sides: tuple[Side, Side]  # the one that ran first, and then the other
+    bytes: range  # that both touch, counted from the start of the region
+    stores_same_values: bool
+
+
+def conflicts(these: Touches, those: Touches) -> Iterator[tuple[int, int]]:
+    """Two runs that would race if nothing ordered them, for each such pair of instructions."""
+    if (
+        not len(these.starts)
+        or these.starts[0] >= those.ends[-1]
+        or those.starts[0] >= these.ends[-1]
+    ):
+        return
+    mine, theirs = these.overlaps(those.starts, those.ends)
+    one, other = these.modes[mine], those.modes[theirs]
+    races = ((one | other) & WRITES != 0) & (one & other & STRONG == 0)
+    mine, theirs = mine[races], theirs[races]
+    pairs = these.instructions[mine].astype(np.int64) << 32 | those.instructions[theirs]
+    for first in np.sort(np.unique(pairs, return_index=True)[1]):
+        yield int(mine[first]), int(theirs[first])
+
+
+class History:
+    """What each piece of work touched, for as long as later work could be unordered with it."""
+
+    def __init__(self) -> None:
+        # By region and then by lane, the oldest first. A record replaces one with the same key.
+        self._records: dict[int, dict[Hashable, dict[Hashable, Record]]] = defaultdict(dict)
+
+    def __bool__(self) -> bool:
+        return bool(self._records)
+
+    def unordered_with(self, clock: Clock, base: int) -> Iterator[Record]:
+        """The records of the region at `base` whose work is not known to be over."""
+        for records in self._records.get(base, {}).values():
+            for record in reversed(records.values()):
+                if record.work.is_known_to(clock):
+                    break
+                yield record
+
+    def races_of(self, work: Work, touches: Touches, clock: Clock) -> Iterator[Race]:
+        for record in self.unordered_with(clock, touches.base):
+            unknown = record.unknown_to(clock)
+            for theirs, mine in conflicts(unknown, touches):
+                start = max(unknown.starts[theirs], touches.starts[mine])
+                end = min(unknown.ends[theirs], touches.ends[mine])
+                is_same = unknown.modes[theirs] & WRITES and touches.modes[mine] & UNCHANGED
+                sides = Side(record.work, unknown, theirs), Side(work, touches, mine)
+                yield Race(sides, range(start, end), bool(is_same))
+
+    def add(self, work: Work, touches: Touches) -> None:
+        records = self._records[touches.base].setdefault(work.lane, {})
+        # Whatever races with a lane's earlier touches also races with the same ones made later.
+        key = hash((touches.starts.tobytes(), touches.ends.tobytes(), touches.modes.tobytes()))
+        records.pop(key, None)
+        records[key] = Record(work, touches, work.clock | {work.lane: work.number - 1})
+
+    def announced(self, clock: Clock, base: int, starts: np.ndarray, ends: np.ndarray) -> Clock:
+        """What is new to one who has that clock, and who reads these bytes as flags."""
+        news: Clock = {}
+        for record in self.unordered_with(clock, base):
+            touches = record.touches
+            runs, _ = touches.overlaps(starts, ends)
+            raised = runs[touches.modes[runs] & (WRITES | STRONG) == WRITES | STRONG]
+            epoch = int(touches.epochs[raised].max(initial=-1))
+            if epoch > clock.get(record.work, -1):
+                join(news, record.earlier | {record.work: epoch})
+        return news
+
+    def forget_known(self, clock: Clock) -> None:
+        """For a clock that all work from now on will have."""
+        for base, lanes in list(self._records.items()):
+            for lane, records in list(lanes.items()):
+                while records and records[oldest := next(iter(records))].work.is_known_to(clock):
+                    del records[oldest]
+                if not records:
+                    del lanes[lane]
+            if not lanes:
+                del self._records[base]
+
+    def forget_region(self, base: int) -> None:
+        self._records.pop(base, None)

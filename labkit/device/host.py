@@ -1,0 +1,116 @@
+"""The process that submits work, as far as a device needs to know it."""
+
+import ctypes
+import mmap
+import struct
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from labkit.emulator import Region
+from labkit.support import pages
+
+_MOST_ARGUMENTS = 6
+_Function = ctypes.CFUNCTYPE(*[ctypes.c_uint64] * (1 + _MOST_ARGUMENTS))
+
+
+def as_words(arguments: Sequence[int]) -> list[int]:
+    """A C function takes no harm from arguments that it does not expect."""
+    return [each % 2**64 for each in arguments] + [0] * (_MOST_ARGUMENTS - len(arguments))
+
+
+class Host(ABC):
+    def __init__(self) -> None:
+        self._strings: dict[bytes, int] = {}
+
+    @abstractmethod
+    def read(self, address: int, size: int) -> bytearray: ...
+
+    @abstractmethod
+    def write(self, address: int, data: bytes | memoryview) -> None: ...
+
+    @abstractmethod
+    def symbol(self, name: str) -> int:
+        """The address of one of its functions, or of the C library's."""
+
+    @abstractmethod
+    def call(self, function: int, *arguments: int) -> int: ...
+
+    @abstractmethod
+    def call_on_thread(self, function: int, *arguments: int) -> Callable[[], bool]:
+        """Start the function on another thread. The result says whether it has returned."""
+
+    @abstractmethod
+    def running_threads(self) -> int:
+        """How many threads the program has, including those that are waiting for a device."""
+
+    @abstractmethod
+    def share(self, address: int, size: int) -> np.ndarray:
+        """Put fresh pages at that address, and return the same memory as an array."""
+
+    @abstractmethod
+    def view(self, address: int, size: int) -> np.ndarray:
+        """Memory that the host already has. It may be a copy, which the next two keep in step."""
+
+    def fetch(self, region: Region) -> None:  # noqa: B027
+        """Before a launch uses a view."""
+
+    def store(self, region: Region) -> None:  # noqa: B027
+        """Afterwards."""
+
+    def run(self, name: str, *arguments: int) -> int:
+        return self.call(self.symbol(name), *arguments)
+
+    def reserve(self, size: int, address: int = 0) -> int:
+        """Pages that cannot be touched, in place of any at `address`. Raises MemoryError."""
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | (pages.FIXED if address else 0)
+        if (start := self.run("mmap", address, size, pages.NO_ACCESS, flags, -1)) == pages.FAILED:
+            raise MemoryError
+        return start
+
+    def unpack(self, layout: str, address: int) -> tuple[Any, ...]:
+        return struct.unpack(layout, self.read(address, struct.calcsize(layout)))
+
+    def text(self, address: int) -> str:
+        return self.read(address, self.run("strlen", address)).decode(errors="replace")
+
+    def string(self, text: bytes) -> int:
+        """The address of a copy, which stays."""
+        if text not in self._strings:
+            self._strings[text] = self.run("malloc", len(text) + 1)
+            self.write(self._strings[text], text + b"\0")
+        return self._strings[text]
+
+
+class ThisProcess(Host):
+    def read(self, address: int, size: int) -> bytearray:
+        return bytearray(self.view(address, size).data)
+
+    def write(self, address: int, data: bytes | memoryview) -> None:
+        self.view(address, len(data))[:] = np.frombuffer(data, np.uint8)
+
+    def symbol(self, name: str) -> int:
+        return ctypes.cast(pages.libc[name], ctypes.c_void_p).value or 0
+
+    def call(self, function: int, *arguments: int) -> int:
+        return int(_Function(function)(*as_words(arguments)))
+
+    def call_on_thread(self, function: int, *arguments: int) -> Callable[[], bool]:
+        thread = threading.Thread(target=self.call, args=(function, *arguments), daemon=True)
+        thread.start()
+        return lambda: not thread.is_alive()
+
+    def running_threads(self) -> int:
+        """Daemons, such as those of Jupyter, are taken to have no part in the program."""
+        return sum(not each.daemon for each in threading.enumerate())
+
+    def share(self, address: int, size: int) -> np.ndarray:
+        if self.run("mprotect", address, size, pages.READ_WRITE):
+            raise MemoryError
+        return self.view(address, size)
+
+    def view(self, address: int, size: int) -> np.ndarray:
+        return pages.array_at(address, size)

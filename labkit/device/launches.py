@@ -1,0 +1,120 @@
+"""A kernel's launch, as a task."""
+
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from labkit import emulator
+from labkit.compiler.removed_bodies import note_removed_code, refusal_to_start
+from labkit.device import markers
+from labkit.device.machine import Machine
+from labkit.device.memory import Allocation
+from labkit.device.work import Hold, Task, Where, Work, join, nowhere
+from labkit.emulator import NEVER_WRITTEN, Execution, Pause, Touches
+from labkit.job import Binary, Job
+from labkit.results import Finding, Run
+
+
+@dataclass(eq=False)
+class Launch(Task):
+    machine: Machine
+    binary: Binary
+    job: Job
+    seed: int = 0
+    where: Where = nowhere
+    # These two are asked each time that it begins, since a graph runs one launch many times.
+    traced_blocks: Callable[[], Container[int] | None] = lambda: None
+    seconds_left: Callable[[], float] | None = None  # of a time-out that began before the launch
+
+    def __post_init__(self) -> None:
+        self.name = self.job.name
+
+    def steps(self, work: Work) -> Iterator[Hold]:
+        memory, job = self.machine.memory, self.job
+        binary = self.machine.devices[work.device].module(self.binary)
+        described = emulator.device(binary.arch)
+        if refusal := refusal_to_start(binary, job, described):
+            work.run, work.fault = refusal, refusal.findings[-1]
+            return
+
+        def on_poll(base: int, starts: np.ndarray, ends: np.ndarray) -> None:
+            """Another launch's flag orders what that launch did before with what follows here."""
+            if news := self.machine.history.announced(work.clock, base, starts, ends):
+                self._note_touches(work, execution)
+                join(work.clock, news)
+
+        plan = emulator.plan(binary, job, self.seed, memory)
+        seconds = self.seconds_left() if self.seconds_left else job.timeout
+        listener = None if work.is_alone else on_poll
+        with Execution(plan, self.traced_blocks(), seconds, listener) as execution:
+            while True:
+                with memory.for_launch() as on_host:
+                    pause = execution.advance()
+                    self._note_touches(work, execution)
+                    if pause is None:
+                        run = work.run = note_removed_code(binary, job, execution.finish(described))
+                if pause is None:
+                    break
+                yield Hold(partial(self._can_go_on, execution, pause), pause)
+                with memory.for_launch():
+                    if work.had_company or on_host or execution.has_news():
+                        execution.note_company()
+        if run.ended_early:
+            work.fault = run.findings[-1]
+        for allocation in on_host:
+            undefined = self._undefined_on_host(allocation)
+            work.findings += [] if work.fault else undefined
+
+    def _can_go_on(self, execution: Execution, pause: Pause) -> bool:
+        with self.machine.memory.for_launch():
+            return pause is Pause.BUSY or execution.has_news()
+
+    def _note_touches(self, work: Work, execution: Execution) -> None:
+        if not work.is_alone:
+            work.touch(*(touched := execution.take_touches()))
+            for touches in touched:
+                if finding := self._without_peer_access(work, touches):
+                    work.findings.append(finding)
+                    work.fault = finding
+
+    def _without_peer_access(self, work: Work, touches: Touches) -> Finding | None:
+        allocation, device = self.machine.memory.at(touches.base), self.machine.devices[work.device]
+        if not (allocation and allocation.placement == "device" and touches.site_of):
+            return None
+        if allocation.device == device.number or allocation.device in device.peers:
+            return None
+        message = (
+            f"{self.name} runs on device {device.number}, but uses {touches.name}, which is the "
+            f"memory of device {allocation.device}"
+        )
+        use = touches.site_of(int(touches.instructions[0]), "")
+        sites = (use, *self.where(f"launches {self.name}"), *allocation.made)
+        return Finding("out-of-bounds", "error", message, sites, self.machine.advice.peer_access)
+
+    def _undefined_on_host(self, allocation: Allocation) -> list[Finding]:
+        """The host may never look at what nobody has written, so only what was stored counts."""
+        memory, region = self.machine.memory, allocation.region
+        doubts, region.doubts = region.doubts, None
+        if doubts is None:
+            return []
+        if allocation.size < markers.WORD:  # it has no marker to tell by
+            doubts[doubts == NEVER_WRITTEN] = 0
+        elif (untouched := memory.unwritten_on_host(allocation)) is not None:
+            doubts[(doubts == NEVER_WRITTEN) & (untouched != 0)] = 0
+        sites = self.where(f"launches {self.name}")
+        return list(memory.findings_on_reaching_host(allocation, region.base, doubts, sites))
+
+
+def result_of(work: Work) -> Run:
+    """For a front end that gives a launch's run to its caller, with every finding in it."""
+    assert work.run and isinstance(work.task, Launch)
+    run, checking = work.run, work.task.job.checking
+    ignored = [each for each in work.findings if checking.ignores(each)]
+    findings = [each for each in work.findings if not checking.ignores(each)]
+    # A run that ended early did so at the last of its findings.
+    run = replace(run, findings=[*findings, *run.findings], ignored=[*ignored, *run.ignored])
+    if run.trace is None and all(each.severity != "error" for each in run.findings):
+        run.replay = None  # it holds a copy of the launch's memory
+    return run

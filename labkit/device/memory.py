@@ -1,0 +1,235 @@
+"""The allocations of all of a machine's devices, which share one space of addresses.
+
+Device memory lies where the host has nothing, so that host code that touches it crashes as it would
+beside a GPU. Pinned and managed memory exists once: the host and the kernels use the same pages.
+"""
+
+import bisect
+import itertools
+import mmap
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from labkit.device import markers
+from labkit.device.host import Host
+from labkit.emulator import (
+    AFTER_LAST_USE,
+    FIRST_ALLOCATION,
+    LONGEST_PADDING,
+    NEVER_WRITTEN,
+    WINDOW_BITS,
+    DeviceMemory,
+    Region,
+    unwritten,
+)
+from labkit.results import Finding, Site
+from labkit.support import pages
+from labkit.support.spans import in_long_runs
+
+Placement = Literal["device", "pinned", "managed", "registered"]
+LARGEST_FOLLOWED = 256 * 2**20  # a larger allocation starts as zeros, which costs nothing
+_HOST_WINDOWS = range(512, 4096)  # where Linux puts a program's code, heap and stack
+_NOTHING = np.empty(0, np.uint8)
+
+
+@dataclass(eq=False)
+class Allocation:
+    placement: Placement
+    region: Region
+    size: int
+    device: int = 0
+    made: tuple[Site, ...] = ()
+    freed: tuple[Site, ...] | None = None
+    is_variable: bool = False
+    is_from_pool: bool = False  # so it is allocated and freed in a stream's order
+    marker: int | None = None  # of pinned or managed memory: what its unwritten words hold
+
+    @property
+    def history(self) -> tuple[Site, ...]:
+        return (*(self.freed or ()), *self.made)
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """Of host memory: the addresses that can be no other allocation's."""
+        margin = 0 if self.placement == "registered" else mmap.PAGESIZE
+        return self.region.base - margin, self.region.base + self.size + margin
+
+    def overlaps(self, address: int, size: int) -> bool:
+        return self.region.base < address + size and address < self.region.base + self.size
+
+    def describe(self, address: int) -> str:
+        return f"byte {address - self.region.base} of {self.region.name}"
+
+
+class Memory(DeviceMemory):
+    def __init__(self, host: Host, host_pointer_fix: str) -> None:
+        below, above = range(FIRST_ALLOCATION, _HOST_WINDOWS.start), _HOST_WINDOWS.stop
+        super().__init__(itertools.chain(below, itertools.count(above)))
+        self.host, self._host_pointer_fix = host, host_pointer_fix
+        self.bytes_in_use = Counter[int]()  # by device
+        self._by_window: dict[int, Allocation] = {}
+        self._on_host: list[Allocation] = []  # in the order of their addresses
+        self._in_use: dict[Allocation, None] = {}  # those on the host that a launch has reached
+
+    @property
+    def live(self) -> list[Allocation]:
+        every = (*self._by_window.values(), *self._on_host)
+        return [each for each in every if each.freed is None and not each.is_variable]
+
+    def allocate(
+        self,
+        placement: Placement,
+        name: str,
+        size: int,
+        device: int = 0,
+        made: tuple[Site, ...] = (),
+        at: int = 0,
+    ) -> Allocation:
+        """Registered memory is `at` the host's own address. Raises MemoryError."""
+        self.starts_unwritten = True
+        if placement == "device":
+            region = Region(name, "global", self.reserve(), _NOTHING)
+            self.renew(allocation := Allocation(placement, region, size, device, made))
+            self._by_window[region.base >> WINDOW_BITS] = allocation
+            return allocation
+        if placement == "registered":
+            data = self.host.view(at, size)
+        else:  # between two pages that catch an overrun
+            at = self.host.reserve(size + 2 * mmap.PAGESIZE) + mmap.PAGESIZE
+            data = self.host.share(at, size)
+        region = Region(name, "global", at, data, is_mapped=True)
+        allocation = Allocation(placement, region, size, device, made)
+        bisect.insort(self._on_host, allocation, key=lambda each: each.reach)
+        if placement != "registered" and size <= LARGEST_FOLLOWED:
+            allocation.marker = markers.mark(data)
+            region.doubts_need_whole_words = size >= markers.WORD
+        return allocation
+
+    def renew(self, allocation: Allocation) -> None:
+        """Make device memory as it is when fresh."""
+        size, region = allocation.size, allocation.region
+        if size > LARGEST_FOLLOWED:
+            data, region.doubts = np.zeros(size, np.uint8), None
+        else:
+            data, region.doubts = unwritten(size)
+        region.move_to(data)
+        allocation.freed = None
+        self.bytes_in_use[allocation.device] += size
+
+    def free(self, allocation: Allocation, where: tuple[Site, ...]) -> None:
+        """Its addresses are never used again, so that a stale pointer is always found."""
+        # A launch that has paused may hold the old region, so that keeps its bytes.
+        allocation.region = replace(allocation.region, data=_NOTHING, doubts=None, _views={})
+        allocation.freed = where
+        if allocation.placement == "device":
+            self.bytes_in_use[allocation.device] -= allocation.size
+        elif allocation.placement == "registered":
+            self._on_host.remove(allocation)
+        else:
+            self.host.reserve(allocation.size, allocation.region.base)
+
+    def add_variable(self, region: Region, device: int, is_managed: bool) -> Allocation:
+        if not (known := self._by_window.get(region.base >> WINDOW_BITS)):
+            placement: Placement = "managed" if is_managed else "device"
+            known = Allocation(placement, region, len(region.data), device, is_variable=True)
+            self._by_window[region.base >> WINDOW_BITS] = known
+            if is_managed:
+                shared = self.host.share(self.host.reserve(known.size, region.base), known.size)
+                shared[:], region.is_mapped = region.data, True
+                region.move_to(shared)
+        return known
+
+    def at(self, address: int) -> Allocation | None:
+        """The one that this points into or near, even if it was freed."""
+        if found := self._by_window.get(address >> WINDOW_BITS):
+            return found
+        after = bisect.bisect(self._on_host, address, key=lambda each: each.reach[0])
+        before = self._on_host[after - 1] if after else None
+        return before if before and address < before.reach[1] else None
+
+    def holding(self, address: int) -> Allocation | None:
+        found = self.at(address)
+        return found if found and found.freed is None and found.overlaps(address, 1) else None
+
+    @contextmanager
+    def for_launch(self) -> Iterator[list[Allocation]]:
+        """Afterwards, the list has the allocations on the host that the launch reached."""
+        reached: list[Allocation] = []
+        try:
+            yield reached
+        finally:
+            reached += self._in_use
+            self._in_use.clear()
+        for allocation in reached:
+            if allocation.placement == "registered":
+                self.host.store(allocation.region)
+
+    def find(self, address: int) -> Region | None:
+        if not (allocation := self.at(address)):
+            return super().find(address)
+        if allocation.freed is not None:
+            return None
+        if allocation.placement != "device" and allocation not in self._in_use:
+            self._in_use[allocation] = None
+            if allocation.placement == "registered":
+                self.host.fetch(allocation.region)
+            allocation.region.doubts = self.unwritten_on_host(allocation)
+            if allocation.region.doubts is None:
+                allocation.marker = None  # which spares later launches the search
+        return allocation.region
+
+    def unwritten_on_host(self, allocation: Allocation) -> np.ndarray | None:
+        """The `doubts` of pinned or managed memory, as far as its contents show them."""
+        region = allocation.region
+        if allocation.marker is None:
+            return None
+        if allocation.size >= markers.WORD:
+            return markers.still_marked(region.data, region.base, allocation.marker)
+        is_fresh = pages.is_untouched(region.data.ctypes.data)
+        return np.full(allocation.size, NEVER_WRITTEN, np.uint8) if is_fresh else None
+
+    def findings_on_reaching_host(
+        self, source: Allocation, start: int, doubts: np.ndarray, sites: tuple[Site, ...]
+    ) -> Iterator[Finding]:
+        """For the bytes from `start` on. A few in a row that were never written are padding."""
+        for key in np.unique(doubts[doubts > NEVER_WRITTEN]).tolist():
+            finding = self.doubts[key]()
+            yield replace(finding, sites=(*finding.sites, *sites))
+        is_unwritten = in_long_runs(doubts == NEVER_WRITTEN, min(LONGEST_PADDING + 1, len(doubts)))
+        if is_unwritten.any():
+            message = (
+                f"{np.count_nonzero(is_unwritten)} bytes that were never written reach the host, "
+                f"from {source.describe(start + int(is_unwritten.argmax()))} on"
+            )
+            fix = (
+                "if the host uses them, check that the kernel ran and that its grid covers them all"
+            )
+            yield Finding("uninitialized", "warning", message, (*sites, *source.made), fix)
+
+    def has_window_to_itself(self, region: Region) -> bool:
+        return region.base >> WINDOW_BITS not in _HOST_WINDOWS
+
+    def group(self, addresses: np.ndarray) -> np.ndarray:
+        windows = addresses >> WINDOW_BITS
+        if not self._on_host:
+            return windows
+        on_host = (windows >= _HOST_WINDOWS.start) & (windows < _HOST_WINDOWS.stop)
+        edges = np.sort([edge for each in self._on_host for edge in each.reach])
+        return np.where(on_host, -1 - np.searchsorted(edges, addresses, "right"), windows)
+
+    def absence(self, address: int) -> Finding:
+        if allocation := self.at(address):
+            why = f"which was {allocation.describe(address)} until that was freed"
+            return Finding("lifetime", "error", why, allocation.history, AFTER_LAST_USE)
+        if address >> WINDOW_BITS in _HOST_WINDOWS:
+            why = "which is a host pointer"
+            return Finding("out-of-bounds", "error", why, fix=self._host_pointer_fix)
+        return super().absence(address)
+
+    def has_given_out(self, address: int) -> bool:
+        return address >> WINDOW_BITS not in _HOST_WINDOWS and super().has_given_out(address)

@@ -1,0 +1,164 @@
+"""Copies and fills, with their checks. Either side can be rows in a larger volume."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from labkit.device import markers
+from labkit.device.memory import LARGEST_FOLLOWED, Allocation, Memory
+from labkit.device.work import Misuse, Task, Where, Work
+from labkit.emulator import AFTER_LAST_USE, WRITES, Touches
+
+Extent = tuple[int, int, int]  # the bytes of a row, the rows of a slice, and the slices
+
+
+@dataclass(frozen=True)
+class Place:
+    address: int
+    pitch: int = 0  # from one row to the next
+    slice_pitch: int = 0
+    must_be_allocated: bool = False  # otherwise, it can be any of the host's memory
+
+    def row_starts(self, extent: Extent) -> Iterator[int]:
+        slices = (self.address + n * self.slice_pitch for n in range(extent[2]))
+        return (start + n * self.pitch for start in slices for n in range(extent[1]))
+
+    def span(self, extent: Extent) -> int:
+        return (extent[2] - 1) * self.slice_pitch + (extent[1] - 1) * self.pitch + extent[0]
+
+
+class Copy(Task):
+    """To make one checks its two sides, and raises Misuse. They are checked again when it runs."""
+
+    def __init__(
+        self, memory: Memory, target: Place, source: Place, extent: Extent, where: Where
+    ) -> None:
+        super().__init__("the copy", where)
+        self._memory, self.target, self.source, self.extent = memory, target, source, extent
+        self._staged: list[np.ndarray] | None = None
+        self.into, self.out_of = self._sides()  # None for pageable memory
+
+    def _sides(self) -> tuple[Allocation | None, Allocation | None]:
+        return (
+            checked(self._memory, self.target, self.extent, "writes"),
+            checked(self._memory, self.source, self.extent, "reads"),
+        )
+
+    def stage(self) -> None:
+        """Read a pageable source now, as CUDA does, so that the host is free to change it."""
+        starts, width = self.source.row_starts(self.extent), self.extent[0]
+        self._staged = [_read(self._memory, None, start, width)[0] for start in starts]
+
+    def do(self, work: Work) -> None:
+        memory, extent, (into, out_of) = self._memory, self.extent, self._sides()
+        staged, self._staged = self._staged, None
+        work.touch(*touches(out_of, self.source, extent, 0))
+        work.touch(*touches(into, self.target, extent, WRITES))
+        rows = zip(self.target.row_starts(extent), self.source.row_starts(extent), strict=True)
+        for row, (to, start) in enumerate(rows):
+            data, doubts = (
+                (staged[row], None) if staged else _read(memory, out_of, start, extent[0])
+            )
+            _write(memory, into, to, data, doubts)
+            if out_of is None or doubts is None:
+                continue
+            if into and into.placement == "device":
+                into.region.doubts_need_whole_words |= out_of.region.doubts_need_whole_words
+            else:
+                sites = self.where("copies it to the host")
+                work.findings += memory.findings_on_reaching_host(out_of, start, doubts, sites)
+
+
+class Fill(Task):
+    def __init__(
+        self, memory: Memory, target: Place, extent: Extent, element: bytes, where: Where
+    ) -> None:
+        super().__init__("the fill", where)
+        self._memory, self.target, self.extent, self._element = memory, target, extent, element
+        self.into = checked(memory, target, extent, "writes")
+
+    def do(self, work: Work) -> None:
+        into, element = checked(self._memory, self.target, self.extent, "writes"), self._element
+        work.touch(*touches(into, self.target, self.extent, WRITES))
+        width, most = self.extent[0], LARGEST_FOLLOWED  # a longer row is filled a part at a time
+        part = np.frombuffer(element * (min(width, most) // len(element)), np.uint8)
+        for start in self.target.row_starts(self.extent):
+            for offset in range(0, width, most):
+                _write(self._memory, into, start + offset, part[: width - offset], None)
+
+
+def touches(
+    allocation: Allocation | None, place: Place, extent: Extent, mode: int
+) -> list[Touches]:
+    if not allocation:
+        return []
+    region = allocation.region
+    starts = np.unique(np.fromiter(place.row_starts(extent), np.int64)) - region.base
+    return [Touches.of_rows(region.name, region.base, starts, extent[0], mode)]
+
+
+def checked(memory: Memory, place: Place, extent: Extent, verb: str) -> Allocation | None:
+    """None for the host's pageable memory, of which nothing is known."""
+    address, size = place.address, place.span(extent)
+    if not address:
+        fix = "allocate the memory first, and check that this succeeded"
+        raise Misuse("out-of-bounds", f"{verb} {size} bytes through a null pointer", fix=fix)
+    if memory.arena_at(address):
+        message = f"{verb} memory that a kernel allocated, which the host's calls cannot use"
+        fix = "have a kernel copy the data to or from memory that came from cudaMalloc"
+        raise Misuse("out-of-bounds", message, fix=fix)
+    if not (allocation := memory.at(address)):
+        if not place.must_be_allocated:
+            return None
+        message = f"{verb} {size} bytes of device memory at {address:#x}, where none was allocated"
+        fix = "the target comes first and the source second: check them against the direction"
+        raise Misuse("out-of-bounds", message, fix=fix)
+    what, history = f"{verb} {size} bytes at {allocation.describe(address)}", allocation.history
+    if allocation.freed is not None:
+        raise Misuse("lifetime", f"{what}, which was freed", *history, fix=AFTER_LAST_USE)
+    if not 0 <= address - allocation.region.base <= allocation.size - size:
+        fix = "count bytes, not elements, both where it is allocated and here"
+        message = f"{what}, which has {allocation.size} bytes"
+        raise Misuse("out-of-bounds", message, *history, fix=fix)
+    return allocation
+
+
+def _read(
+    memory: Memory, allocation: Allocation | None, address: int, size: int
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The bytes, and their doubts if they have any."""
+    if not allocation or allocation.placement == "registered":
+        return np.frombuffer(memory.host.read(address, size), np.uint8), None
+    region, marker = allocation.region, allocation.marker
+    part = slice(address - region.base, address - region.base + size)
+    data = region.data[part]
+    if allocation.placement != "device":
+        return data, markers.still_marked(data, address, marker) if marker else None
+    if region.doubts is None or not region.doubts[part].any():
+        return data, None
+    return data, region.doubts[part]
+
+
+def _write(
+    memory: Memory,
+    allocation: Allocation | None,
+    address: int,
+    data: np.ndarray,
+    doubts: np.ndarray | None,
+) -> None:
+    if not allocation or allocation.placement == "registered":
+        return memory.host.write(address, data.data)
+    region = allocation.region
+    part = slice(address - region.base, address - region.base + len(data))
+    # The zeros of a large allocation take no memory until they are written.
+    if allocation.size <= LARGEST_FOLLOWED or data.any() or region.data[part].any():
+        region.data[part] = data
+    if allocation.placement != "device":
+        return
+    if doubts is not None and region.doubts is None:
+        region.doubts = np.zeros(allocation.size, np.uint8)
+    if region.doubts is not None:
+        region.doubts[part] = 0 if doubts is None else doubts
+        if len(data) == allocation.size and doubts is None:
+            region.doubts = None  # which spares each launch the work of following them

@@ -1,0 +1,100 @@
+"""A task says what to do. Each time that it is submitted, it becomes a piece of work."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from labkit.emulator import Pause, Touches
+from labkit.results import Finding, Run, Site
+from labkit.results.findings import Kind
+
+Where = Callable[[str], tuple[Site, ...]]  # the line that asked for something, given a note on it
+# A vector clock. For each lane, it has the number of the latest piece of work that is known to be
+# over. For a launch that is known only in part, it has the latest epoch that a flag has announced.
+Clock = dict[Hashable, int]
+
+
+def nowhere(note: str) -> tuple[Site, ...]:
+    return ()
+
+
+def join(clock: Clock, other: Clock) -> None:
+    for key, number in other.items():
+        if number > clock.get(key, -1):
+            clock[key] = number
+
+
+class Misuse(Exception):
+    """No program means to do this. The message is to follow the name of a call or a task."""
+
+    def __init__(self, kind: Kind, message: str, *sites: Site, fix: str = "") -> None:
+        self.finding = Finding(kind, "error", message, sites, fix)
+
+
+@dataclass(eq=False)
+class Lane:
+    """Work that runs in order: a stream's, or that along one path of a graph."""
+
+    name: str  # as it follows "on", such as "stream 2"
+    submitted: int = 0
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Why a piece of work that has begun cannot go on yet."""
+
+    is_over: Callable[[], bool]
+    pause: Pause | None = None  # of a launch. Otherwise, it is waiting for host code to return
+
+
+class Task:
+    """By itself it does nothing but mark a place in a stream, as an event or a wait does."""
+
+    effect = "writes"  # what it does to the bytes that it changes, in a finding
+    # Why it may be unfinished although the call that submitted it seems to wait.
+    caveat = ""
+    runs_after_fault = False
+
+    def __init__(self, name: str, where: Where = nowhere) -> None:
+        self.name, self.where = name, where
+
+    def do(self, work: "Work") -> None:
+        """Override this, for a task that never has to wait once it has begun."""
+
+    def steps(self, work: "Work") -> Iterator[Hold]:
+        """Override this for any other, and yield each time that it cannot go on."""
+        self.do(work)
+        yield from ()
+
+
+@dataclass(eq=False)
+class Work:
+    task: Task
+    device: int
+    lane: Lane | None  # None for a wait of the host's
+    number: int  # in its lane, from 1
+    serial: int  # among all the work that the machine has been given
+    after: list["Work"]  # it begins once these are over
+    clock: Clock  # what is ordered before it, and the work itself
+    # Checks some bytes that it has touched against other work, and remembers them.
+    on_touch: Callable[["Work", Iterable[Touches]], None]
+    is_alone: bool = False  # nothing else can run beside it or be unordered with it
+    graph_launch: "Work | None" = None  # for a graph's node, the work that began that launch
+    empty_wait: Where = nowhere  # its stream's latest wait for an event that was never recorded
+    steps: Iterator[Hold] | None = None  # once it has begun
+    hold: Hold | None = None
+    had_company: bool = False  # other work has run since it began
+    is_done: bool = False
+    findings: list[Finding] = field(default_factory=list)  # apart from those of its `run`
+    run: Run | None = None  # of a launch
+    fault: Finding | None = None  # the finding at which a GPU would have stopped that launch
+
+    def touch(self, *touches: Touches) -> None:
+        self.on_touch(self, touches)
+
+    def is_known_to(self, clock: Clock) -> bool:
+        return clock.get(self.lane, 0) >= self.number
+
+    def can_go_on(self) -> bool:
+        if self.hold:
+            return self.hold.is_over()
+        return all(each.is_done for each in self.after)

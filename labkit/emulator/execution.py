@@ -1,0 +1,128 @@
+"""A launch from its start to its result. It can pause, so that other work runs beside it."""
+
+from collections.abc import Container
+from contextlib import ExitStack
+from enum import IntEnum
+from typing import Self
+
+import numpy as np
+
+from labkit.emulator.debug.replay import Replay
+from labkit.emulator.records.polls import OnPoll, Polls
+from labkit.emulator.schedule.deadline import deadline_for
+from labkit.emulator.schedule.launch import Launch, Plan
+from labkit.emulator.schedule.scheduler import IDLE_BEFORE_NOTING
+from labkit.emulator.schedule.schedules import explore
+from labkit.emulator.schedule.touched import touches_since
+from labkit.emulator.schedule.trials import FILLS, give_up, investigate
+from labkit.emulator.state.region import Region
+from labkit.emulator.state.touches import Touches
+from labkit.results import Device, Run
+
+_ROUNDS_OF_A_TURN = 256  # of those in which a thread looks at a flag
+
+
+class Pause(IntEnum):
+    """Why a launch that looks at flags in global memory lets other work run."""
+
+    BUSY = 0  # it could go on, but it may be working until it is told to stop
+    IDLE = 1  # it is waiting, though it may give up in the end
+    STUCK = 2  # it will wait for ever, unless a flag changes
+
+
+class Execution:
+    """Use it in a `with`. Call `advance` until that returns None, and then `finish`."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        traced_blocks: Container[int] | None,
+        seconds: float,
+        on_poll: OnPoll | None = None,
+    ) -> None:
+        """With no `on_poll`, nothing else is running, so the launch never pauses."""
+        plan.memory.launches += 1
+        with ExitStack() as stack:
+            self._deadline = stack.enter_context(deadline_for(plan.job, seconds))
+            self._launch = launch = stack.enter_context(Launch(plan, traced_blocks))
+            self._exits = stack.pop_all()
+        self._replay = Replay(launch)
+        self._polls: Polls | None = None
+        if on_poll and launch.machine.program.may_use_flags:
+            self._polls = Polls(launch.machine, on_poll)
+            launch.machine.listeners.add(self._polls, first=True)
+            launch.scheduler.pauses_when_stuck = True
+        self._is_repeatable = True
+        self._first_doubts: dict[Region, np.ndarray | None] = {}  # from before a pause
+        self._touches_taken_at = 0
+        self._deadline.begin_run(launch.scheduler.pace)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._polls = None  # which may lead back here, and so keep its memory alive
+        self._exits.close()
+
+    def advance(self) -> Pause | None:
+        """Run until it pauses or is over. If it was stuck and had no news, that is a deadlock."""
+        launch, polls = self._launch, self._polls
+        end_of_turn = polls.rounds + _ROUNDS_OF_A_TURN if polls else 0
+        self._take_doubts_back()
+        while not launch.is_over:
+            launch.run_round(deadline=self._deadline)
+            pause = self._reason_to_pause(polls, end_of_turn) if polls else None
+            if pause is not None and not launch.is_over:
+                self._publish_doubts()
+                return pause
+        return None
+
+    def _reason_to_pause(self, polls: Polls, end_of_turn: int) -> Pause | None:
+        launch = self._launch
+        if launch.scheduler.is_stuck:
+            return Pause.STUCK if polls.is_waiting else None
+        if launch.machine.activity.lull.idle_rounds == IDLE_BEFORE_NOTING and polls.is_waiting:
+            return Pause.IDLE
+        return Pause.BUSY if polls.rounds >= end_of_turn else None
+
+    def has_news(self) -> bool:
+        """Whether a flag that it was waiting for has changed during its pause."""
+        return bool(self._polls and self._polls.has_news())
+
+    def note_company(self) -> None:
+        """Other work or the host has acted during its pause, so it cannot be run again alone."""
+        self._is_repeatable = False
+        self._launch.unwritten.doubted.clear()
+        if self.has_news():
+            self._launch.scheduler.is_stuck = False
+            self._launch.machine.activity.changed()
+
+    def _publish_doubts(self) -> None:
+        """What it has written so far is defined, for any work that runs during the pause."""
+        unwritten = self._launch.unwritten
+        self._first_doubts = {region: region.doubts for region in unwritten.doubted}
+        unwritten.settle()
+
+    def _take_doubts_back(self) -> None:
+        for region, doubts in self._first_doubts.items() if self._is_repeatable else ():
+            region.doubts = doubts
+
+    def take_touches(self) -> list[Touches]:
+        """The bytes that it has touched since this was last called."""
+        since, self._touches_taken_at = self._touches_taken_at, self._launch.machine.ordering.now
+        return list(touches_since(self._launch, since))
+
+    def finish(self, device: Device) -> Run:
+        """Make the checks that run it again, and give its result."""
+        launch, replay, deadline = self._launch, self._replay, self._deadline
+        if not self._is_repeatable:
+            give_up(launch, "A launch that ran beside other work is not run again to see")
+            launch.unwritten.settle()
+            return launch.result(device)
+        explore(launch, deadline)
+        deadline.plan_trials(len(FILLS))
+        investigate(launch, deadline)
+        run = launch.result(device)
+        replay.new_doubts = replay.doubts_added_to(launch.plan.memory)
+        run.replay = replay
+        return run

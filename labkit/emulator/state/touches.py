@@ -1,0 +1,49 @@
+"""The bytes of one region that a launch or a copy has touched. Nothing else of it outlives it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from labkit.results import Site
+
+# The bits of a run's mode.
+WRITES = 1
+STRONG = 2  # by atomic or volatile accesses, which do not race with each other
+UNCHANGED = 4  # by stores of the values that were already there
+
+
+@dataclass(frozen=True, eq=False)
+class Touches:
+    """Runs of bytes, sorted and not overlapping. The five arrays have an entry for each run."""
+
+    name: str
+    base: int  # the region's address, from which the runs are counted
+    starts: np.ndarray
+    ends: np.ndarray
+    modes: np.ndarray
+    # How many strong stores the launch had made before. The next one can announce the access.
+    epochs: np.ndarray
+    instructions: np.ndarray
+    site_of: Callable[[int, str], Site] | None = None  # given an instruction and a note
+
+    @classmethod
+    def of_rows(cls, name: str, base: int, starts: np.ndarray, size: int, mode: int) -> "Touches":
+        """For work that is no launch, and so has no instructions."""
+        zeros = np.zeros(len(starts), np.int64)
+        return cls(name, base, starts, starts + size, zeros + mode, zeros, zeros)
+
+    def where(self, wanted: np.ndarray) -> "Touches":
+        columns = self.starts, self.ends, self.modes, self.epochs, self.instructions
+        starts, ends, modes, epochs, instructions = (each[wanted] for each in columns)
+        return Touches(
+            self.name, self.base, starts, ends, modes, epochs, instructions, self.site_of
+        )
+
+    def overlaps(self, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each pair of one of its runs and a given one that share a byte, as two index arrays."""
+        firsts = self.ends.searchsorted(starts, "right")
+        counts = self.starts.searchsorted(ends) - firsts
+        given = np.repeat(np.arange(len(starts)), counts)
+        within = np.arange(len(given)) - (counts.cumsum() - counts)[given]
+        return firsts[given] + within, given
