@@ -124,6 +124,7 @@ def test_run_keeps_a_file_of_the_users_own(name, content, capsys):
     assert own.read_bytes() == before and os.listdir("executed") == [name]
 
 
+@pytest.mark.slow
 def test_run_replaces_its_own_files_until_they_are_edited(capsys):
     command, page = ["run", "a.ipynb", "--html", "-p", "n", "2"], Path("executed/a.html")
     write("a.ipynb", "1 / 0")
@@ -257,6 +258,7 @@ def test_ctrl_c_ends_any_other_command_quietly(monkeypatch, capsys, interrupt_af
     assert main(["doctor"]) == 130 and "interrupted" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_an_output_widget_does_not_make_a_cell_wait_for_its_time_out():
     changes = [f"w.widget.children[0].value = {n}" for n in range(60)]
     widget = "import ipywidgets\nw = ipywidgets.interact(lambda x: print(x), x=(0, 99))"
@@ -279,6 +281,7 @@ Explorer(lambda x: Picture("<script>", f"<svg id='drawn{x}'></svg>"), x=[7, 8])"
     assert "ZeroDivisionError" in failed
 
 
+@pytest.mark.slow
 def test_two_notebooks_at_once_share_an_empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("LABKIT_CACHE", str(tmp_path / "cache"))
     work = """import numpy as np, labkit, pathlib, time

@@ -160,6 +160,7 @@ def test_a_struct_holds_arrays_and_a_tensor_map(module, backend):
     assert np.array_equal(fields["to"], (100 + np.arange(16, 24)) / 2 + 9)
 
 
+@pytest.mark.slow
 def test_a_finding_names_the_structs_field(module):
     with pytest.raises(labkit.KernelError, match=r"args\[0\]\.to"):
         module["use"](1, 1, (labkit.struct(**parameters(to=np.zeros(7, "f4"))),), check=True)

@@ -31,6 +31,7 @@ CANNOT_RUN_HERE = {
 NEEDS = {
     "muh.md": [pytest.mark.slow],
     "programs.md": [needs_compiler, needs_extras, pytest.mark.slow],
+    "scaling.md": [pytest.mark.slow],
     "testing.md": [needs_compiler, pytest.mark.slow],
 }
 

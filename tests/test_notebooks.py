@@ -11,10 +11,12 @@ from labkit.cli import runner
 from labkit.core.launch import gpu_for
 from labkit.support.paths import ROOT
 from labkit.topics.lessons import CLAIMS_TAG, lessons
+from tests.sweeps import sweep
 from tests.typed import TYPED
 from tools.canonical import canonical
 
 LESSONS = pytest.mark.parametrize("path", lessons(), ids=lambda path: path.stem)
+QUICK_LESSONS = [path for path in lessons() if path.name[:2] in ("00", "06", "08", "10")]
 
 
 def work_every_control(settings):
@@ -73,7 +75,7 @@ def solved(notebook):
         yield from map(nbformat.v4.new_code_cell, (answer, check))
 
 
-@LESSONS
+@pytest.mark.parametrize("path", sweep(lessons(), QUICK_LESSONS), ids=lambda path: path.stem)
 def test_it_runs_its_solutions_are_right_and_every_widget_answers(path, tmp_path, monkeypatch):
     notebook = nbformat.read(path, as_version=4)
     notebook.cells += [*solved(notebook), work_every_control(settings=3)]

@@ -110,7 +110,7 @@ def record(workspace, file, digest_when_copied):
     write_record(workspace, read_record(workspace) | {f"kernels/{file}": digest_when_copied})
 
 
-@pytest.mark.parametrize("case", sweep(MISFITS, quick=["clinic", "fault"]))
+@pytest.mark.parametrize("case", sweep(MISFITS, quick=["clinic"]))
 def test_only_an_edit_of_an_earlier_release_is_blamed(workspace, case):
     use, file, difference, error = MISFITS[case]
     change(workspace, file, *difference)
@@ -125,6 +125,7 @@ def test_only_an_edit_of_an_earlier_release_is_blamed(workspace, case):
     assert "mine" in unrelated and "labkit copy" not in unrelated
 
 
+@pytest.mark.slow
 def test_a_workspace_that_was_not_renewed_is_told_to_be(workspace):
     change(workspace, "escha/decode.cu", *BROKEN)
     record(workspace, "escha/decode.cu", digest(workspace / "kernels/escha/decode.cu"))

@@ -70,7 +70,7 @@ def add_a_line(path):
     return mine
 
 
-@pytest.mark.parametrize("name", sweep(LESSONS, quick=["06_debugging_clinic.ipynb"]))
+@pytest.mark.parametrize("name", sweep(LESSONS, quick=["00_start_here.ipynb"]))
 def test_its_lesson_runs_in_its_workspace(workspace, tmp_path, name):
     job = runner.NotebookJob(workspace(LAST) / "notebooks" / name, tmp_path / "out.ipynb", {})
     runner.execute(job)
@@ -125,7 +125,8 @@ def test_a_workspace_is_renewed_but_for_the_readers_edits(workspace, commit, cap
         assert (folder / name).read_text("utf-8") == edited.get(name, shipped.read_text("utf-8"))
 
 
-@pytest.mark.parametrize("file", sweep(["gemm.cu", "strip.cuh"], quick=["gemm.cu"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["gemm.cu", "strip.cuh"])
 def test_an_edited_kernel_that_no_longer_fits_says_how_to_get_the_new_one(workspace, file):
     program = """import numpy as np
 from labkit.topics.escha import layer, random_code

@@ -87,6 +87,7 @@ def test_kernels_go_by_the_names_in_the_source():
         module["gemm<float>"]
 
 
+@pytest.mark.slow
 def test_a_program_for_nvcc_compiles_and_keeps_its_line_numbers():
     work = labkit.compile(NVCC_PROGRAM)["work"]
     assert value_from(work, 1) == 6 + 3 + 1 + 1

@@ -7,6 +7,7 @@ import pytest
 
 import labkit
 from labkit.emulator.schedule import trials
+from tests.sweeps import sweep
 
 # In each, START is where the value is missing.
 HEADER = """#include <cuda_fp16.h>
@@ -76,7 +77,7 @@ POINTER = {"pointer": "const float* p; if (*x > 5) p = x + 1; *out = *p;"}
 FOLDED = {"folded": "bool v START; out[1] = 1; if (v) *out = 1;"}
 
 
-@pytest.fixture(scope="module", params=["sm_90a", "sm_100a"])
+@pytest.fixture(scope="module", params=sweep(["sm_90a", "sm_100a"], quick=["sm_100a"]))
 def modules(request, tmp_path_factory):
     """With the mistakes, and with them mended."""
     folder = tmp_path_factory.mktemp("headers")

@@ -23,6 +23,7 @@ def results_of(case, seed=1):
     return outcome.results
 
 
+@pytest.mark.slow
 def test_the_maps_are_cutes():
     results, fill = (
         results_of("tcgen05_maps"),

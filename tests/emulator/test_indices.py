@@ -89,6 +89,7 @@ def test_a_race_is_found_in_a_corner_of_a_huge_array():
     assert not findings(adds, 1, 64, (counts, 1))
 
 
+@pytest.mark.slow
 def test_a_run_says_so_when_it_touches_too_much_to_check():
     sparse = kernel("out[(blockIdx.x * 1024ull + threadIdx.x) * 1024] = 1;", "int* out")
     (finding,) = findings(sparse, 128, 1024, (np.zeros(2**27, np.int32),))

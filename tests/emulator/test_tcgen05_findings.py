@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.emulator.helpers import failure, kernel, sources
+from tests.sweeps import sweep
 
 SEEDS = range(3)
 PARTS = """
@@ -115,7 +116,7 @@ MISSING_WAITS = {
 }
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sweep(SEEDS, quick=SEEDS[:2]))
 @pytest.mark.parametrize("name", MISSING_WAITS)
 def test_a_missing_wait(name, seed):
     threads, faulty, repaired, named = MISSING_WAITS[name]

@@ -12,12 +12,13 @@ from labkit.topics import tmem
 from labkit.topics.tmem.maps import LaneMap
 from tests import cute
 from tests.emulator.helpers import kernel
+from tests.sweeps import sweep
 
 DTYPES = {"bf16": ml_dtypes.bfloat16, "f16": np.float16, "f32": np.float32}
 IMAGE_START = 1024
 
 
-@pytest.mark.parametrize("entry", cute.TMEM_MAPS, ids=cute.map_name)
+@pytest.mark.parametrize("entry", sweep(cute.TMEM_MAPS, cute.TMEM_MAPS[::7]), ids=cute.map_name)
 def test_loads_and_stores_reach_the_cells_that_cute_says(entry):
     table = np.array(entry["map"])
     offset = 0 if entry["shape"] == "32x32b" else 16

@@ -9,6 +9,7 @@ import pytest
 
 import labkit
 from labkit.support.paths import ROOT
+from tests.sweeps import sweep
 
 DATA = ROOT / "tests/data/triton"
 LAUNCHES = json.loads((DATA / "launches.json").read_text())["launches"]
@@ -122,7 +123,7 @@ def check(name, **options):
 
 
 @pytest.mark.parametrize("seed", [pytest.param(0, marks=pytest.mark.slow), 1])
-@pytest.mark.parametrize("name", LAUNCHES)
+@pytest.mark.parametrize("name", sweep(LAUNCHES, quick=list(LAUNCHES)[::3]))
 def test_on_the_emulator(name, seed):
     check(name, check=True, seed=seed)
 

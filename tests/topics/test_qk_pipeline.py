@@ -116,7 +116,7 @@ WRONG = {
 }
 
 
-@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
+@pytest.mark.parametrize("arch", sweep(["sm_90a", "sm_100a"], quick=["sm_100a"]))
 @pytest.mark.parametrize("mistake", WRONG)
 def test_a_broken_ring_is_found_under_every_schedule(mistake, arch):
     edits, kind, line = WRONG[mistake]

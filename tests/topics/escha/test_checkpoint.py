@@ -36,7 +36,7 @@ def sylvester(blocks):
 
 
 @pytest.mark.parametrize("prefix", sweep(["k2", "k3."], quick=["k3."]))
-@pytest.mark.parametrize("rows", [1, 2, 8, 13, 70])
+@pytest.mark.parametrize("rows", sweep([1, 2, 8, 13, 70], quick=[1, 13]))
 def test_layers_give_eschalabs_outputs(prefix, rows, backend):
     x, y, y_bias = (
         TENSORS[f"{prefix[:2]}.{name}"][np.arange(rows) % 8] for name in ("x", "y", "y_bias")

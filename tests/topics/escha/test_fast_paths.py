@@ -72,7 +72,7 @@ def test_bytes_take_only_one_row():
     ("bits", "codebook", "rows", "inputs", "outputs", "splits", "kernel"),
     [
         (4, "mul1", 1, 640, 256, None, "BYTES"),
-        (3, "mul1", 64, 640, 384, 1, "gemm_wide"),
+        pytest.param(3, "mul1", 64, 640, 384, 1, "gemm_wide", marks=pytest.mark.slow),
         pytest.param(2.5, "mul1", 40, 256, 256, None, "gemm_wide", marks=pytest.mark.slow),
         pytest.param(8, "3inst", 63, 128, 128, None, "gemm_wide", marks=pytest.mark.slow),
         (2, "mcg", 33, 256, 128, 3, "gemm_wide"),
@@ -108,7 +108,8 @@ def test_a_bad_option_is_refused_whichever_kernel_would_run(rows, option):
         random_layer(4, "mul1", 128, 128)(np.ones((rows, 128)), **{option: 99})
 
 
-@pytest.mark.parametrize("bits", sweep([2, 3], quick=[3]))
+@pytest.mark.slow
+@pytest.mark.parametrize("bits", [2, 3])
 def test_no_load_is_moved_ahead_of_the_wait_for_the_earlier_launch(bits):
     narrow = labkit.compile(kernels.SOURCES / "gemm.cu", wide.ARCH)
     for kernel in (

@@ -14,7 +14,7 @@ def problem(bits, rows, inputs, outputs):
     return a, code
 
 
-@pytest.mark.slow  # lesson 03 runs it too
+@pytest.mark.slow
 def test_the_gate(backend):
     rows = escha.gate(backend=backend)
     assert len(rows) == 5 * 2 * 4 and all(row.error < 5e-3 and row.passed for row in rows)

@@ -9,10 +9,10 @@ from labkit.core.timing import Timing
 from labkit.topics import muh
 from labkit.topics.muh import sweeps
 from labkit.topics.muh.names import Algorithm
+from tests.sweeps import sweep
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("algorithm", Algorithm)
+@pytest.mark.parametrize("algorithm", sweep(Algorithm, quick=["for_each"]))
 def test_each_algorithm_is_checked_and_only_a_gpu_times_it(algorithm, backend):
     size = 30 if algorithm == "batch_memcpy" else 20_001
     swept = muh.sweep(algorithm, 64, 2, size=size, backend=backend, progress=False)

@@ -6,31 +6,32 @@ import pytest
 from labkit.topics import probes
 from labkit.topics.probes import chains, instructions
 from labkit.topics.probes.sass import Sass
+from tests.sweeps import sweep
 
 
 def emulated(text):
     return probes.instruction(text, probes.Stopwatch("sm_90a", "emulator"))
 
 
-@pytest.mark.parametrize(
-    ("text", "ptx", "opcode"),
-    [
-        ("fma.rn.f32", "fma.rn.f32 d, d, b, c;", "FFMA"),
-        (" mul.rn.f64 %fd3, %fd1, %fd2; // mine", "mul.rn.f64 %fd3, %fd3, %fd2;", "DMUL"),
-        ("bar.sync", "bar.sync 0;", "BAR.SYNC.DEFER_BLOCKING"),
-        ("shfl.sync.bfly.b32", "shfl.sync.bfly.b32 x, x, 1, 31, -1;", "SHFL.BFLY"),
-        ("ld.shared.u32", "ld.shared.u32 d, [d];", "LDS"),
-        ("div.approx.f32 d, a, b", "div.approx.f32 d, a, d;", "MUFU.RCP"),
-        ("vote.sync.any.pred p, q, -1", "vote.sync.any.pred p, p, -1;", "VOTE.ANY"),
-        ("ld.global.u64 x, [x]", "ld.global.u64 x, [x];", "LDG.E.64"),
-        ("atom.shared.exch.b32 d, [a], b", "atom.shared.exch.b32 d, [a], d;", "ATOMS.EXCH"),
-        (
-            "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {d}, [a]",
-            "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {d}, [d];",
-            "LDSM.16.M88",
-        ),
-    ],
-)
+TYPED = [
+    ("fma.rn.f32", "fma.rn.f32 d, d, b, c;", "FFMA"),
+    (" mul.rn.f64 %fd3, %fd1, %fd2; // mine", "mul.rn.f64 %fd3, %fd3, %fd2;", "DMUL"),
+    ("bar.sync", "bar.sync 0;", "BAR.SYNC.DEFER_BLOCKING"),
+    ("shfl.sync.bfly.b32", "shfl.sync.bfly.b32 x, x, 1, 31, -1;", "SHFL.BFLY"),
+    ("ld.shared.u32", "ld.shared.u32 d, [d];", "LDS"),
+    ("div.approx.f32 d, a, b", "div.approx.f32 d, a, d;", "MUFU.RCP"),
+    ("vote.sync.any.pred p, q, -1", "vote.sync.any.pred p, p, -1;", "VOTE.ANY"),
+    ("ld.global.u64 x, [x]", "ld.global.u64 x, [x];", "LDG.E.64"),
+    ("atom.shared.exch.b32 d, [a], b", "atom.shared.exch.b32 d, [a], d;", "ATOMS.EXCH"),
+    (
+        "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {d}, [a]",
+        "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {d}, [d];",
+        "LDSM.16.M88",
+    ),
+]
+
+
+@pytest.mark.parametrize(("text", "ptx", "opcode"), sweep(TYPED, quick=[TYPED[0], TYPED[7]]))
 def test_what_is_typed_becomes_a_chain_of_that_instruction(text, ptx, opcode, backend):
     cost = probes.instruction(text, probes.Stopwatch("sm_90a", backend))
     assert cost.ptx == ptx

@@ -125,6 +125,7 @@ def test_a_wrong_answer_is_told_why(is_right, answer, told, capsys):
     assert said.startswith("Not quite") and told in said and "Error" not in said
 
 
+@pytest.mark.slow
 def test_without_a_gpu_a_cost_comes_from_the_recordings(monkeypatch):
     monkeypatch.setattr(probes.Stopwatch, "on_gpu", False)
     picture = probes.draw_cost("fma.rn.f32")

@@ -19,7 +19,7 @@ def emulator_for(name):
     return probes.Stopwatch("sm_100a" if "tcgen05" in name else "sm_90a", "emulator")
 
 
-@pytest.mark.parametrize("name", sweep(survey.PROBES, ONE_OF_EACH))
+@pytest.mark.parametrize("name", sweep(survey.PROBES, quick=ONE_OF_EACH[1:8]))
 def test_on_the_emulator_a_probe_has_no_finding_and_gives_no_time(name):
     watch = emulator_for(name)
     figures = list(survey.PROBES[name](watch))
@@ -27,7 +27,7 @@ def test_on_the_emulator_a_probe_has_no_finding_and_gives_no_time(name):
     assert watch.runs and all(run.checked and not run.findings for run in watch.runs)
 
 
-@pytest.mark.parametrize("name", ONE_OF_EACH[1:8] + ONE_OF_EACH[9:])
+@pytest.mark.parametrize("name", sweep(ONE_OF_EACH[1:8] + ONE_OF_EACH[9:], ONE_OF_EACH[1:8]))
 def test_a_probe_whose_kernel_does_nothing_fails_its_check(name, monkeypatch):
     monkeypatch.setattr(probes.Stopwatch, "launch", lambda *arguments: None)
     monkeypatch.setattr(stopwatch, "longest", lambda laps, run: (1.0, 1.0))

@@ -12,7 +12,6 @@ from labkit.topics.rma.transfers import SCOPES
 from tests.sweeps import sweep
 
 
-# Lesson 05 runs all of `TESTS` too.
 @pytest.mark.parametrize("name", sweep(rma.TESTS | rma.MORE_TESTS, quick=rma.MORE_TESTS))
 def test_it_passes(heap, name):
     verdict = rma.run_test(heap, name)
@@ -93,7 +92,7 @@ def view_of(draw, shape):
     ("dtype", "dimensions", "operation"),
     sweep(
         [("u1", 2, "put"), ("u2", 1, "get"), ("u4", 2, "get"), ("u8", 2, "put"), ("c16", 1, "put")],
-        quick=[("u4", 2, "get"), ("c16", 1, "put")],
+        quick=[("u4", 2, "get")],
     ),
 )
 @settings(max_examples=60)

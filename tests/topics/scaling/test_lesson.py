@@ -40,6 +40,7 @@ def test_each_mistake_is_the_one_that_its_name_says():
         assert attempt.wrong.any() == (name != "right")
 
 
+@pytest.mark.slow
 def test_the_manuals_errors_are_what_is_measured():
     page = (ROOT / "docs/scaling.md").read_text("utf-8")
     scores = scaling.compare(scaling.sample_weights(), scaling.sample_activations(64))
