@@ -13,12 +13,10 @@ import numpy as np
 from labkit import emulator, gpu
 from labkit.compiler.signatures import variables_of
 from labkit.device.machine import Machine
-from labkit.device.wording import Advice
 from labkit.job import Binary
 from labkit.results import Run
 
-# Where `kernel(...)` runs when it is emulated.
-MACHINE = Machine(advice=Advice(host_pointer="pass the array itself, or use labkit.pointers"))
+MACHINE = Machine()  # where `kernel(...)` runs when it is emulated
 
 
 @dataclass(frozen=True)

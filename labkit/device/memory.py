@@ -226,7 +226,8 @@ class Memory(DeviceMemory):
         if allocation := self.at(address):
             why = f"which was {allocation.describe(address)} until that was freed"
             return Finding("lifetime", "error", why, allocation.history, AFTER_LAST_USE)
-        if address >> WINDOW_BITS in _HOST_WINDOWS:
+        # Only a program that allocates for itself handles pointers, and so can pass the wrong one.
+        if self.starts_unwritten and address >> WINDOW_BITS in _HOST_WINDOWS:
             why = "which is a host pointer"
             return Finding("out-of-bounds", "error", why, fix=self._host_pointer_fix)
         return super().absence(address)

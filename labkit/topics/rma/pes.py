@@ -22,7 +22,6 @@ Launches = Mapping[int, tuple[Entry, Job]]  # by PE
 PATIENCE = 120.0  # seconds for a PE to answer, beyond its kernel's time-out
 _ADVICE = Advice(
     streams="have the one PE raise a signal after its access, and the other wait for that signal",
-    host_pointer="pass the array itself",
 )
 
 
