@@ -8,6 +8,7 @@ from labkit.support.loops import inner_loop
 BANKS = 32
 BANK_BYTES = 4
 SECTOR_BYTES = 32
+_HASHES = 256
 
 
 def bank_conflicts(
@@ -47,16 +48,17 @@ def served_together(
 @inner_loop
 def sectors(threads: np.ndarray, addresses: np.ndarray) -> int:
     """The 32-byte sectors that each warp touches, summed over the warps. The threads ascend."""
-    count = 0
+    count, latest = 0, np.full(_HASHES, -1)  # by a sector's low bits: the last access with those
+    first = 0  # of the current warp's accesses
     for n in range(len(threads)):
-        warp, sector, earlier = threads[n] // WARP, addresses[n] // SECTOR_BYTES, n - 1
-        while earlier >= 0 and threads[earlier] // WARP == warp:
-            if addresses[earlier] // SECTOR_BYTES == sector:
-                break
+        if threads[n] // WARP != threads[first] // WARP:
+            first = n
+        sector = addresses[n] // SECTOR_BYTES
+        earlier, latest[sector % _HASHES] = latest[sector % _HASHES], n
+        while earlier >= first and addresses[earlier] // SECTOR_BYTES != sector:
             earlier -= 1
-        else:
-            count += 1
-    return count
+        count += earlier < first
+    return int(count)
 
 
 def _distinct(groups: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

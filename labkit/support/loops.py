@@ -10,6 +10,8 @@ from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+SPREADER = 0x2545F4914F6CDD1D  # for hashes: to multiply by it spreads a number's bits
+
 _work_before_compiling = 4000  # elements of the loops' first arguments
 _WORK_OF_A_CALL = 16
 _helpers: list[Callable[..., Any]] = []

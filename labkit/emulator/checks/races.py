@@ -4,6 +4,7 @@ This follows the PTX memory model, and excuses nothing. Every race goes to `race
 asks `race_tolerances` whether it is a known habit.
 """
 
+import math
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -73,6 +74,10 @@ class Races(Listener):
             self.reports.give_up(region, access.threads)
             return
         self.forms[self._cursor.pc] = access.form
+        if access.operation:
+            shadow.latest_weak = math.inf
+        elif access.form.semantics.strength < GPU_WIDE and shadow.latest_weak < math.inf:
+            shadow.latest_weak = self._ordering.now + 1
         if access.form.verb == "load":
             self._load(access, pieces, shadow, cells)
         elif access.form.verb == "store":
@@ -121,8 +126,9 @@ class Races(Listener):
             shadow.note_reads(cells, identity, stamp)
 
     def _atomic(self, access: Access, shadow: Shadow, cells: Cells) -> None:
-        self._check_writes(access, shadow, cells)
-        self._check_reads(access, shadow, cells)
+        if shadow.latest_weak > self._all_known_until(shadow):  # atomics do not race each other
+            self._check_writes(access, shadow, cells)
+            self._check_reads(access, shadow, cells)
         own_bits, stamp = self._stamp(access)
         collided = shadow.note_writes(cells, self._identity, own_bits, stamp)
         if access.operation:
@@ -167,6 +173,10 @@ class Races(Listener):
             return operation.own_bits, operation.stamp
         return -1, self._ordering.tick(access.form.semantics.strength)
 
+    def _all_known_until(self, shadow: Shadow) -> int:
+        """A time up to which every thread knows all of the threads' accesses that it can meet."""
+        return self._ordering.all_met_at if shadow.is_shared and not self._is_clustered else 0
+
     def _check_writes(
         self,
         access: Access,
@@ -177,8 +187,7 @@ class Races(Listener):
     ) -> None:
         if shadow.on_new_ground and conflict is Conflict.EARLIER_WRITE:
             return
-        is_private = shadow.is_shared and not self._is_clustered
-        if shadow.latest_write <= (self._ordering.all_met_at if is_private else 0):
+        if shadow.latest_write <= self._all_known_until(shadow):
             return
         every_cell = stores_same_value or shadow.any_stored_by_several
         if (found := self._unknown(cells, shadow.written, every_cell=every_cell)) is not None:

@@ -52,6 +52,7 @@ class Shadow:
         self.on_new_ground = True  # the latest access lies beyond all before it, as in a stream
         self.any_stored_by_several = self.any_reads = False
         self.latest_write: float = 0  # a time, or infinity once a unit has written
+        self.latest_weak: float = 0  # likewise, for any access that is not strong at GPU scope
         self._allocate(readers)
 
     def _allocate(self, readers: int) -> None:

@@ -23,6 +23,7 @@ from labkit.emulator.state.operations import Operation
 from labkit.emulator.state.ordering import GPU_WIDE
 from labkit.emulator.state.threads import Threads
 from labkit.hardware.numbers import F32
+from labkit.support.loops import SPREADER, inner_loop
 
 Update = Callable[..., np.ndarray]  # (value in memory, operands...) -> new value
 
@@ -120,14 +121,12 @@ def _apply(
     order = (
         machine.shuffle.permutation(len(indices)) if machine.shuffle else np.arange(len(indices))
     )
-    order = order[np.argsort(indices[order], kind="stable")]
-    targets, starts, counts = np.unique(indices[order], return_index=True, return_counts=True)
-    row = np.repeat(np.arange(len(targets)), counts)
-    turn = np.arange(len(order)) - starts[row]
+    row, turn, targets, counts = _line_up(order, indices)
 
-    tables = [np.zeros((len(targets), counts.max()), dtype) for _ in operands]
+    turns = int(counts.max())
+    tables = [np.zeros((len(targets), turns), dtype) for _ in operands]
     for table, values in zip(tables, operands, strict=True):
-        table[row, turn] = values[order]
+        table.ravel()[row * turns + turn] = values
     if t in FLOATS and update is not np.add:
         history = _float_extremes(cells[targets], tables[0], t, update is np.maximum)
     elif t in FLOATS:
@@ -139,9 +138,9 @@ def _apply(
         history = _in_turn(update, cells[targets], tables)
     cells[targets] = history[np.arange(len(targets)), counts]
 
-    old, unchanged = np.empty(len(order), dtype), np.empty(len(order), bool)
-    bits = history.view(bits_dtype(dtype))
-    old[order], unchanged[order] = history[row, turn], bits[row, turn] == bits[row, turn + 1]
+    moments = row * (turns + 1) + turn
+    old, new = history.take(moments), history.take(moments + 1)
+    unchanged = old.view(bits_dtype(dtype)) == new.view(bits_dtype(dtype))
     if unchanged.any():
         machine.activity.poll(threads, pieces.addresses + pieces.region.base, unchanged)
     if not unchanged.all():
@@ -153,6 +152,29 @@ def _apply(
             )
             machine.activity.swaps.append(swap)
     return old
+
+
+@inner_loop
+def _line_up(order: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The threads come in this order, and each joins the queue for its index.
+
+    Returns each thread's queue and its turn there, and each queue's index and length.
+    """
+    queues, turns = np.empty_like(order), np.empty_like(order)
+    targets, lengths, count = np.empty_like(order), np.zeros_like(order), 0
+    bits = int(np.log2(len(order))) + 2
+    hash_table = np.full(1 << bits, -1, np.int32)  # of the queues, by their index
+    for n in order:
+        place = indices[n] * SPREADER >> 64 - bits & len(hash_table) - 1
+        while hash_table[place] >= 0 and targets[hash_table[place]] != indices[n]:
+            place = place + 1 & len(hash_table) - 1
+        if hash_table[place] < 0:
+            hash_table[place], targets[count] = count, indices[n]
+            count += 1
+        queue = hash_table[place]
+        queues[n], turns[n] = queue, lengths[queue]
+        lengths[queue] += 1
+    return queues, turns, targets[:count], lengths[:count]
 
 
 def _in_turn(update: Update, initial: np.ndarray, tables: list[np.ndarray]) -> np.ndarray:

@@ -11,7 +11,7 @@ from labkit.emulator.isa.decode import Decoder, Execute, instruction
 from labkit.emulator.isa.move import space_of
 from labkit.emulator.isa.operands import read_all, write_all
 from labkit.emulator.state.access import Access, Form, Semantics
-from labkit.emulator.state.device import SHARED, SHARED_BASE, WINDOW_BITS
+from labkit.emulator.state.device import PARAMETERS, SHARED, SHARED_BASE, WINDOW_BITS
 from labkit.emulator.state.literals import DTYPES
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.operations import Operation
@@ -76,15 +76,18 @@ def load(d: Decoder) -> Execute:
             if semantics.strength:
                 machine.activity.watch(some, pieces.addresses + pieces.region.base)
 
-    def execute_once(machine: Machine, threads: Threads) -> None:
-        """All threads read the same kernel parameter, so the first does it for them."""
-        first = threads[:1]
-        address = read_address(machine, first)
-        piece = machine.memory.locate_all(first, space, address, size, "load")
-        write_all(machine, threads, writers, machine.perform(Access(form, first, piece)))
+    def read_parameter(machine: Machine, threads: Threads) -> None:
+        """All threads read the same bytes, which no check watches since they never change."""
+        addresses, parameters = read_address(machine, threads), machine.memory.regions[PARAMETERS]
+        offset = addresses.item(0) - parameters.base
+        if offset % size or not 0 <= offset <= len(parameters.data) - size:
+            machine.memory.locate_all(threads[:1], space, addresses[:1], size, "load")  # it fails
+        values = parameters.data[offset : offset + size].view(form.dtype)
+        write_all(machine, threads, writers, values[None])
 
     start = d.symbol(d.text(1).strip("[]").partition("+")[0])
-    return execute_once if start in d.program.parameter_offsets else execute
+    is_parameter = start in d.program.parameter_offsets and space in ("param", "")
+    return read_parameter if is_parameter else execute
 
 
 @instruction("st")

@@ -91,7 +91,7 @@ class Operands:
             return lambda machine, threads: element(machine, threads).astype(dtype)
         if text.startswith("%"):
             read_special = special.reader(text)
-            return lambda machine, threads: read_special(machine, threads).astype(dtype)
+            return lambda machine, threads: read_special(machine, threads).astype(dtype, copy=False)
         return _literal(text, ptx_type)
 
     def plain_register(self, operand: Operand, ptx_type: str) -> RegisterView | None:
@@ -163,6 +163,9 @@ class Operands:
         text = self.text(operand).strip("[]")
         match = _NAME_AND_OFFSET.fullmatch(text)
         symbol = self.symbol(match[1]) if match else None
+        if match and isinstance(symbol, Variable) and symbol in self.program.parameter_offsets:
+            place = self.program.parameter_offsets[symbol] + integer(match[2] or "0")
+            return constant(literal(str(base(PARAMETERS) + place), "s64"))
         if match and isinstance(symbol, Register):
             size = type_bytes(symbol.type)
             dtype = _INT64 if size == 8 else _dtype(f"u{8 * size}")

@@ -64,10 +64,12 @@ def _add_geometry(axis: int, letter: str) -> None:
         return linear // math.prod(sizes[:axis]) % sizes[axis]
 
     def thread(machine: Machine, threads: Threads) -> np.ndarray:
-        return coordinate(np.arange(machine.grid.stride), machine.job.block)[threads.in_block]
+        numbers = coordinate(np.arange(machine.grid.stride), machine.job.block).astype(np.uint32)
+        return numbers[None].repeat(machine.grid.slots, axis=0).ravel()[threads.index]
 
     def block(machine: Machine, threads: Threads) -> np.ndarray:
-        return coordinate(machine.grid.block_numbers, machine.grid.shape)[threads.slots]
+        numbers = coordinate(machine.grid.block_numbers, machine.grid.shape).astype(np.uint32)
+        return numbers.repeat(machine.grid.stride)[threads.index]
 
     readers: dict[str, Callable[[Machine, Threads], np.ndarray | int]] = {
         "tid": thread,

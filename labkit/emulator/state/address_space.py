@@ -31,10 +31,9 @@ from labkit.hardware.targets import align_up
 from labkit.job import Job, Part
 from labkit.ptx.syntax import Function
 from labkit.results.findings import Finding, Kind
-from labkit.support.loops import inner_loop
+from labkit.support.loops import SPREADER, inner_loop
 
 _EVERY_ROW = slice(None)
-_ODD = 0x2545F4914F6CDD1D  # to multiply by it spreads a number's bits
 
 
 def from_short(addresses: np.ndarray, window: int) -> np.ndarray:
@@ -61,22 +60,24 @@ def _survey(
     pitch: int,
     shift: int,
     out: np.ndarray,
-) -> tuple[int, int, int, int]:
+) -> tuple[int, int, int, int, bool]:
     """Fill `out` with the addresses, offsets and indices of `Pieces`, in one pass.
 
-    Returns the lowest and the highest address, the bits of all the given ones together, and a hash
-    of which thread is how far from the first.
+    Returns the lowest and the highest address, the bits of all the given ones together, a hash of
+    which thread is how far from the first, and whether the pieces are consecutive.
     """
     first = low = high = (given[0] & keep) - start
-    bits = pattern = first & 0
+    first_index = first + owners[0] * pitch >> shift
+    bits = pattern = strays = first & 0
     for n in range(len(given)):
         address = (given[n] & keep) - start
         offset = address + owners[n] * pitch
         out[0, n], out[1, n], out[2, n] = address, offset, offset >> shift
         low, high, bits = min(low, address), max(high, address), bits | given[n]
-        mixed = ((address - first << 13) + ids[n] + 1) * _ODD
+        mixed = ((address - first << 13) + ids[n] + 1) * SPREADER
         pattern += mixed ^ mixed >> 29
-    return low, high, bits, pattern
+        strays |= (offset >> shift) - first_index - n
+    return low, high, bits, pattern, strays == 0
 
 
 class _Refused(Exception):
@@ -272,11 +273,13 @@ class AddressSpace:
             self._refuse_nowhere(ids, given, size, verb)
         owners, pitch = ids if region.space == "local" else slots, region.pitch
         places = np.empty((3, len(ids)), np.int64)
-        low, high, bits, pattern = _survey(
+        low, high, bits, pattern, is_consecutive = _survey(
             given, ids, keep, start, owners, pitch, size.bit_length() - 1, places
         )
         extent = low, high + size
-        pieces = Scattered(region, size, ids, places, places[2], extent, _EVERY_ROW, pattern)
+        pieces = Scattered(
+            region, size, ids, places, places[2], extent, _EVERY_ROW, pattern, is_consecutive
+        )
         first, end = (self.shared_start, self.shared_end) if pitch else (0, len(region.data))
         if (
             low < first

@@ -55,6 +55,23 @@ class Scattered(Pieces):
 
     rows: np.ndarray | slice  # which of the instruction's threads these are
     pattern: int  # a hash, equal for the same threads at addresses that have only moved
+    is_consecutive: bool  # each piece begins where the one before it ends
+
+    def read(self, dtype: np.dtype) -> np.ndarray:
+        memory = self.region.pieces(self.size, dtype)
+        return memory[self.run].copy() if self.is_consecutive else memory.take(self.indices, 0)
+
+    def write(self, values: np.ndarray) -> None:
+        if self.is_consecutive:
+            self.region.pieces(self.size, values.dtype)[self.run] = values
+        else:
+            Pieces.write(self, values)
+
+    @property
+    def run(self) -> slice:
+        """The `indices` of consecutive pieces, as the slice that NumPy is quicker with."""
+        first = self.indices.item(0)
+        return slice(first, first + len(self.indices))
 
 
 @dataclass(slots=True, eq=False)

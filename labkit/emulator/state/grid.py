@@ -46,6 +46,7 @@ class Grid:
         self.block_numbers = np.zeros(self.slots, np.int64)  # by slot: the linear index
         self.live_threads = np.zeros(self.slots, np.int64)  # by slot: a count
         self.live_lanes = np.zeros(self.size // WARP, np.int64)  # by warp: a mask
+        self._everyone = self._threads_in(np.arange(self.slots))
 
     def _resident_clusters(self, job: Job, program: Program) -> int:
         clusters = len(self.unstarted)
@@ -69,6 +70,8 @@ class Grid:
 
     def block_number(self, serials: Any) -> Any:
         """The linear index in the grid of each block."""
+        if self.cluster_size == 1:
+            return serials
         clusters, ranks = divmod(serials, self.cluster_size)
         number, step = 0, 1
         for size, side in zip(self.shape, self.cluster_shape, strict=True):
@@ -85,6 +88,10 @@ class Grid:
         return int(self.block_number(cluster * self.cluster_size))
 
     def threads_in(self, slots: np.ndarray) -> Threads:
+        """Most waves of blocks fill every slot, and can share what `Threads` has worked out."""
+        return self._everyone if len(slots) == self.slots else self._threads_in(slots)
+
+    def _threads_in(self, slots: np.ndarray) -> Threads:
         ids = slots[:, None] * self.stride + np.arange(self.block_threads)
         return Threads(ids.ravel(), self.stride)
 
@@ -114,8 +121,11 @@ class Grid:
 
     def remove(self, threads: Threads) -> np.ndarray:
         """These threads exit. Returns the slots that this leaves empty."""
-        self.live_lanes &= ~lane_masks(threads.warps, threads.lanes, len(self.live_lanes))
-        leaving = np.bincount(threads.slots, minlength=self.slots)
+        if threads.count == self.live_threads.sum():
+            self.live_lanes[:], leaving = 0, self.live_threads.copy()
+        else:
+            self.live_lanes &= ~lane_masks(threads.warps, threads.lanes, len(self.live_lanes))
+            leaving = np.bincount(threads.slots, minlength=self.slots)
         self.live_threads -= leaving
         return np.flatnonzero((leaving > 0) & (self.live_threads == 0))
 

@@ -59,13 +59,16 @@ class Ordering:
         self._any_copies = self._any_clocks = False
 
     def start(self, threads: Threads) -> None:
-        blocks = self._grid.serials[threads.slots] % tickets.BLOCKS
-        self.known.times[:, threads.index] = self.started_at[threads.index] = self.tick()
-        self.known.identity[threads.index] = (
-            blocks << tickets.BLOCK_SHIFT | threads.in_block << tickets.THREAD_SHIFT
-        )
+        self.known.times[tickets.OWN_TIME :, threads.index] = self.tick()
+        self.started_at[threads.index] = self.now
+        self.known.identity[threads.index] = self.identities(self._grid.serials)[threads.index]
         if self._any_clocks:
             self.known.set_clock(threads.index, NOTHING)
+
+    def identities(self, serials: np.ndarray) -> np.ndarray:
+        """Each thread's ticket with no time, while the slots hold the blocks with these serials."""
+        blocks = serials % tickets.BLOCKS << tickets.BLOCK_SHIFT
+        return (blocks[:, None] | np.arange(self._grid.stride) << tickets.THREAD_SHIFT).ravel()
 
     def tick(self, strength: int = WEAK) -> int:
         """A new time, for the instruction that is being executed."""
