@@ -21,6 +21,7 @@ from labkit.support.words import counted
 
 _ONLY_WITH_RUN = (
     "backend",
+    "devices",
     "trace",
     "seed",
     "timeout",
@@ -71,6 +72,7 @@ class CudaMagics(Magics):
     @argument("--run", action="store_true", help="build a whole program, and run its main")
     @argument_group("with --run", "The program's own arguments come last, after --")
     @argument("--backend", help="emulator (the default), or gpu, which checks nothing")
+    @argument("--devices", type=int, metavar="N", help="emulate N cards")
     @argument("--trace", action="append", metavar="KERNEL", help="its name, or a launch's number")
     @argument("--seed", type=int, help="the order in which the emulator runs warps")
     @argument("--schedules", type=int, metavar="N", help="try N seeds for each launch")
@@ -129,6 +131,7 @@ class CudaMagics(Magics):
                     source,
                     args,
                     arch=options.arch,
+                    devices=1 if options.devices is None else options.devices,
                     options=flags,
                     backend=options.backend,
                     trace=[int(each) if each.isdigit() else each for each in options.trace or ()],

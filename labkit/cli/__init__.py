@@ -52,6 +52,9 @@ def _parser() -> argparse.ArgumentParser:
     execute.add_argument(
         "--arch", help="the target, such as sm_90a (default: the GPU's, or sm_100a)"
     )
+    execute.add_argument(
+        "--devices", type=int, default=1, metavar="N", help="emulate N cards (default: 1)"
+    )
     execute.add_argument("--backend", help="emulator (the default), or gpu, which checks nothing")
     execute.add_argument("--timeout", type=float, metavar="SECONDS", help="default: 600")
     execute.add_argument("--seed", type=int, default=0, help="for the order in which threads run")

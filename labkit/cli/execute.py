@@ -28,7 +28,7 @@ def prepare(options: argparse.Namespace, words: Sequence[str]) -> Callable[[], i
     sources = [Source(checked_file(each)) for each in line.files]
     checking = checked_checking(options.keep_going, options.ignore, options.schedules)
     settings = Settings.checked(
-        options.backend, False, False, options.seed, options.timeout, checking
+        options.backend, False, False, options.seed, options.timeout, checking, options.devices
     )
     return partial(_run, Program(sources, line, options.arch), words[end + 1 :], settings)
 

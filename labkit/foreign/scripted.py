@@ -40,6 +40,7 @@ def run_program(
     args: Iterable[Any] = (),
     *,
     arch: str | None = None,
+    devices: int = 1,
     options: str | Iterable[str] = (),
     backend: str | None = None,
     check: bool = False,
@@ -53,7 +54,7 @@ def run_program(
 ) -> ProgramRun:
     """Build CUDA C++ text, a file or several files, and run their `main`. See docs/programs.md."""
     checking = checked_checking(keep_going, ignore, schedules)
-    settings = Settings.checked(backend, check, trace, seed, timeout, checking)
+    settings = Settings.checked(backend, check, trace, seed, timeout, checking, devices)
     line = CommandLine.parse(_words(options))
     sources = [*_sources(source, name), *(Source(checked_file(each)) for each in line.files)]
     stdout, stderr = _Kept(sys.stdout), _Kept(sys.stderr)

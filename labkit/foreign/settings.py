@@ -10,6 +10,7 @@ from labkit.core.options import backend_for, checked_backend, checked_timeout, w
 from labkit.job import Checking
 
 DEFAULT_TIMEOUT = 600.0
+MOST_DEVICES = 16
 Launches = str | int  # a kernel's name, or a launch's number
 Traced = bool | Launches | Iterable[Launches] | Mapping[Launches, Any] | None
 
@@ -32,6 +33,7 @@ class Settings:
         seed: int,
         timeout: float | None,
         checking: Checking,
+        devices: int = 1,
     ) -> "Settings":
         blocks: dict[Any, Any]
         if trace is None or isinstance(trace, bool):
@@ -47,7 +49,11 @@ class Settings:
                 whole_number("a traced launch that has no name", launch)
         backend = program_backend(backend_for(backend, bool(check or blocks), checking))
         timeout = checked_timeout(timeout, DEFAULT_TIMEOUT)
-        return cls(backend, blocks, whole_number("seed", seed, -math.inf), timeout, checking)
+        seed = whole_number("seed", seed, -math.inf)
+        devices = whole_number("devices", devices, 1, MOST_DEVICES)
+        if devices > 1 and backend == "gpu":
+            raise ValueError("devices is the number of emulated cards, but backend is 'gpu'")
+        return cls(backend, blocks, seed, timeout, checking, devices)
 
     def traced_blocks(self, number: int, kernel: str) -> Any:
         """As a launch's `trace=` would have them."""
