@@ -12,8 +12,13 @@ NAME = "libcuda.so.1"  # the driver's, so that a program that opens it by name g
 
 
 def link_with_stand_in(build: Build, scratch: Path) -> Path:
-    text = "\n".join([Path(__file__).with_name("shim.cpp").read_text(), *_definitions()])
+    text = source_with(Path(__file__).with_name("shim.cpp"))
     return linking.with_stand_in(build, linking.shared_library(text, scratch / NAME), scratch)
+
+
+def source_with(forwarder: Path) -> str:
+    """That file defines `forward`, to which each of CUDA's functions passes its arguments."""
+    return "\n".join([forwarder.read_text(), *_definitions()])
 
 
 def _definitions() -> Iterator[str]:

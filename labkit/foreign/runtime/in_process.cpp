@@ -1,0 +1,16 @@
+// The stand-in's library for a process that labkit itself is in. It hands each call to in_process.py.
+#include <cstdint>
+#include <cstring>
+
+using Word = uint64_t;
+
+extern "C" { Word (*labkit_answer)(const char* name, const void* arguments, size_t size); }
+
+// An argument of 4 * N bytes. It is passed just as the integer, pointer or struct that it stands for.
+template <int N> struct Argument { uint32_t words[N]; };
+
+template <class... Arguments> Word forward(const char* name, Arguments... arguments) {
+    char bytes[(sizeof arguments + ... + 1)], *end = bytes;
+    ((end = static_cast<char*>(mempcpy(end, &arguments, sizeof arguments))), ...);
+    return labkit_answer(name, bytes, end - bytes);
+}

@@ -1,0 +1,115 @@
+"""CUDA's calls from this very process, whether Python makes them or compiled code does."""
+
+import ctypes
+import re
+import struct
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from labkit.device.work import Where
+from labkit.foreign.build import linking, tools
+from labkit.foreign.runtime import library
+from labkit.foreign.runtime.answers import answer
+from labkit.foreign.runtime.api import EXPORTS, Call, Out
+from labkit.foreign.runtime.context import Context
+from labkit.foreign.runtime.errors import Error
+from labkit.results import CompileError
+
+_POLL_SECONDS = 0.001
+_RELEASES = re.compile("Free|Destroy|Unload|Unregister|Release")
+_Answer = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
+
+
+class CudaError(RuntimeError):
+    def __init__(self, name: str, code: int) -> None:
+        super().__init__(f"{name} fails with CUDA's error {code}")
+        self.code = code
+
+
+class CudaCalls:
+    def __init__(self, context: Context, here: Callable[[], Where]) -> None:
+        self.context, self._here = context, here
+        self._failures: dict[int, BaseException] = {}  # by thread
+        self._postponed: list[Call] = []
+        self._callback = _Answer(self._from_library)
+        self._library: ctypes.CDLL | None = None
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        """From Python. Leave out each pointer for a result, since the results are returned."""
+        export, given = EXPORTS[name], iter(arguments)
+        packed, results = b"", []
+        for kind, layout in export.parameters:
+            if kind is Out:
+                results.append((layout, ctypes.create_string_buffer(struct.calcsize(layout))))
+                packed += struct.pack("Q", ctypes.addressof(results[-1][1]))
+            else:
+                value = next(given)
+                packed += struct.pack(layout, *(value if isinstance(value, tuple) else [value]))
+        if code := self.answer(name, packed):
+            raise CudaError(name, code)
+        values = [value for layout, result in results for value in struct.unpack(layout, result)]
+        return values[0] if len(values) == 1 else values
+
+    def load_library(self) -> None:
+        """Whatever is loaded afterwards finds CUDA's functions, and `libcuda.so.1`, in it."""
+        if not self._library:
+            if not tools.has_host_compiler():
+                raise CompileError(tools.NO_COMPILER.replace("a whole program", "CUDA's stand-in"))
+            text = library.source_with(Path(__file__).with_name("in_process.cpp"))
+            with tempfile.TemporaryDirectory(prefix="labkit-") as scratch:
+                path = linking.shared_library(text, Path(scratch, library.NAME))
+                self._library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+        address = ctypes.cast(self._callback, ctypes.c_void_p).value
+        ctypes.c_void_p.in_dll(self._library, "labkit_answer").value = address
+
+    @contextmanager
+    def raising(self) -> Iterator[None]:
+        """Around compiled code that makes calls: raises what could not pass through its frames."""
+        try:
+            yield
+        finally:
+            if failure := self._failures.pop(threading.get_ident(), None):
+                raise failure from None
+
+    def answer_compiled_code(self, name: str, arguments: bytes) -> int:
+        try:
+            return self.answer(name, arguments)
+        except BaseException as failure:
+            self._failures.setdefault(threading.get_ident(), failure)
+            return Error.LAUNCH_FAILURE
+
+    def answer(self, name: str, arguments: bytes) -> int:
+        call = Call(name, threading.get_ident(), arguments, self._here())
+        # The garbage collector can release something while this thread is inside the machine.
+        if self.context.machine.lock._is_owned() and _RELEASES.search(name):  # type: ignore[attr-defined]
+            self._postponed.append(call)
+            return 0
+        while self._postponed:
+            self._answer(self._postponed.pop(0))
+        return self._answer(call)
+
+    def _answer(self, call: Call) -> int:
+        """A call that waits gives up the lock, so that other threads can make theirs."""
+        machine = self.context.machine
+        try:
+            while True:
+                with machine.lock:
+                    result = answer(self.context, call)
+                    is_idle = not machine.can_advance()
+                if result is not None:
+                    break
+                time.sleep(_POLL_SECONDS if is_idle else 0)
+        except BaseException:  # such as an interrupt, after which the thread makes other calls
+            thread = self.context.threads[call.thread]
+            thread.outcome, thread.conditions, thread.last_steps = None, [], []
+            raise
+        machine.attend_in_background()
+        return result
+
+    def _from_library(self, name: bytes, arguments: int, size: int) -> int:
+        return self.answer_compiled_code(name.decode(), ctypes.string_at(arguments, size))
