@@ -13,6 +13,7 @@ from labkit.debugger import debug
 from labkit.foreign.frontends.cute_kernels import from_cute
 from labkit.foreign.frontends.tensors import as_tensor
 from labkit.foreign.frontends.triton_kernels import from_triton
+from labkit.foreign.python.starting import emulate
 from labkit.foreign.scripted import run_program
 from labkit.results.errors import CompileError, CompileWarning, KernelError
 from labkit.support.interrupted_cells import shorten_interrupts
@@ -25,6 +26,7 @@ __all__ = [
     "benchmark",
     "compile",
     "debug",
+    "emulate",
     "from_cute",
     "from_numba",
     "from_triton",

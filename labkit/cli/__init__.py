@@ -45,8 +45,11 @@ def _parser() -> argparse.ArgumentParser:
 
     execute = commands.add_parser(
         "exec",
-        help="build a whole CUDA program with nvcc, run it on the emulator and check it",
-        usage="%(prog)s [OPTION...] [NVCC FLAG...] FILE... [-- ARGUMENT...]",
+        help="run a whole CUDA C++ or Python program on the emulator, and check it",
+        usage=(
+            "%(prog)s [OPTION...] [NVCC FLAG...] FILE... [-- ARGUMENT...]\n"
+            "       %(prog)s [OPTION...] (SCRIPT.py | -m MODULE) [-- ARGUMENT...]"
+        ),
         allow_abbrev=False,
     )
     execute.add_argument(
@@ -64,6 +67,9 @@ def _parser() -> argparse.ArgumentParser:
     execute.add_argument("--keep-going", action="store_true", help="past a kernel's bad addresses")
     execute.add_argument(
         "--ignore", action="append", metavar="KIND[:[FILE:]LINE]", help="set these findings aside"
+    )
+    execute.add_argument(
+        "--each-config", action="store_true", help="check all that Triton's autotuner can choose"
     )
 
     copy = commands.add_parser(

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TextIO
 
+from labkit.cli import python_programs
 from labkit.core.options import checked_checking
 from labkit.foreign.build.command_line import CommandLine, checked_file
 from labkit.foreign.build.units import Source
@@ -21,10 +22,12 @@ from labkit.results import CompileError
 
 def prepare(options: argparse.Namespace, words: Sequence[str]) -> Callable[[], int]:
     """`words` are those that are not labkit's own options."""
+    if python_programs.is_python(words):
+        return python_programs.prepare(options, words)
     end = words.index("--") if "--" in words else len(words)
     line = CommandLine.parse(words[:end])
     if not line.files:
-        raise ValueError("name a .cu or .cpp file to build")
+        raise ValueError("name a .cu or .cpp file to build, a .py file, or -m and a module")
     sources = [Source(checked_file(each)) for each in line.files]
     checking = checked_checking(options.keep_going, options.ignore, options.schedules)
     settings = Settings.checked(

@@ -51,6 +51,10 @@ class Observer:
         if not is_ignored:
             self.say(str(kept[-1]))
 
+    def forget(self) -> None:
+        for learnt in (self.runs, self.findings, self.ignored, self.notes, self._places):
+            learnt.clear()
+
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)

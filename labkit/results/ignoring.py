@@ -31,6 +31,10 @@ class Rule:
             raise ValueError(f"ignore names {match[1]!r}, but the kinds are {', '.join(KINDS)}")
         return cls(match[1], int(match[3]) if match[3] else None, match[2] or "")
 
+    def __str__(self) -> str:
+        parts = (self.kind, self.file, self.line)
+        return ":".join(str(part) for part in parts if part not in ("", None))
+
     def covers(self, finding: Finding) -> bool:
         """By any line that the finding shows, a caller's included."""
         places = (at for site in finding.sites for at in ((site.file, site.line), *site.callers))

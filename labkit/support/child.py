@@ -19,6 +19,7 @@ if sys.platform == "win32":
 import fcntl
 
 Result = TypeVar("Result")
+EMULATION_VARIABLE = "LABKIT_EMULATION"  # if it is set, a new Python's "cuda" is the emulator
 
 _START = """import importlib.util, sys
 sys.path[:] = sys.argv[2:]
@@ -74,7 +75,8 @@ class Child:
                 ],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.PIPE,
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # or NumPy starts idle threads
+                # NumPy would start idle threads, and this child needs the real libraries.
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1", EMULATION_VARIABLE: ""},
                 start_new_session=True,  # an interrupt that comes between calls spares it
             )
 

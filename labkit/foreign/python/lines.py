@@ -1,31 +1,39 @@
-"""From Python's call stack to the user's line in it."""
+"""From Python's call stack to the lines in it that a user would look for."""
 
 import linecache
 import sys
-import sysconfig
-from functools import partial
-from pathlib import Path
+from functools import cache, partial
 from types import FrameType
 
 from labkit.device.work import Where
 from labkit.job import excerpt_of
 from labkit.results import Site
 
-_CALLERS_SHOWN = 3
+_MOST_LINES = 4
 _NOBODY = (0, 0, 0)
-_LABKIT = f"{Path(__file__).parents[2]}/"
-_INSTALLED = ("<frozen", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
+# These only pass a call on. Any other library's line is shown, since it may hold the mistake.
+_GO_BETWEENS = {
+    *"labkit torch triton numba numba_cuda cupy cupyx cutlass cuda numpy".split(),
+    *sys.stdlib_module_names,
+}
+_RUNNERS = {"_pytest", "IPython"}  # what lies beyond these is not the program
 
 
 def here() -> Where:
-    """The innermost lines that are not those of labkit or of an installed package."""
+    """The innermost lines, which may be a library's, and the outermost, which is the program's."""
     lines = []
     frame: FrameType | None = sys._getframe(1)
-    while frame and len(lines) <= _CALLERS_SHOWN:
-        if not frame.f_code.co_filename.startswith((_LABKIT, *_INSTALLED)):
+    while frame and (package := _package_of(frame.f_globals.get("__name__"))) not in _RUNNERS:
+        if package not in _GO_BETWEENS:
             lines.append((frame.f_code.co_filename, frame.f_lineno))
         frame = frame.f_back
+    del lines[_MOST_LINES - 1 : -1]
     return partial(_sites, lines)
+
+
+@cache
+def _package_of(module: str | None) -> str:
+    return str(module).partition(".")[0]
 
 
 def _sites(lines: list[tuple[str, int]], note: str) -> tuple[Site, ...]:
