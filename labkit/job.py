@@ -47,6 +47,7 @@ class Binary:
     # Compiles the same source with -G, or returns None if it cannot. It is called at most once.
     compile_for_debugging: Callable[[], "Binary | None"] | None = None
     variable_types: dict[str, np.dtype] = field(default_factory=dict)  # by symbol, from numba
+    language: Language = "cuda"
 
     def to_entry(self) -> dict[str, Any]:
         """For the cache. A binary that is read from there has an identity of its own."""
@@ -58,7 +59,7 @@ class Binary:
 
     @classmethod
     def _stored_fields(cls) -> list[str]:
-        left_out = ("identity", "compile_for_debugging", "variable_types")
+        left_out = ("identity", "compile_for_debugging", "variable_types", "language")
         return [each.name for each in fields(cls) if each.name not in left_out]
 
     @cached_property

@@ -16,6 +16,7 @@ from labkit.foreign.python.lines import here
 from labkit.foreign.python.reporting import Reporter
 from labkit.foreign.runtime.card import Card
 from labkit.foreign.runtime.context import Context, Process
+from labkit.foreign.runtime.in_process import CudaCalls
 from labkit.foreign.runtime.launching import launch_of
 from labkit.foreign.settings import Settings, Traced
 from labkit.hardware.targets import Target
@@ -59,6 +60,7 @@ class Emulation:
         )
         self.machine = self.context.machine
         self.machine.on_done = self._work_done  # the context's own would fail the device for good
+        self.calls = CudaCalls(self.context, here)
         self._native_calls = 0
 
     def __repr__(self) -> str:
@@ -124,7 +126,8 @@ class Emulation:
         """An exception cannot pass through C or C++ frames, so an error waits until the end."""
         self._native_calls += 1
         try:
-            yield
+            with self.calls.raising():
+                yield
         finally:
             self._native_calls -= 1
             self.raise_error()

@@ -1,0 +1,153 @@
+"""A numba kernel as one module of PTX. numba compiles it, with no driver, and labkit links it."""
+
+import linecache
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import numpy as np
+from numba.core.errors import NumbaError
+from numba.cuda import cudaimpl, dispatcher
+from numba.cuda.codegen import CUDACodeLibrary
+from numba.cuda.core import config, errors
+from numba.cuda.cudadrv.linkable_code import CUSource, LinkableCode, PTXSource
+from numba.cuda.dispatcher import _Kernel
+from numba.cuda.np.numpy_support import as_dtype
+
+from labkit.compiler import headers, nvrtc
+from labkit.compiler.assembler import assemble
+from labkit.compiler.removed_code import UNEXPLAINED, can_return, does_nothing
+from labkit.hardware.targets import Target
+from labkit.job import Binary
+from labkit.ptx.parser import parse
+from labkit.results import CompileError
+from labkit.support.paths import KERNELS
+
+_GRID_SYNC = KERNELS / "common" / "numba_grid.cu"
+_NUMBA = Path(dispatcher.__file__).parent
+
+if not hasattr(np, "row_stack"):
+    np.row_stack = np.vstack  # numba-cuda 0.30 on NumPy 2.5
+
+
+def compile_kernel(
+    function: Any, types: Sequence[Any], options: dict[str, Any], target: Target
+) -> tuple[Any, Binary]:
+    """numba's own object for the kernel, and its code. `options` are those of `cuda.jit`."""
+    kernel, ptx, shared_types = _compile(function, types, options, target)
+    main, *others = [function.__code__.co_filename, *re.findall(r'\.file\s+\d+\s+"([^"]*)"', ptx)]
+    # A helper in another of the user's files is as likely a place for the mistake.
+    own_files = [main, *(name for name in others if not _is_numbas(name))]
+    sources = {name: "".join(linecache.getlines(name)) for name in own_files}
+    binary, symbol = assemble(ptx, str(target), sources), kernel.entry_name
+    code = binary.syntax.kernels[symbol]
+    if does_nothing(code) and not can_return(code):
+        binary.removed[symbol] = UNEXPLAINED
+    binary.language, binary.symbols = "numba", {function.__name__: symbol}
+    binary.variable_types = shared_types
+    debugging = options | {"debug": True, "opt": False}
+    recompile = partial(_compile, function, types, debugging, target)
+    binary.compile_for_debugging = partial(_for_debugging, recompile, target, symbol, sources)
+    return kernel, binary
+
+
+def _is_numbas(file: str) -> bool:
+    return not {"numba", "numba_cuda"}.isdisjoint(Path(file).parts)
+
+
+def _for_debugging(
+    recompile: Any, target: Target, symbol: str, sources: dict[str, str]
+) -> Binary | None:
+    try:
+        kernel, ptx, shared_types = recompile()
+    except (CompileError, NumbaError, errors.NumbaError):
+        return None
+    ptx = ptx.replace(kernel.entry_name, symbol)  # a symbol holds numba's flags
+    return Binary(str(target), ptx, b"", "", sources, variable_types=shared_types)
+
+
+def _compile(
+    function: Any, types: Sequence[Any], options: dict[str, Any], target: Target
+) -> tuple[Any, str, dict[str, np.dtype]]:
+    """The kernel, its PTX, and the type of each shared array by its symbol."""
+    link = list(options.get("link") or ())  # numba adds to it
+    options = options | {"lineinfo": not options.get("debug"), "lto": False, "link": link}
+    with _without_driver(target), _noting_shared_types() as shared_types:
+        kernel = _Kernel(function, types, **options)
+        own_ptx, *libraries = kernel.library.get_asm_strs()
+    linked = list(map(LinkableCode.from_path_or_obj, kernel.library._linking_files))
+    if kernel.cooperative:
+        linked.append(LinkableCode.from_path(str(_GRID_SYNC)))
+    libraries += sorted({_ptx_of(each, target) for each in linked})
+    ptx = _join(own_ptx, libraries)
+    symbols = _symbols_with_names(ptx, function)
+    ptx = re.sub(r"_cudapy_smem_\d+", lambda old: symbols.get(old[0], old[0]), ptx)
+    return kernel, ptx, {symbols.get(old, old): dtype for old, dtype in shared_types.items()}
+
+
+@contextmanager
+def _without_driver(target: Target) -> Iterator[None]:
+    """numba asks the driver for the target in these two places."""
+    capability = divmod(target.capability, 10)
+    chip = SimpleNamespace(compute_capability=capability)
+    with (
+        mock.patch.object(dispatcher, "get_current_device", return_value=chip),
+        mock.patch.object(CUDACodeLibrary, "_ensure_cc", return_value=(*capability, target.suffix)),
+    ):
+        yield
+
+
+@contextmanager
+def _noting_shared_types() -> Iterator[dict[str, np.dtype]]:
+    """numba knows each array's type and shape as it makes the array, but leaves neither in PTX."""
+    found, make_array = {}, cudaimpl._generic_array
+
+    def noted(*args: Any, **array: Any) -> Any:
+        with suppress(errors.NumbaNotImplementedError):  # NumPy lacks CUDA's vector types
+            found[array["symbol_name"]] = np.dtype((as_dtype(array["dtype"]), (*array["shape"],)))
+        return make_array(*args, **array)
+
+    with mock.patch.object(cudaimpl, "_generic_array", noted):
+        yield found
+
+
+def _ptx_of(code: Any, target: Target) -> str:
+    if not isinstance(code, CUSource | PTXSource):
+        raise CompileError(f"the kernel links to {code.name}, which is neither CUDA C++ nor PTX")
+    text = code.data if isinstance(code.data, str) else code.data.decode()
+    if isinstance(code, PTXSource):
+        return text
+    extra = filter(None, (config.CUDA_NVRTC_EXTRA_SEARCH_PATHS or "").split(":"))
+    folders = (_NUMBA / "memory_management", *map(Path, extra))
+    files = headers.gather(Path(code.name).name, text, folders)
+    return nvrtc.to_ptx(nvrtc.Source(files, str(target), ("-rdc=true",), folders))
+
+
+def _join(kernel_ptx: str, libraries: Sequence[str]) -> str:
+    """One PTX module, in which the libraries' definitions replace the kernel's declarations."""
+    header, body = re.split(r"(?<=\.address_size 64\n)", kernel_ptx, maxsplit=1)
+    for library in libraries:
+        for name in parse(library).functions:
+            body = re.sub(rf"\.extern \.func[^;]*\b{re.escape(name)}\b[^;]*;", "", body)
+        code = library.partition(".address_size 64\n")[2]
+        header += re.sub(r"\.section[^}]*\}|\.(loc|file)\s[^\n]*", "", code)
+    return header + body
+
+
+def _symbols_with_names(ptx: str, function: Any) -> dict[str, str]:
+    """numba only numbers them, in order. Findings and pictures want the names in the source."""
+    lines = [line for *_, line in function.__code__.co_lines() if line]
+    source = linecache.getlines(function.__code__.co_filename)[min(lines) - 1 : max(lines)]
+    names = re.findall(
+        r"^\s*([A-Za-z_]\w*) *= *[\w.]*shared\.array\(", "".join(source), re.M | re.A
+    )
+    symbols = list(dict.fromkeys(re.findall(r"\.shared .*\b(_cudapy_smem_\d+)\[", ptx)))
+    if not len(symbols) == len(names) == len(set(names)):
+        return {}  # some are a device function's, or are dynamic
+    # As C++ mangles a variable of a function called `k`.
+    return {symbol: f"_ZZ1kE{len(name)}{name}" for symbol, name in zip(symbols, names, strict=True)}
