@@ -4,7 +4,7 @@ import re
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -128,11 +128,10 @@ class Binary:
 
     def source_line(self, file: str, line: int) -> str:
         """The compiler places an `asm` statement at its last line, so the rest is added."""
-        lines = [each.strip() for each in self.text(file).split("\n", line)[:line]]
-        first = line - 1
-        while 0 < first < len(lines) and lines[first].startswith((":", '"')):
+        lines, first = _lines_of(self.text(file)), line - 1
+        while 0 < first < len(lines) and lines[first].lstrip().startswith((":", '"')):
             first -= 1
-        return " ".join(lines[first:])
+        return " ".join(each.strip() for each in lines[max(first, 0) : line])
 
     def excerpt(self, file: str, line: int) -> tuple[tuple[int, str], ...]:
         return excerpt_of(self.text(file), line)
@@ -143,8 +142,13 @@ class Binary:
 
 def excerpt_of(text: str, line: int) -> tuple[tuple[int, str], ...]:
     """That line and its neighbours, numbered."""
-    lines = text.split("\n", line + 1)[: line + 1] if text else []
-    return tuple(enumerate(lines, 1))[max(line - 3, 0) :]
+    first = max(line - 3, 0)
+    return tuple(enumerate(_lines_of(text)[first : line + 1], first + 1)) if text else ()
+
+
+@lru_cache(16)
+def _lines_of(text: str) -> list[str]:
+    return text.split("\n")
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,8 @@ class FloatFormat:
     def flush(self, values: np.ndarray) -> np.ndarray:
         """Turn subnormals into zeros of the same sign, as `.ftz` does."""
         is_tiny = np.abs(values) < 2.0**self.min_exponent
+        if not np.count_nonzero(is_tiny):
+            return values
         return np.where(is_tiny, np.copysign(np.zeros_like(values), values), values)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from labkit.hardware import narrow
 from labkit.hardware.mma_kinds import ROW_BITS
 from labkit.hardware.numbers import F16, F32, F64, FORMATS, FloatFormat
-from labkit.support.loops import inner_loop
+from labkit.support.loops import inner_loop, loop_helper
 
 KEPT_BITS = 25  # below the largest term's exponent; lower bits are cut off before the sum
 SHORT_FP8_BITS = 13  # Ada and Hopper keep only these, in the sum and in its result
@@ -82,17 +82,15 @@ def multiply_accumulate(
         return (exact.clip(-(2**31), 2**31 - 1) if saturate else exact).astype(np.int32)
     result, a_format, b_format = (FORMATS[name] for name in types)
     totals = np.array(c, np.float64, order="C").reshape(math.prod(c.shape[:-2]), *c.shape[-2:])
-    a_terms, b_terms = [a, _powers(a, a_format)], [b, _powers(b, b_format)]
+    a = np.ascontiguousarray(a).reshape(-1, *a.shape[-2:])
+    b = np.ascontiguousarray(b.swapaxes(-1, -2)).reshape(-1, b.shape[-1], b.shape[-2])
+    a_powers, b_powers = _powers(a, a_format), _powers(b, b_format)
     if scales:  # each is a power of two, which adds to its numbers' exponents
-        a_terms, b_terms = _scaled(a_terms, scales.a), _scaled(b_terms, scales.b)
-    a, a_powers, b, b_powers, positions = (
-        np.ascontiguousarray(x).reshape(-1 if x.size else 0, *x.shape[-2:])
-        for x in (
-            *a_terms,
-            *(each.swapaxes(-1, -2) for each in b_terms),
-            _DENSE if positions is None else positions,
-        )
-    )
+        a_scales = _for_each_number(scales.a, a.shape[2])
+        b_scales = _for_each_number(scales.b, b.shape[1]).swapaxes(1, 2).copy()
+        a, a_powers = a * a_scales, a_powers * a_scales
+        b, b_powers = b * b_scales, b_powers * b_scales
+    positions = _DENSE if positions is None else np.ascontiguousarray(positions).reshape(a.shape)
     # An f16 result is rounded to the nearest, and an f32 one is cut off.
     result_bits = F64.fraction_bits if result is F16 else min(kept_bits, result.fraction_bits)
     limits = 2.0**result.min_exponent, 2.0**kept_bits, 2.0**-result_bits
@@ -101,9 +99,9 @@ def multiply_accumulate(
     return rounded.reshape(c.shape)
 
 
-def _scaled(terms: list[np.ndarray], scales: np.ndarray) -> list[np.ndarray]:
-    factors = scales.repeat(terms[0].shape[-1] // scales.shape[-1], axis=-1)
-    return [each * factors for each in terms]
+def _for_each_number(scales: np.ndarray, depth: int) -> np.ndarray:
+    """As [batch, row, k]."""
+    return scales.repeat(depth // scales.shape[-1], axis=-1).reshape(-1, scales.shape[-2], depth)
 
 
 def _dense(a: np.ndarray, positions: np.ndarray | None) -> np.ndarray:
@@ -138,7 +136,19 @@ def _sum_in_runs(
 def _powers(values: np.ndarray, number_format: FloatFormat) -> np.ndarray:
     """The power of two that each is stored with, which subnormals share. A zero has none."""
     powers = (values.view(np.int64) & _EXPONENT).view(np.float64)
-    return powers.clip(2.0**number_format.min_exponent, _HUGE) * (powers > 0)
+    _keep_within(powers.ravel("K"), 2.0**number_format.min_exponent)
+    return powers
+
+
+@inner_loop
+def _keep_within(powers: np.ndarray, least: float) -> None:
+    for n in range(len(powers)):
+        powers[n] = min(max(powers[n], least), _HUGE) if powers[n] else 0.0
+
+
+@loop_helper
+def _four_rows(table: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, ...]:
+    return table[places[0]], table[places[1]], table[places[2]], table[places[3]]
 
 
 @inner_loop
@@ -153,30 +163,34 @@ def _accumulate(
     kept: float,
     last_place: float,
 ) -> None:
-    """totals[batch, m, n] += a[batch, m, :] @ b[batch, :, n], each term aligned and cut off."""
-    columns = totals.shape[2]
+    """totals[batch, m, n] += a[batch, m, :] @ b[batch, :, n], each term aligned and cut off.
+
+    Every MMA's K is a multiple of 4, and to take four terms in each pass is twice as fast.
+    """
+    columns, dense = totals.shape[2], np.arange(a.shape[2])
     power, scale = np.empty(columns), np.empty(columns)
     power_bits, total_bits = power.view(np.int64), totals.view(np.int64)
     for batch in range(len(totals)):
         for m in range(totals.shape[1]):
-            total = totals[batch, m]
+            total, places = totals[batch, m], positions[batch, m] if len(positions) else dense
             for n in range(columns):
                 power_bits[n] = total_bits[batch, m, n] & _EXPONENT
             for n in range(columns):
                 power[n] = max(power[n], least_power if power[n] else _TINY)
-            for k in range(a.shape[2]):
-                place = positions[batch, m, k] if len(positions) else k
-                factor, others = a_powers[batch, m, k], b_powers[batch, place]
+            for k in range(0, len(places), 4):
+                a0, a1, a2, a3 = a_powers[batch, m, k : k + 4]
+                b0, b1, b2, b3 = _four_rows(b_powers[batch], places[k:])
                 for n in range(columns):
-                    power[n] = max(power[n], factor * others[n])
+                    power[n] = max(power[n], a0 * b0[n], a1 * b1[n], a2 * b2[n], a3 * b3[n])
             for n in range(columns):
                 scale[n] = kept / min(power[n], _HUGE)
                 total[n] = np.trunc(total[n] * scale[n])
-            for k in range(a.shape[2]):
-                place = positions[batch, m, k] if len(positions) else k
-                factor, others = a[batch, m, k], b[batch, place]
+            for k in range(0, len(places), 4):
+                a0, a1, a2, a3 = a[batch, m, k : k + 4]
+                b0, b1, b2, b3 = _four_rows(b[batch], places[k:])
                 for n in range(columns):
-                    total[n] += np.trunc(factor * others[n] * scale[n])
+                    total[n] += np.trunc(a0 * b0[n] * scale[n]) + np.trunc(a1 * b1[n] * scale[n])
+                    total[n] += np.trunc(a2 * b2[n] * scale[n]) + np.trunc(a3 * b3[n] * scale[n])
             for n in range(columns):
                 total[n] /= scale[n]
             for n in range(columns):

@@ -108,6 +108,10 @@ class Dataflow:
         return {range(start, end): self._following[end - 1] for start, end in pairwise(edges)}
 
     @cached_property
+    def block_starts(self) -> set[int]:
+        return {block.start for block in self.basic_blocks}
+
+    @cached_property
     def _live(self) -> dict[int, int]:
         """By the start of a basic block: the registers that some path reads before it sets them."""
         live, sets = {}, {}

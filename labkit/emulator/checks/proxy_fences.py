@@ -69,8 +69,11 @@ class ProxyFences(Listener):
     def _check_stores(self, access: Access, operation: Operation, tile: Tile) -> None:
         by_piece = self._shadow.written.reshape(-1, tile.size // self._shadow.cell)
         written = by_piece.take(tile.indices, axis=0).ravel()
+        includes_cp_async = _cp_async_tolerance(operation).warns
+        if written.min() & KIND and not includes_cp_async:  # units wrote all of it
+            return
         is_generic = (written & KIND == 0) & (written != 0)
-        if _cp_async_tolerance(operation).warns:
+        if includes_cp_async:
             is_generic |= written & KIND == Agent.COPY << KIND_SHIFT
         if not len(ordinary := is_generic.nonzero()[0]):
             return

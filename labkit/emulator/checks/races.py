@@ -237,8 +237,10 @@ class Races(Listener):
         # Equal stores count even if they are strong, since a weak load may follow either of them.
         if access.form.semantics.strength and not stores_same_value:
             found = found[~self._are_morally_strong(access, cells, found)]
-        if not len(found := found[~self._are_synchronised(access, cells, found, conflict)]):
+        is_ordered = self._are_synchronised(access, cells, found, conflict)
+        if np.count_nonzero(is_ordered) == len(found):
             return
+        found = found[~is_ordered]
         if stores_same_value:
             shadow.note_several_stored(found[:, _CELL])
         found = found[np.lexsort((found[:, _CELL], found[:, _PIECE], found[:, _READER]))]

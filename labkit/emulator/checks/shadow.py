@@ -236,9 +236,9 @@ def _note_writes(
     written: np.ndarray,
 ) -> bool:
     collided = False
-    for offset in range(span):
-        for n in range(len(firsts)):
-            ticket, cell = identity[ids[n]] & own_bits | stamp, firsts[n] + offset
+    for n in range(len(firsts)):
+        ticket = identity[ids[n]] & own_bits | stamp
+        for cell in range(firsts[n], firsts[n] + span):
             apart = written[0, cell] ^ ticket
             collided |= apart != 0 and apart & TIME == 0
             written[0, cell] = ticket
@@ -254,9 +254,9 @@ def _note_global_reads(
     time: int,
     reads: np.ndarray,
 ) -> None:
-    for offset in range(span):
-        for n in range(len(firsts)):
-            ticket, cell = identity[ids[n]] | time, firsts[n] + offset
+    for n in range(len(firsts)):
+        ticket = identity[ids[n]] | time
+        for cell in range(firsts[n], firsts[n] + span):
             displaced, furthest = reads[0, cell], reads[1, cell]
             reads[0, cell] = ticket
             distance = (furthest ^ ticket) >> THREAD_SHIFT if furthest else 0
@@ -274,9 +274,9 @@ def _note_shared_reads(
     reads: np.ndarray,
 ) -> None:
     last = len(reads) - 1
-    for offset in range(span):
-        for n in range(len(firsts)):
-            ticket, cell = identity[ids[n]] | time, firsts[n] + offset
+    for n in range(len(firsts)):
+        ticket = identity[ids[n]] | time
+        for cell in range(firsts[n], firsts[n] + span):
             reads[ticket >> THREAD_SHIFT + 5 & WARP - 1, cell] = ticket
             if reads[last, cell] & TIME != time:
                 reads[last, cell] = ticket

@@ -29,12 +29,9 @@ class Swizzles(Listener):
         pieces = access.footprint
         if not (isinstance(pieces, Pieces) and pieces.space == "shared"):
             return
-        lines = pieces.addresses // _LINE
-        if self._touched[lines].all() or not is_by_threads(
-            self._program.instructions[self._cursor.pc]
-        ):
+        if not is_by_threads(self._program.instructions[self._cursor.pc]):
             return
-        self._touched[lines] = True
+        self._touched[pieces.addresses // _LINE] = True
         for key, (theirs, warning) in list(self._untold.items()):
             if self._touched[theirs].any():
                 self._report.add(warning)

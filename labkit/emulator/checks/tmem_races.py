@@ -90,7 +90,8 @@ class TmemRaces(Listener):
     ) -> None:
         area = tile.lane_bits, tile.column_bits
         for reader, read in self._histories[tile.slot].read.items():
-            if not (early := self._unfinished(threads, read.under(*area), queue)):
+            patches = read.under(*area)
+            if not (patches and (early := self._unfinished(threads, patches, queue))):
                 continue
             if reader == threads.first // WARP or verb == "freed":
                 begun = [p for p in early if self._has_begun(threads, p[2], Agent.TMEM_LOAD)]
@@ -111,8 +112,9 @@ class TmemRaces(Listener):
 
     def _has_begun(self, threads: Threads, ticket: int, unit: Agent) -> bool:
         """Whether it is that unit's, and is known at least to have been issued."""
-        issue = recast(ticket, Agent.THREAD)
-        return agent_of(ticket) is unit and self._ordering.knows(threads.first, issue)
+        if agent_of(ticket) is not unit:
+            return False
+        return self._ordering.knows(threads.first, recast(ticket, Agent.THREAD))
 
     def _announce(
         self,

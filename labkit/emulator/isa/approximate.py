@@ -38,7 +38,7 @@ def divide(d: Decoder) -> Execute:
         divisor = F32.flush(b * scale)
         return a * scale, F32.flush(1 / divisor) if is_constant else _unit("rcp", divisor)
 
-    return product_of(d, t, factors)
+    return product_of(d, t, factors, variant=bool(is_constant))
 
 
 def _reciprocal_factors(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -48,6 +48,8 @@ def _reciprocal_factors(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _ex2_with_subnormals(a: np.ndarray) -> np.ndarray:
     is_tiny = a < F32.min_exponent
+    if not np.count_nonzero(is_tiny):
+        return _unit("ex2", a)
     power = _unit("ex2", np.where(is_tiny, a / 2, a))
     return np.where(is_tiny, power * power, power)
 

@@ -23,6 +23,16 @@ _LOAD_WORDS, _LOAD_BYTE = Form("load", _WORD), Form("load", np.dtype(np.uint8))
 _STORE = Form("store", _WORD)
 
 
+def _load(
+    machine: Machine, threads: Threads, operation: Operation, addresses: np.ndarray, size: int
+) -> np.ndarray:
+    form = _LOAD_BYTE if size == 1 else _LOAD_WORDS
+    values = np.zeros((threads.count, size // form.dtype.itemsize), form.dtype)
+    for some, pieces in machine.memory.locate(threads, "global", addresses, size, "load"):
+        values[pieces.rows] = machine.perform(Access(form, some, pieces, None, operation))
+    return values
+
+
 @instruction("cp.async")
 def copy(d: Decoder) -> Execute:
     """`[shared], [global], size, bytes to read or a predicate to read none`. The rest are zeros."""
@@ -37,26 +47,23 @@ def copy(d: Decoder) -> Execute:
     def gather(machine: Machine, threads: Threads, operation: Operation) -> np.ndarray:
         sources, extra = read_from(machine, threads), read_extra(machine, threads)
         counts = size * ~extra if skips else extra.astype(np.int64)
-        if (counts > size).any():
+        if np.count_nonzero(counts > size):
             message = f"cp.async reads {counts.max()} bytes for a copy of {size}"
             machine.report.fail("out-of-bounds", message, threads, int(counts.argmax()))
-        if (skewed := (sources & (size - 1) != 0) & (counts > 0)).any():
+        if np.count_nonzero(skewed := (sources & (size - 1) != 0) & (counts > 0)):
             row = int(skewed.argmax())
             place = machine.memory.describe(int(sources[row]))
             message = f"cp.async from {place}, which is not aligned to {size} bytes"
             machine.report.fault("misaligned", message, threads, row)
             counts = counts * ~skewed
 
-        data = np.zeros((threads.count, size), np.uint8)
-        parts = [(counts == size, 0, _LOAD_WORDS, size)]
-        ragged = counts * (counts < size)
-        parts += [(ragged > byte, byte, _LOAD_BYTE, 1) for byte in range(ragged.max())]
-        for mask, first, form, length in (part for part in parts if part[0].any()):
-            rows, readers = np.flatnonzero(mask), threads.where(mask)
-            addresses = sources[rows] + first
-            for some, pieces in machine.memory.locate(readers, "global", addresses, length, "load"):
-                values = machine.perform(Access(form, some, pieces, None, operation))
-                data[rows[pieces.rows], first : first + length] = values.view(np.uint8)
+        if np.count_nonzero(is_whole := counts == size) == threads.count:
+            return _load(machine, threads, operation, sources, size)
+        data, ragged = np.zeros((threads.count, size), np.uint8), counts * ~is_whole
+        parts = [(is_whole, 0, size), *((ragged > byte, byte, 1) for byte in range(ragged.max()))]
+        for mask, first, length in (part for part in parts if part[0].any()):
+            values = _load(machine, threads.where(mask), operation, sources[mask] + first, length)
+            data[mask, first : first + length] = values.view(np.uint8)
         return data.view(_WORD)
 
     def execute(machine: Machine, threads: Threads) -> None:

@@ -5,14 +5,16 @@ it understands from the `Decoder`; any that it leaves make the instruction unsup
 `NotImplementedError`. Any other exception is a bug in the builder.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
 
-from labkit.emulator.isa.operands import Operands, Reader
+from labkit.emulator.isa.formulas import Formula, Stretch, stretch_of
+from labkit.emulator.isa.operands import Execute as Execute
+from labkit.emulator.isa.operands import Operand, Operands, Reader
 from labkit.emulator.state.literals import DTYPES
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.program import Program
@@ -20,7 +22,7 @@ from labkit.emulator.state.threads import Threads
 from labkit.ptx.dataflow import Flow
 from labkit.results.findings import Obstacle
 
-Execute = Callable[[Machine, Threads], None]
+TypedOperand = tuple[Operand, str]
 Moves = Sequence[tuple[int, Threads]]  # where each thread goes
 Passes = np.ndarray | None  # which threads may go on; None is all of them
 _NO_FLOW = Flow()
@@ -70,6 +72,8 @@ class Step:
     guard: Reader | None = None
     flow: Flow = _NO_FLOW
     gap: str = ""  # what the emulator lacks, if to execute it only says so
+    formula: Formula | None = None  # if that is all that it does, in every thread that comes
+    stretch: Stretch | None = None  # it and the formulas that follow it, all at once
 
 
 Built = Execute | Step | Wait
@@ -94,6 +98,7 @@ class Decoder(Operands):
         super().__init__(program, pc)
         self.name = name
         self.modifiers = self.instruction.name.split(".")[name.count(".") + 1 :]
+        self.formula: Formula | None = None
 
     def choice(self, *names: str, default: str = "") -> str:
         """Take the first of the instruction's modifiers that is among `names`."""
@@ -131,45 +136,53 @@ class Decoder(Operands):
         if len(self.operands) != count:
             raise NotImplementedError(f"the form with {len(self.operands)} operands")
 
-    def elementwise(
-        self, function: Callable[..., np.ndarray], result: str, *sources: str
-    ) -> Execute:
+    def elementwise(self, function: Callable[..., Any], result: str, *sources: str) -> Execute:
         """`d = function(a, b, ...)` for each thread, with operands of these types."""
-        self._expect_operands(1 + len(sources))
-        write = self.target(0, result)
-        readers = [self.source(1 + n, ptx_type) for n, ptx_type in enumerate(sources)]
-        return lambda m, threads: write(m, threads, function(*[x(m, threads) for x in readers]))
+        return self._with_operands_in_order(function, result, sources, takes_scalars=False)
 
     def arithmetic(self, function: Callable[..., Any], result: str, *sources: str) -> Execute:
-        """As `elementwise`, for a function of up to three of NumPy's scalars or arrays.
+        """As `elementwise`, for a function that also takes NumPy's scalars, which are quicker."""
+        return self._with_operands_in_order(function, result, sources, takes_scalars=True)
 
-        Most instructions are such, and a scalar is several times as quick as an array of one. So
-        constants are given as scalars, and so are the registers of a lone thread.
+    def _with_operands_in_order(
+        self, function: Callable[..., Any], result: str, types: Sequence[str], takes_scalars: bool
+    ) -> Execute:
+        self._expect_operands(1 + len(types))
+        sources = list(enumerate(types, 1))
+        return self.computes(function, [(0, result)], sources, takes_scalars=takes_scalars)
+
+    def computes(
+        self,
+        function: Callable[..., Any],
+        results: Sequence[TypedOperand],
+        sources: Sequence[TypedOperand],
+        *,
+        variant: Hashable = None,
+        takes_scalars: bool = False,
+        peek: bool = False,
+    ) -> Execute:
+        """`results = function(*sources)` for each thread.
+
+        If `function` depends on more than the instruction's name and its constant operands, the
+        `variant` must say on what. Instructions that agree in all three may share one function.
         """
-        self._expect_operands(1 + len(sources))
-        view = self.plain_register(0, result)
-        operands = [self.loose_source(1 + n, ptx_type) for n, ptx_type in enumerate(sources)]
-        if not (view and all(operands)):
-            return self.elementwise(function, result, *sources)
-        arity, in_general = len(operands), None
-        padded = [each or (None, None) for each in (*operands, None, None)]
-        (a_view, a_number), (b_view, b_number), (c_view, c_number) = padded[:3]
+        writers = [self.target(*each) for each in results]
+        readers = [self.source(*each, peek) for each in sources]
 
         def execute(machine: Machine, threads: Threads) -> None:
-            nonlocal in_general
-            if machine.listeners.wants_registers:
-                in_general = in_general or self.elementwise(function, result, *sources)
-                return in_general(machine, threads)
-            registers, index = machine.registers, threads.loose_index
-            a = registers[a_view][index] if a_view else a_number
-            b = registers[b_view][index] if b_view else b_number
-            if arity == 3:
-                c = registers[c_view][index] if c_view else c_number
-                registers[view][index] = function(a, b, c)
-            else:
-                registers[view][index] = function(a, b) if arity == 2 else function(a)
+            computed = function(*[read(machine, threads) for read in readers])
+            columns = computed if len(writers) > 1 else [computed]
+            for write, values in zip(writers, columns, strict=True):
+                write(machine, threads, values)
 
-        return execute
+        views = [view for each in results if (view := self.plain_register(*each))]
+        plain = [source for each in sources if (source := self.plain_source(*each)) is not None]
+        if len(views) < len(results) or len(plain) < len(sources):
+            return execute
+        numbers = [each[:1].tobytes() if isinstance(each, np.ndarray) else b"" for each in plain]
+        kind = self.instruction.name, variant, len(results), *numbers
+        self.formula = Formula(function, views, plain, kind, takes_scalars, execute)
+        return self.formula.execute
 
 
 @lru_cache(4096)
@@ -186,8 +199,17 @@ class Code(dict[int, Step]):
         self.program = program
 
     def __missing__(self, pc: int) -> Step:
-        step = self[pc] = _decode(self.program, pc)
-        return step
+        """Threads that come to a formula will run those after it too, so they are decoded now."""
+        program, formulas = self.program, list[Formula]()
+        self[pc] = _decode(program, pc)
+        while formula := self[pc + len(formulas)].formula:
+            formulas.append(formula)
+            following = pc + len(formulas)
+            if following in self or program.starts_basic_block(following):
+                break
+            self[following] = _decode(program, following)
+        self[pc].stretch = stretch_of(formulas, program.register_layout)
+        return self[pc]
 
 
 def _decode(program: Program, pc: int) -> Step:
@@ -213,4 +235,6 @@ def _decode(program: Program, pc: int) -> Step:
     step.flow = program.flow_at(pc)
     if decoder.instruction.guard:
         step.guard = decoder.source(decoder.instruction.guard, "pred")
+    elif decoder.formula and decoder.formula.execute is step.execute:  # the builder added nothing
+        step.formula = decoder.formula
     return step

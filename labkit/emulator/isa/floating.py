@@ -5,16 +5,13 @@ ISA: "Floating-Point Instructions" and "Half Precision Floating-Point Instructio
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
 from labkit.emulator.isa import exact
-from labkit.emulator.isa.decode import Decoder, Execute, instruction
+from labkit.emulator.isa.decode import Decoder, Execute, TypedOperand, instruction
 from labkit.emulator.state.literals import DTYPES
-from labkit.emulator.state.machine import Machine
-from labkit.emulator.state.registers import RegisterView
-from labkit.emulator.state.threads import Threads
 from labkit.hardware.numbers import F32, F64, FORMATS, FloatFormat
 from labkit.hardware.tensor_maps import NAN_FILL
 from labkit.ptx.fusion import Fusion, Scaling
@@ -31,7 +28,7 @@ def format_of(ptx_type: str) -> FloatFormat:
 def unpack(values: np.ndarray, number_format: FloatFormat, flush: bool) -> np.ndarray:
     """The numbers in a register: a pair becomes two neighbours, its low half first."""
     if values.dtype != number_format.dtype:
-        values = values.copy().view(number_format.dtype)
+        values = np.ascontiguousarray(values).view(number_format.dtype)
     return number_format.flush(values) if flush else values
 
 
@@ -121,48 +118,38 @@ def _fused_sum(d: Decoder, t: str, fusion: Fusion) -> Execute:
         a, c = -a if subtracts_product else a, -c if subtracts_other else c
         return exact.fused_multiply_add(a, b, c, to, "rn")
 
-    compute, views = on_registers(d, t, fused), _factor_views(d, t, fusion.product)
-    read_other, write = d.source(3 - fusion.operand, t), d.target(0, t)
-
-    def execute(machine: Machine, threads: Threads) -> None:
-        a, b = (machine.registers[view][threads.index] for view in views)
-        write(machine, threads, compute(a, b, read_other(machine, threads)))
-
-    return execute
+    sources = [*_kept_factors(d, t, fusion.product), (3 - fusion.operand, t)]
+    variant = subtracts_product, subtracts_other
+    return d.computes(on_registers(d, t, fused), [(0, t)], sources, variant=variant)
 
 
 def _fused_scaling(d: Decoder, scaling: Scaling) -> Execute:
     """The product does not overflow or lose its low bits before it is scaled."""
     to = _result_format(d, "f32")
     compute = on_registers(d, "f32", lambda a, b: to.round(_wide(a) * b * scaling.scale, "rn"))
-    views, write = _factor_views(d, "f32", scaling.product), d.target(0, "f32")
-
-    def execute(machine: Machine, threads: Threads) -> None:
-        a, b = (machine.registers[view][threads.index] for view in views)
-        write(machine, threads, compute(a, b))
-
-    return execute
+    factors = _kept_factors(d, "f32", scaling.product)
+    return d.computes(compute, [(0, "f32")], factors, variant=scaling.scale)
 
 
-def _factor_views(d: Decoder, t: str, product: int) -> list[RegisterView]:
-    return [d.program.view_of(each, DTYPES[t]) for each in d.program.factors.get(product, ())]
+def _kept_factors(d: Decoder, t: str, product: int) -> list[TypedOperand]:
+    return [(register, t) for register in d.program.factors.get(product, ())]
 
 
-def product_of(d: Decoder, t: str, factors: Callable[..., Sequence[np.ndarray]]) -> Execute:
+def product_of(
+    d: Decoder, t: str, factors: Callable[..., Sequence[np.ndarray]], variant: Hashable = None
+) -> Execute:
     """It multiplies the two `factors` of its operands, and keeps them if it is part of a fusion."""
     mode, to = d.choice(*ROUNDINGS, default="rn"), _result_format(d, t)
     if isinstance(scaling := d.program.fusions.get(d.pc), Scaling):
         return _fused_scaling(d, scaling)
-    multiply, views = on_registers(d, t, _rounded("mul", to, mode)), _factor_views(d, t, d.pc)
-    readers, write = [d.source(n, t) for n in range(1, len(d.operands))], d.target(0, t)
+    multiply, kept = on_registers(d, t, _rounded("mul", to, mode)), _kept_factors(d, t, d.pc)
 
-    def execute(machine: Machine, threads: Threads) -> None:
-        pair = factors(*[read(machine, threads) for read in readers])
-        for view, values in zip(views, pair, strict=False):
-            machine.registers[view][threads.index] = values
-        write(machine, threads, multiply(*pair))
+    def compute(*operands: np.ndarray) -> np.ndarray | tuple[np.ndarray, ...]:
+        pair = factors(*operands)
+        return (*pair, multiply(*pair)) if kept else multiply(*pair)
 
-    return execute
+    sources = [(n, t) for n in range(1, len(d.operands))]
+    return d.computes(compute, [*kept, (0, t)], sources, variant=variant)
 
 
 @instruction("mul", types=FLOATS)
@@ -215,6 +202,8 @@ def copy_sign(d: Decoder) -> Execute:
 
 def extreme_of(a: np.ndarray, b: np.ndarray, largest: bool, nan_wins: bool = False) -> np.ndarray:
     """-0 counts as less than +0, and a NaN is passed over unless it is asked to win."""
+    if np.count_nonzero(a < b) + np.count_nonzero(a > b) == a.size:  # no NaN, and no two zeros
+        return np.maximum(a, b) if largest else np.minimum(a, b)
     a_is_less = (a < b) | ((a == b) & np.signbit(a))
     takes_a = np.where(np.isnan(a) | np.isnan(b), np.isnan(a) == nan_wins, a_is_less != largest)
     return np.where(takes_a, a, b)

@@ -4,6 +4,8 @@ ISA: "Data Movement and Conversion Instructions" (mov, cvta, isspacep, mapa, get
 "Generic Addressing".
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from labkit.emulator.isa.decode import Decoder, Execute, instruction
@@ -39,21 +41,33 @@ def move(d: Decoder) -> Execute:
     bits = 8 * DTYPES[t].itemsize
     if bits // max(len(sources), len(targets)) < 8 and t != "pred":
         raise NotImplementedError("parts of less than a byte")
-    if len(sources) == len(targets) == 1 and d.plain_register(0, t) and d.loose_source(1, t):
-        return d.arithmetic(lambda a: a, t, t)
     source_type = f"b{bits // len(sources)}" if len(sources) > 1 else t
     target_type = f"b{bits // len(targets)}" if len(targets) > 1 else t
-    readers = [d.source(name, source_type, peek=True) for name in sources]
-    writers = [d.target(name, target_type) for name in targets]
 
-    def copy(machine: Machine, threads: Threads) -> None:
-        writers[0](machine, threads, readers[0](machine, threads))
+    def pack(*parts: np.ndarray) -> np.ndarray:
+        return np.column_stack(parts).view(DTYPES[t])[:, 0]
 
-    def repack(machine: Machine, threads: Threads) -> None:
-        joined = read_all(machine, threads, readers)
-        write_all(machine, threads, writers, joined.view(DTYPES[target_type]))
+    def unpack(whole: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(whole).view(DTYPES[target_type]).reshape(-1, len(targets)).T
 
-    return _passing_tickets_on(d, copy if source_type == target_type else repack, targets, sources)
+    def copy(value: np.ndarray) -> np.ndarray:
+        return value
+
+    function: Callable[..., np.ndarray] = copy
+    if len(sources) > 1 and len(targets) > 1:
+        raise NotImplementedError("a vector on both sides")
+    if len(sources) > 1:
+        function = pack
+    elif len(targets) > 1:
+        function = unpack
+    execute = d.computes(
+        function,
+        [(name, target_type) for name in targets],
+        [(name, source_type) for name in sources],
+        takes_scalars=function is copy,
+        peek=True,
+    )
+    return _passing_tickets_on(d, execute, targets, sources)
 
 
 def _move_vector(d: Decoder, t: str) -> Execute:

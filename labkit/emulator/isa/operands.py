@@ -4,9 +4,8 @@ ISA: "Instruction Operands".
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -15,15 +14,17 @@ from labkit.emulator.state.device import LOCAL, PARAMETERS, SHARED_BASE, base
 from labkit.emulator.state.literals import DTYPES, bits_dtype, integer, literal
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.program import Program
-from labkit.emulator.state.registers import RegisterView
+from labkit.emulator.state.registers import RegisterGroup, RegisterView
 from labkit.emulator.state.threads import Threads
 from labkit.ptx.parser import split_operands
 from labkit.ptx.syntax import Function, Register, Symbol, Variable, type_bytes
 
+Execute = Callable[[Machine, Threads], None]
 Reader = Callable[[Machine, Threads], np.ndarray]
 Writer = Callable[[Machine, Threads, np.ndarray], None]
-Operand = int | str  # a position among the instruction's operands, or an operand's text
-LooseSource = tuple[RegisterView | None, Any]  # a plain register, or else a number as a scalar
+# A position among the instruction's operands, an operand's text, or one of the emulator's own
+# registers, of which no listener hears.
+Operand = int | str | Register
 
 _NAME_AND_OFFSET = re.compile(r"([A-Za-z_$%][\w$]*)([-+].+)?")
 _ARRAY_ELEMENT = re.compile(r"([A-Za-z_$%][\w$]*)\[(.+)\]")
@@ -31,8 +32,13 @@ _INT64 = np.dtype(np.int64)
 _MOST_THREADS = 2**24  # more than any GPU keeps resident
 
 
+def _repeated(value: np.ndarray) -> np.ndarray:
+    """For any number of threads, in no more memory than the one value takes."""
+    return np.ndarray(_MOST_THREADS, value.dtype, value.tobytes(), strides=(0,))
+
+
 def constant(value: np.ndarray) -> Reader:
-    repeated = np.ndarray(_MOST_THREADS, value.dtype, value.tobytes(), strides=(0,))
+    repeated = _repeated(value)
     return lambda machine, threads: repeated[: threads.count]
 
 
@@ -50,11 +56,15 @@ class Operands:
     def text(self, operand: Operand) -> str:
         if isinstance(operand, str):
             return operand
+        if isinstance(operand, Register):
+            return operand.name
         if not -len(self.operands) <= operand < len(self.operands):
             raise NotImplementedError(f"the form with {len(self.operands)} operands")
         return self.operands[operand]
 
     def symbol(self, operand: Operand) -> Symbol | None:
+        if isinstance(operand, Register):
+            return operand
         return self.instruction.scope.find(self.text(operand))
 
     def items(self, operand: Operand) -> list[str]:
@@ -71,7 +81,7 @@ class Operands:
     def source(self, operand: Operand, ptx_type: str, peek: bool = False) -> Reader:
         """With `peek`, an unfinished wgmma result may be read, in order to be passed on."""
         text, dtype = self.text(operand), _dtype(ptx_type)
-        if isinstance(register := self.symbol(text), Register):
+        if isinstance(register := self.symbol(operand), Register):
             return self._register_reader(register, dtype, peek)
         if text.startswith("!") and self.symbol(text[1:]):
             read = self.source(text[1:], "pred")
@@ -102,11 +112,12 @@ class Operands:
         dtype = _dtype(ptx_type)
         return self._view(register, dtype) if type_bytes(register.type) == dtype.itemsize else None
 
-    def loose_source(self, operand: Operand, ptx_type: str) -> LooseSource | None:
+    def plain_source(self, operand: Operand, ptx_type: str) -> RegisterView | np.ndarray | None:
+        """If it is a plain register, or else a number, which comes as an endless array."""
         if view := self.plain_register(operand, ptx_type):
-            return view, None
+            return view
         if re.match(r"-?\d", self.text(operand)):
-            return None, literal(self.text(operand), ptx_type)[()]
+            return _repeated(literal(self.text(operand), ptx_type))
         return None
 
     def _view(self, register: Register, dtype: np.dtype) -> RegisterView:
@@ -137,7 +148,8 @@ class Operands:
         name = self.text(operand).strip("{}")
         if name == "_":
             return lambda machine, threads, values: None
-        register, dtype = self.symbol(name), _dtype(ptx_type)
+        is_own = isinstance(operand, Register)
+        register, dtype = self.symbol(operand if is_own else name), _dtype(ptx_type)
         if not isinstance(register, Register) or register.type not in DTYPES:
             raise NotImplementedError(f"the destination {name}")
         widens = type_bytes(register.type) > dtype.itemsize
@@ -151,10 +163,49 @@ class Operands:
                 machine.listeners.late_register_written(threads, register)
                 machine.registers.owed(register)[threads.index] = 0
             machine.registers[view][threads.index] = stored
-            if machine.listeners.wants_registers:
+            if machine.listeners.wants_registers and not is_own:
                 machine.listeners.register_written(threads, name, values.astype(dtype, copy=False))
 
         return write
+
+    def vector_source(self, names: Sequence[str], ptx_type: str) -> Reader:
+        """For a long vector, as [thread, element]."""
+        readers = [self.source(name, ptx_type) for name in names]
+        group, plain, others = self._plain_group(names, ptx_type)
+
+        def read(machine: Machine, threads: Threads) -> np.ndarray:
+            values = np.empty((len(names), threads.count), _dtype(ptx_type))
+            for column in others:
+                values[column] = readers[column](machine, threads)
+            if group:
+                values[plain] = machine.registers.read_group(group, threads)
+            return np.ascontiguousarray(values.T)
+
+        return read
+
+    def vector_target(self, names: Sequence[str], ptx_type: str) -> Writer:
+        writers = [self.target(name, ptx_type) for name in names]
+        group, plain, others = self._plain_group(names, ptx_type)
+
+        def write(machine: Machine, threads: Threads, values: np.ndarray) -> None:
+            if not group or machine.listeners.wants_registers:
+                write_all(machine, threads, writers, values)
+                return
+            for column in others:
+                writers[column](machine, threads, values[:, column])
+            machine.registers.write_group(group, threads, values.T[plain])
+
+        return write
+
+    def _plain_group(
+        self, names: Sequence[str], ptx_type: str
+    ) -> tuple[RegisterGroup | None, np.ndarray, list[int]]:
+        """The plain registers of a vector, their places in it, and the other places."""
+        views = [self.plain_register(name, ptx_type) for name in names]
+        plain = [view for view in views if view]
+        group = self.program.register_layout.group(plain) if plain else None
+        others = [column for column, view in enumerate(views) if not view]
+        return group, np.delete(np.arange(len(names)), others), others
 
     def address(self, operand: Operand, space: str = "") -> Reader:
         """`[base+offset]` as int64. With no `space`, a variable gives its generic address."""

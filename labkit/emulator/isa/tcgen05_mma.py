@@ -120,11 +120,12 @@ class Multiply:
         thread, result = operation.threads, ELEMENTS[mma.d]
         tile, kept = self._result_tile(share)
         bits = np.dtype(f"u{result.itemsize}")  # an f16 result takes the low half of a cell
-        c = np.zeros((share.lanes, mma.n // share.parts))
+        c = np.zeros((share.lanes, mma.n // share.parts), result)
         if self._read_accumulate(machine, thread)[0]:
             held = machine.perform(Access(_READ_D, thread, tile, None, operation))
             c[kept] = held.astype(bits, copy=False).view(result)
-            c *= self._d_scale
+            if self._d_scale != 1:
+                c = c.astype(np.float64) * self._d_scale
 
         # A batch is the lanes that have the same B: a part of N, or a quarter with its own scales.
         scales, positions = self._scales(share), None

@@ -14,7 +14,7 @@ from labkit.emulator.isa.decode import Decoder, Execute, Wait, instruction
 from labkit.emulator.isa.floating import extreme_of
 from labkit.emulator.isa.load_store import store_rows
 from labkit.emulator.isa.move import space_of
-from labkit.emulator.isa.operands import Writer, read_all, write_all
+from labkit.emulator.isa.operands import Writer
 from labkit.emulator.isa.pairs import group_size, meet, slots_of
 from labkit.emulator.state.access import Access, Form
 from labkit.emulator.state.footprints import TmemShape, TmemTile
@@ -162,6 +162,8 @@ class _Transfer:
     def _corner(self, machine: Machine, warp: Threads, address: int) -> tuple[int, int]:
         lane, column = lane_and_column(machine, warp, address)
         own, offset = tmem.first_lane(warp.warp_in_block), lane % tmem.QUARTER
+        if lane == own:
+            return lane, column
         owns = f"warp {warp.warp_in_block} can reach only lanes {own}-{own + tmem.QUARTER - 1}"
         if offset + tmem.SHAPES[self._name].lanes > tmem.QUARTER:
             message = f"{self._name} at TMEM address {address:#x} starts at lane {lane}, but {owns}"
@@ -187,7 +189,7 @@ def load(d: Decoder) -> Wait:
     address = 2 if d.flag("red") else 1
     transfer = _Transfer(d, address, registers=0, half_split=address + 1)
     form = Form("load", transfer.part, transfer.names)
-    writers = [d.target(name, "b32") for name in transfer.names]
+    write = d.vector_target(transfer.names, "b32")
     write_extreme = _extreme(d, transfer.type) if address == 2 else None
     tracked = [d.symbol(d.items(operand)[0]) for operand in range(address)]
 
@@ -198,7 +200,7 @@ def load(d: Decoder) -> Wait:
             parts.append(machine.perform(Access(form, warp, tile, None, operation)))
             tickets.append(operation.ticket)
         words = np.concatenate(parts).view(np.uint32)[:, :, 0]
-        write_all(machine, threads, writers, words)
+        write(machine, threads, words)
         if write_extreme:
             write_extreme(machine, threads, words)
         for register in tracked:
@@ -227,10 +229,10 @@ def store(d: Decoder) -> Wait:
     """What unpacking leaves in a cell's high half is not documented. Here it is zero."""
     transfer = _Transfer(d, address=0, registers=-1, half_split=1)
     form = Form("store", transfer.part, transfer.names)
-    readers = [d.source(name, "b32") for name in transfer.names]
+    read = d.vector_source(transfer.names, "b32")
 
     def execute(machine: Machine, threads: Threads) -> None:
-        parts = read_all(machine, threads, readers)[:, :, None].view(transfer.part)
+        parts = read(machine, threads)[:, :, None].view(transfer.part)
         for rows, warp, tile in transfer.tiles(machine, threads):
             operation = machine.issue(Agent.TMEM_STORE, warp)
             machine.perform(Access(form, warp, tile, parts[rows], operation))

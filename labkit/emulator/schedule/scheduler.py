@@ -10,6 +10,7 @@ from typing import NoReturn
 import numpy as np
 
 from labkit.emulator.isa.decode import Code, Step, Wait
+from labkit.emulator.isa.formulas import MOST_BATCHED_THREADS, Stretch
 from labkit.emulator.schedule import stalls
 from labkit.emulator.schedule.completion import finish_copies
 from labkit.emulator.schedule.deadline import Deadline
@@ -109,14 +110,20 @@ class Scheduler:
         """Straight-line code, up to an instruction that decides where its threads go."""
         machine, code, ready = self._machine, self._code, self.ready
         cursor, marked = machine.cursor, machine.registers.marked
-        for number in range(cursor.step + 1, last_step + 1):
-            step, cursor.pc, cursor.step = code[pc], pc, number
+        while cursor.step < last_step:
+            step, cursor.pc = code[pc], pc
+            cursor.step += 1
             if marked and not marked.isdisjoint(step.flow.registers):
                 self._announce_flow(step, threads)
             if not step.execute:
                 self._route(pc, step, threads)
                 return
-            if not step.guard:
+            if step.stretch and self._may_run_at_once(step.stretch, threads, last_step):
+                for call in step.stretch.calls:
+                    call(machine, threads)
+                cursor.pc = pc = pc + step.stretch.length - 1
+                cursor.step += step.stretch.length - 1
+            elif not step.guard:
                 step.execute(machine, threads)
             elif active := threads.where(step.guard(machine, threads)):
                 step.execute(machine, active)
@@ -124,6 +131,17 @@ class Scheduler:
             if pc in ready:
                 threads |= ready.pop(pc)
         ready.add(pc, threads)
+
+    def _may_run_at_once(self, stretch: Stretch, threads: Threads, last_step: int) -> bool:
+        """Nobody may look at its steps, stop among them, or be waiting to join in."""
+        machine, cursor = self._machine, self._machine.cursor
+        return (
+            threads.count <= MOST_BATCHED_THREADS
+            and not machine.listeners.wants_registers
+            and machine.registers.marked.isdisjoint(stretch.registers)
+            and cursor.step + stretch.length - 1 <= last_step
+            and not any(cursor.pc < pc < cursor.pc + stretch.length for pc in self.ready)
+        )
 
     def _announce_flow(self, step: Step, threads: Threads) -> None:
         machine = self._machine

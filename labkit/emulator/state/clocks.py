@@ -32,7 +32,9 @@ _serials = itertools.count()
 class Clock:
     """It never changes, so threads that know the same share one. `a | b` knows what either does."""
 
-    __slots__ = "_backlog _change _depth _parts _size _tickets last_joined marks serial".split()
+    __slots__ = (
+        "_answers _backlog _change _depth _parts _size _tickets last_joined marks serial".split()
+    )
 
     def __init__(
         self,
@@ -44,6 +46,7 @@ class Clock:
         self.serial, self.last_joined = next(_serials), -1
         self._parts, self._change = parts, change
         self._tickets: np.ndarray | None = None
+        self._answers: dict[int, bool] = {}
         own = inherited = backlog = size = depth = 0
         for part in parts:
             if isinstance(part, Clock):
@@ -84,6 +87,14 @@ class Clock:
         if self.marks & BLOCK_ONLY and not visibly:
             covered |= self.covers(tickets | BLOCK_ONLY, visibly=True)
         return covered
+
+    def covers_one(self, ticket: int) -> bool:
+        """A series of MMAs asks about the same few tickets again and again."""
+        if self is NOTHING:  # which outlives the launch, and so must not gather answers
+            return False
+        if ticket not in self._answers:
+            self._answers[ticket] = self.covers(np.array([ticket])).item()
+        return self._answers[ticket]
 
     def unpublished(self) -> Clock:
         """As another block learns it at `.cta` scope: ordinary stores are over, but not visible."""

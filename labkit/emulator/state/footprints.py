@@ -88,10 +88,16 @@ class TmemShape:
     lane_bits: int  # a bit for each that occurs
     column_bits: int
     cells: np.ndarray  # indices into a block's cells
+    rectangle: tuple[int, int] | None  # its height and width, if it is one, taken row by row
 
     @classmethod
     def of(cls, lanes: np.ndarray, columns: np.ndarray) -> "TmemShape":
-        return cls(lanes, columns, _bits(lanes), _bits(columns), lanes * COLUMNS + columns)
+        lane_bits, column_bits, cells = _bits(lanes), _bits(columns), lanes * COLUMNS + columns
+        height, width = lane_bits.bit_length(), column_bits.bit_length()
+        row_by_row = np.arange(height)[:, None] * COLUMNS + np.arange(width)
+        is_rectangle = np.array_equal(cells.ravel(), row_by_row.ravel())
+        rectangle = (height, width) if is_rectangle else None
+        return cls(lanes, columns, lane_bits, column_bits, cells, rectangle)
 
 
 def _bits(numbers: np.ndarray) -> int:
@@ -124,11 +130,19 @@ class TmemTile:
     def _from_corner(self) -> np.ndarray:
         return self.memory.ravel()[self.lane * COLUMNS + self.column :]
 
+    def _window(self, height: int, width: int) -> np.ndarray:
+        return self.memory[self.lane : self.lane + height, self.column : self.column + width]
+
     def read(self, dtype: np.dtype) -> np.ndarray:
+        if rectangle := self.shape.rectangle:
+            return self._window(*rectangle).astype(dtype).reshape(self.shape.cells.shape)
         return self._from_corner().take(self.shape.cells).astype(dtype, copy=False)
 
     def write(self, values: np.ndarray) -> None:
-        self._from_corner()[self.shape.cells] = values
+        if rectangle := self.shape.rectangle:
+            self._window(*rectangle)[:] = values.reshape(rectangle)
+        else:
+            self._from_corner()[self.shape.cells] = values
 
 
 Footprint = Pieces | TmemTile

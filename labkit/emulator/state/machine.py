@@ -40,7 +40,7 @@ class Machine:
         self.blocks: dict[int, Block] = {}  # by slot
         self.arch = binary.arch
         self.report = Report(binary, program, grid, cursor, job)
-        self.registers = Registers(grid.size)
+        self.registers = Registers(grid.size, program.register_layout)
         self.calls = CallStack(program, self.registers)
         self.listeners = listeners = Listeners()
         self.memory = AddressSpace(

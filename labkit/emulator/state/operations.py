@@ -15,7 +15,7 @@ from labkit.emulator.state.clocks import Clock
 from labkit.emulator.state.footprints import Footprint
 from labkit.emulator.state.grid import Cursor
 from labkit.emulator.state.ordering import Ordering
-from labkit.emulator.state.threads import Threads, rows_by_value
+from labkit.emulator.state.threads import Threads, runs
 from labkit.emulator.state.tickets import KIND_SHIFT, THREAD, THREAD_SHIFT, TIME, Agent, agent_of
 from labkit.hardware.targets import MAX_THREADS, WARP, WARPGROUP
 
@@ -160,7 +160,7 @@ class Operations:
             self._ordering.learn_of_copies(threads, until)
             return
         done = self._tickets_at(unit, threads.index, until)
-        for rows in rows_by_value(done):
+        for rows in runs(done):
             self._ordering.acquire(threads.ids[rows], Clock(done[rows][:1]))
 
     def wait_after(self, issuer: int, ticket: int) -> GroupWait | None:

@@ -41,7 +41,9 @@ class Knowledge:
 
     def clocks_of(self, ids: np.ndarray) -> list[tuple[Any, Clock]]:
         """Each clock among these threads, with the rows that have it."""
-        return [(rows, self.clock[ids[rows][0]]) for rows in rows_by_value(self.serial[ids])]
+        if len(ids) == 1:
+            return [(slice(None), self.clock[ids.item(0)])]
+        return [(rows, self.clock[ids[rows].item(0)]) for rows in rows_by_value(self.serial[ids])]
 
 
 class Ordering:
@@ -111,10 +113,11 @@ class Ordering:
         return GPU_WIDE - (one // size == other // size) * 1 - (one == other) * 1
 
     def knows(self, thread: int, ticket: int) -> bool:
-        identity, _, *times = self.known.times[:, thread].tolist()
-        if tickets.known_by_time(ticket, identity, *times):
-            return True
-        return bool(self.known.clock[thread].covers(np.array([ticket]))[0])
+        if tickets.can_be_known_by_time(ticket):
+            identity, _, warp, block, copied = self.known.times[:, thread].tolist()
+            if tickets.known_by_time(ticket, identity, warp, block, copied):
+                return True
+        return self.known.clock[thread].covers_one(ticket)
 
     def unknown(self, ids: np.ndarray, stamped: np.ndarray) -> np.ndarray:
         """Which of the tickets their threads do not know of. The two arrays pair up."""
@@ -127,8 +130,11 @@ class Ordering:
         return pending
 
     def in_clocks(self, ids: np.ndarray, stamped: np.ndarray, visibly: bool = False) -> np.ndarray:
+        clocks = self.known.clocks_of(ids)
+        if len(clocks) == 1:
+            return clocks[0][1].covers(stamped, visibly)
         covered = np.empty(len(ids), bool)
-        for rows, clock in self.known.clocks_of(ids):
+        for rows, clock in clocks:
             covered[rows] = clock.covers(stamped[rows], visibly)
         return covered
 

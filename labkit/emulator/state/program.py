@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from labkit.emulator.state.device import Statics
-from labkit.emulator.state.registers import RegisterView
+from labkit.emulator.state.registers import RegisterLayout, RegisterView
 from labkit.hardware.targets import align_up
 from labkit.ptx import thread_bits
 from labkit.ptx.dataflow import Dataflow, Dependents, Flow
@@ -117,6 +117,12 @@ class Program:
         }
 
     @cached_property
+    def register_layout(self) -> RegisterLayout:
+        flows = (flow for each in self.routines.values() for flow in each.dataflow.flows)
+        named = [register for flow in flows for register in flow.registers]
+        return RegisterLayout(named + [each for pair in self.factors.values() for each in pair])
+
+    @cached_property
     def names_used(self) -> set[str]:
         return names(*(text for each in self.instructions for text in each.operands))
 
@@ -191,6 +197,10 @@ class Program:
         if isinstance(start, Register):
             root = origins(self.routine_at[pc].dataflow, roots).get(start)
         return next((each for each in roots if each == root), None)
+
+    def starts_basic_block(self, pc: int) -> bool:
+        routine = self.routine_at[pc]
+        return pc - routine.start in routine.dataflow.block_starts
 
     def flow_at(self, pc: int) -> Flow:
         routine = self.routine_at[pc]

@@ -23,7 +23,6 @@ class Threads:
         # Threads with no gaps between them index a register by a slice, which copies nothing.
         gapless = count and ids.item(-1) - self.first + 1 == count
         self.index = slice(self.first, self.first + count) if gapless else ids
-        self.loose_index = self.first if count == 1 else self.index  # this one can give a scalar
 
     def __bool__(self) -> bool:
         return self.count > 0
@@ -100,7 +99,7 @@ def lane_masks(groups: np.ndarray, lanes: np.ndarray, size: int = 0) -> np.ndarr
 
 def rows_by_value(values: np.ndarray) -> list[slice] | list[np.ndarray]:
     """For each distinct value, from the lowest up, the rows that have it."""
-    if len(values) == 1 or not np.count_nonzero(values != values[0]):
+    if len(values) == 1 or values[1:].tobytes() == values[:-1].tobytes():  # the quickest test
         return [slice(None)]
     order = values.argsort(kind="stable")
     return [order[rows] for rows in runs(values[order])]

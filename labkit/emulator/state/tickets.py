@@ -48,14 +48,16 @@ class Agent(IntEnum):
 # times up to which it knows what it, its warp, its block and its cp.async have done.
 IDENTITY, OWN_TIME, WARP_TIME, BLOCK_TIME, COPY_TIME = range(5)
 
+_AGENTS = list(Agent)  # to index this is quicker than to call the class
 _LANE = (WARP - 1) << THREAD_SHIFT
+_UNUSED_BITS = {Agent.WARP: _LANE, Agent.BLOCK: THREAD}
 _AS_WARP, _AS_BLOCK, _AS_COPY = (
     int(agent) << KIND_SHIFT for agent in (Agent.WARP, Agent.BLOCK, Agent.COPY)
 )
 
 
 def agent_of(ticket: int) -> Agent:
-    return Agent(ticket >> KIND_SHIFT & 15)
+    return _AGENTS[ticket >> KIND_SHIFT & 15]
 
 
 def thread_of(tickets: Any) -> Any:
@@ -69,8 +71,12 @@ def block_of(tickets: Any) -> Any:
 
 def recast(tickets: Any, agent: Agent) -> Any:
     """The same thread and time for another kind of agent, or that thread's warp or block."""
-    spare = _LANE if agent is Agent.WARP else THREAD if agent is Agent.BLOCK else 0
-    return tickets & ~(KIND | spare) | agent << KIND_SHIFT
+    return tickets & ~(KIND | _UNUSED_BITS.get(agent, 0)) | agent << KIND_SHIFT
+
+
+def can_be_known_by_time(ticket: int) -> bool:
+    """The other units' tickets are only ever in clocks."""
+    return ticket & KIND in (0, _AS_COPY)
 
 
 @loop_helper
@@ -104,10 +110,10 @@ def find_unknown(
     count, last_ticket, last_who = 0, 0, 0
     identity, warp = times[IDENTITY], times[WARP_TIME]
     block, copied = times[BLOCK_TIME], times[COPY_TIME]
-    for offset in range(span):
-        for n in range(len(firsts)):
-            who, cell = ids[n], firsts[n] + offset
-            floor = floors[who]
+    for n in range(len(firsts)):
+        who = ids[n]
+        floor = floors[who]
+        for cell in range(firsts[n], firsts[n] + span):
             if table[newest, cell] & TIME <= floor:
                 continue
             for row in range(len(table)):
@@ -125,14 +131,13 @@ def find_unknown(
 
 @loop_helper
 def _has(clock: np.ndarray, ticket: int) -> bool:
-    low, high = 0, len(clock)
-    while low < high:
-        middle = (low + high) >> 1
-        if clock[middle] < ticket:
-            low = middle + 1
-        else:
-            high = middle
-    return low < len(clock) and clock[low] ^ ticket <= TIME
+    """A binary search with no branch in it, since the processor would often guess one wrong."""
+    low, size = 0, len(clock)
+    while size > 1:
+        half = size >> 1
+        low += half * (clock[low + half - 1] < ticket)
+        size -= half
+    return size > 0 and clock[low] >= ticket and clock[low] ^ ticket <= TIME
 
 
 @inner_loop
