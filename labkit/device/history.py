@@ -6,14 +6,15 @@ Whichever of the two runs later finds the other here, so the order in which they
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 
 from labkit.device.work import Clock, Work, join
-from labkit.emulator import STRONG, UNCHANGED, WRITES, Touches
+from labkit.emulator import STRONG, SYSTEM, UNCHANGED, WRITES, Touches
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Record:
     work: Work
     touches: Touches
@@ -39,28 +40,42 @@ class Side:
         return bool(self.touches.modes[self.run] & WRITES)
 
 
+class Remedy(Enum):
+    WAIT = auto()
+    FENCE = auto()  # the later work has seen a flag of the earlier, which had no fence before it
+    DEPENDENCY_WAIT = auto()
+
+
 @dataclass(frozen=True)
 class Race:
     sides: tuple[Side, Side]  # the one that ran first, and then the other
     bytes: range  # that both touch, counted from the start of the region
     stores_same_values: bool
+    remedy: Remedy = Remedy.WAIT
 
 
-def conflicts(these: Touches, those: Touches) -> Iterator[tuple[int, int]]:
-    """Two runs that would race if nothing ordered them, for each such pair of instructions."""
+def races_between(earlier: Work, these: Touches, later: Work, those: Touches) -> Iterator[Race]:
+    """For two unordered pieces of work: one race for each pair of instructions."""
     if (
         not len(these.starts)
         or these.starts[0] >= those.ends[-1]
         or those.starts[0] >= these.ends[-1]
     ):
         return
-    mine, theirs = these.overlaps(those.starts, those.ends)
-    one, other = these.modes[mine], those.modes[theirs]
-    races = ((one | other) & WRITES != 0) & (one & other & STRONG == 0)
-    mine, theirs = mine[races], theirs[races]
-    pairs = these.instructions[mine].astype(np.int64) << 32 | those.instructions[theirs]
-    for first in np.sort(np.unique(pairs, return_index=True)[1]):
-        yield int(mine[first]), int(theirs[first])
+    firsts, seconds = these.overlaps(those.starts, those.ends)
+    one, other = these.modes[firsts], those.modes[seconds]
+    strength = STRONG if later.lane else SYSTEM  # the host is outside a device's scope
+    conflicts = ((one | other) & WRITES != 0) & (one & other & strength == 0)
+    firsts, seconds = firsts[conflicts], seconds[conflicts]
+    pairs = these.instructions[firsts].astype(np.int64) << 32 | those.instructions[seconds]
+    for row in np.sort(np.unique(pairs, return_index=True)[1]):
+        first, second = int(firsts[row]), int(seconds[row])
+        start = max(these.starts[first], those.starts[second])
+        end = min(these.ends[first], those.ends[second])
+        is_same = bool(these.modes[first] & WRITES and those.modes[second] & UNCHANGED)
+        lacks_fence = earlier in later.clock and not these.are_fenced[first]
+        sides = Side(earlier, these, first), Side(later, those, second)
+        yield Race(sides, range(start, end), is_same, Remedy.FENCE if lacks_fence else Remedy.WAIT)
 
 
 class History:
@@ -81,15 +96,9 @@ class History:
                     break
                 yield record
 
-    def races_of(self, work: Work, touches: Touches, clock: Clock) -> Iterator[Race]:
-        for record in self.unordered_with(clock, touches.base):
-            unknown = record.unknown_to(clock)
-            for theirs, mine in conflicts(unknown, touches):
-                start = max(unknown.starts[theirs], touches.starts[mine])
-                end = min(unknown.ends[theirs], touches.ends[mine])
-                is_same = unknown.modes[theirs] & WRITES and touches.modes[mine] & UNCHANGED
-                sides = Side(record.work, unknown, theirs), Side(work, touches, mine)
-                yield Race(sides, range(start, end), bool(is_same))
+    def races_of(self, work: Work, touches: Touches) -> Iterator[Race]:
+        for record in self.unordered_with(work.clock, touches.base):
+            yield from races_between(record.work, record.unknown_to(work.clock), work, touches)
 
     def add(self, work: Work, touches: Touches) -> None:
         records = self._records[touches.base].setdefault(work.lane, {})
@@ -98,13 +107,15 @@ class History:
         records.pop(key, None)
         records[key] = Record(work, touches, work.clock | {work.lane: work.number - 1})
 
-    def announced(self, clock: Clock, base: int, starts: np.ndarray, ends: np.ndarray) -> Clock:
+    def announced(
+        self, clock: Clock, base: int, starts: np.ndarray, ends: np.ndarray, strength: int = STRONG
+    ) -> Clock:
         """What is new to one who has that clock, and who reads these bytes as flags."""
         news: Clock = {}
         for record in self.unordered_with(clock, base):
             touches = record.touches
             runs, _ = touches.overlaps(starts, ends)
-            raised = runs[touches.modes[runs] & (WRITES | STRONG) == WRITES | STRONG]
+            raised = runs[touches.modes[runs] & (WRITES | strength) == WRITES | strength]
             epoch = int(touches.epochs[raised].max(initial=-1))
             if epoch > clock.get(record.work, -1):
                 join(news, record.earlier | {record.work: epoch})

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from labkit.compiler.removed_bodies import note_removed_code, refusal_to_start
 from labkit.device import markers
 from labkit.device.machine import Machine
 from labkit.device.memory import Allocation
-from labkit.device.work import Hold, Task, Where, Work, join, nowhere
+from labkit.device.overlap import earliest_start, early_races
+from labkit.device.wording import finding_for
+from labkit.device.work import Hold, Task, Trigger, Where, Work, join, nowhere
 from labkit.emulator import NEVER_WRITTEN, Execution, Pause, Touches
 from labkit.job import Binary, Job
 from labkit.results import Finding, Run
@@ -45,10 +48,22 @@ class Launch(Task):
                 self._note_touches(work, execution)
                 join(work.clock, news)
 
+        def on_early(touches: Touches) -> None:
+            if (place := (touches.base, touches.instructions[0])) not in reported:
+                for race in islice(early_races(self.machine.history, work, start, touches), 1):
+                    work.findings.append(finding_for(race, self.machine.advice))
+                    reported.add(place)
+
+        start, reported = work.number - 1, set[tuple[int, int]]()
+        if job.overlap:
+            start = max(earliest_start(work), self.machine.host_clock.get(work.lane, 0))
         plan = emulator.plan(binary, job, self.seed, memory)
         seconds = self.seconds_left() if self.seconds_left else job.timeout
-        listener = None if work.is_alone else on_poll
-        with Execution(plan, self.traced_blocks(), seconds, listener) as execution:
+        listeners = (
+            None if work.is_alone else on_poll,
+            on_early if start < work.number - 1 else None,
+        )
+        with Execution(plan, self.traced_blocks(), seconds, *listeners) as execution:
             while True:
                 with memory.for_launch() as on_host:
                     pause = execution.advance()
@@ -61,6 +76,8 @@ class Launch(Task):
                 with memory.for_launch():
                     if work.had_company or on_host or execution.has_news():
                         execution.note_company()
+        follows = work.number - 1 if execution.waits_before_trigger else start
+        work.trigger = Trigger(follows, execution.late_instructions)
         if run.ended_early:
             work.fault = run.findings[-1]
         for allocation in on_host:

@@ -19,7 +19,7 @@ from labkit.device.work import Clock, Hold, Lane, Misuse, Task, Where, Work, joi
 from labkit.emulator import Pause, Touches
 
 PATIENCE = 10.0  # seconds for which a waiting launch gives the host's other threads to help it
-_POLL_SECONDS = 0.001
+_POLL_SECONDS, _MOMENT = 0.001, 0.1
 _MOST_RACES = 8  # that are reported for one piece of work and one region
 _CUDAS_ADVICE = Advice()
 
@@ -34,6 +34,7 @@ class Machine:
     ) -> None:
         self.host, self.advice, self.on_done = host or ThisProcess(), advice, on_done
         self.memory, self.history = Memory(self.host, advice.host_pointer), History()
+        self.on_touch: Callable[[Touches], None] = lambda touches: None
         self.devices = [Device(n, _default_stream(n, devices)) for n in range(devices)]
         # Its threads count as one, since their own locks and joins cannot be seen.
         self.host_clock: Clock = {}
@@ -130,6 +131,14 @@ class Machine:
     def can_advance(self) -> bool:
         return any(work.can_go_on() for work in self.pending)
 
+    def is_settling(self) -> bool:
+        """Whether a host function has only just begun. The host then gives it a moment to return.
+
+        Otherwise, the work behind it would be left waiting, and the host could race with it unseen.
+        """
+        holds = (work.hold for work in self.pending if work.hold)
+        return any(hold.began and time.monotonic() < hold.began + _MOMENT for hold in holds)
+
     def advance(self) -> None:
         """Run all that can run now. A launch that pauses gets one turn."""
         paused: set[Work] = set()
@@ -183,11 +192,12 @@ class Machine:
 
     def _touched(self, work: Work, touches: Iterable[Touches]) -> None:
         for each in touches:
-            races = self.history.races_of(work, each, work.clock)
+            races = self.history.races_of(work, each)
             work.findings += (
                 finding_for(race, self.advice) for race in itertools.islice(races, _MOST_RACES)
             )
             self.history.add(work, each)
+            self.on_touch(each)
         for other in self.pending:
             other.had_company |= other is not work and other.hold is not None
 

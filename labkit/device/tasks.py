@@ -1,5 +1,6 @@
 """The smaller tasks: allocating and freeing in a stream's order, and host functions."""
 
+import time
 from collections.abc import Callable, Iterator
 
 from labkit.device.machine import Machine
@@ -55,4 +56,4 @@ class HostFunction(Task):
 
     def steps(self, work: Work) -> Iterator[Hold]:
         self._machine.learn(work.clock | {work.lane: work.number - 1})  # it may tell any thread
-        yield Hold(self._start())
+        yield Hold(self._start(), began=time.monotonic())

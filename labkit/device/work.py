@@ -1,6 +1,6 @@
 """A task says what to do. Each time that it is submitted, it becomes a piece of work."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from labkit.emulator import Pause, Touches
@@ -44,6 +44,15 @@ class Hold:
 
     is_over: Callable[[], bool]
     pause: Pause | None = None  # of a launch. Otherwise, it is waiting for host code to return
+    began: float = 0  # when that host code did
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """How far a launch has come when it lets a dependent launch begin."""
+
+    follows: int  # the number of the latest work in its lane that is over by then
+    late_instructions: Collection[int]  # its accesses that may still be to come
 
 
 class Task:
@@ -86,6 +95,7 @@ class Work:
     is_done: bool = False
     findings: list[Finding] = field(default_factory=list)  # apart from those of its `run`
     run: Run | None = None  # of a launch
+    trigger: Trigger | None = None
     fault: Finding | None = None  # the finding at which a GPU would have stopped that launch
 
     def touch(self, *touches: Touches) -> None:

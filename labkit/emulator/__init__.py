@@ -26,7 +26,7 @@ from labkit.emulator.state.grid import blocks_in_clusters_of
 from labkit.emulator.state.program import Program
 from labkit.emulator.state.region import NEVER_WRITTEN, Region, unwritten
 from labkit.emulator.state.source_names import SourceNames
-from labkit.emulator.state.touches import STRONG, UNCHANGED, WRITES, Touches
+from labkit.emulator.state.touches import STRONG, SYSTEM, UNCHANGED, WRITES, Touches
 from labkit.job import Binary, Job
 from labkit.results import CompileError, Device, Finding, Run, Trace
 
@@ -37,6 +37,7 @@ __all__ = [
     "MOST_REPLAYED_BYTES",
     "NEVER_WRITTEN",
     "STRONG",
+    "SYSTEM",
     "TMEM",
     "UNCHANGED",
     "WINDOW_BITS",

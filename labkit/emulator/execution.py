@@ -1,6 +1,6 @@
 """A launch from its start to its result. It can pause, so that other work runs beside it."""
 
-from collections.abc import Container
+from collections.abc import Callable, Collection, Container
 from contextlib import ExitStack
 from enum import IntEnum
 from typing import Self
@@ -8,12 +8,13 @@ from typing import Self
 import numpy as np
 
 from labkit.emulator.debug.replay import Replay
+from labkit.emulator.records.dependent_launch import DependentLaunch
 from labkit.emulator.records.polls import OnPoll, Polls
 from labkit.emulator.schedule.deadline import deadline_for
 from labkit.emulator.schedule.launch import Launch, Plan
 from labkit.emulator.schedule.scheduler import IDLE_BEFORE_NOTING
 from labkit.emulator.schedule.schedules import explore
-from labkit.emulator.schedule.touched import touches_since
+from labkit.emulator.schedule.touched import touches_of, touches_since
 from labkit.emulator.schedule.trials import FILLS, give_up, investigate
 from labkit.emulator.state.region import Region
 from labkit.emulator.state.touches import Touches
@@ -39,8 +40,12 @@ class Execution:
         traced_blocks: Container[int] | None,
         seconds: float,
         on_poll: OnPoll | None = None,
+        on_early: Callable[[Touches], None] | None = None,
     ) -> None:
-        """With no `on_poll`, nothing else is running, so the launch never pauses."""
+        """With no `on_poll`, nothing else is running, so the launch never pauses.
+
+        `on_early` hears of each access that comes before a `griddepcontrol.wait`.
+        """
         plan.memory.launches += 1
         with ExitStack() as stack:
             self._deadline = stack.enter_context(deadline_for(plan.job, seconds))
@@ -52,6 +57,11 @@ class Execution:
             self._polls = Polls(launch.machine, on_poll)
             launch.machine.listeners.add(self._polls, first=True)
             launch.scheduler.pauses_when_stuck = True
+        self._dependency: DependentLaunch | None = None
+        if on_early or (on_poll and launch.machine.program.has_any("griddepcontrol")):
+            tell = on_early and (lambda access: on_early(touches_of(launch, access)))
+            self._dependency = DependentLaunch(launch.machine, tell)
+            launch.machine.listeners.add(self._dependency)
         self._is_repeatable = True
         self._first_doubts: dict[Region, np.ndarray | None] = {}  # from before a pause
         self._touches_taken_at = 0
@@ -111,6 +121,15 @@ class Execution:
         """The bytes that it has touched since this was last called."""
         since, self._touches_taken_at = self._touches_taken_at, self._launch.machine.ordering.now
         return list(touches_since(self._launch, since))
+
+    @property
+    def late_instructions(self) -> Collection[int]:
+        """Those that made an access after `griddepcontrol.launch_dependents`."""
+        return self._dependency.late_instructions if self._dependency else ()
+
+    @property
+    def waits_before_trigger(self) -> bool:
+        return bool(self._dependency and self._dependency.waits_before_trigger)
 
     def finish(self, device: Device) -> Run:
         """Make the checks that run it again, and give its result."""

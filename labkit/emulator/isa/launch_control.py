@@ -82,3 +82,11 @@ def query(d: Decoder) -> Execute:
                 machine.block_of(group).found_no_work = site
 
     return execute
+
+
+@instruction("griddepcontrol")
+def dependent_launch(d: Decoder) -> Execute:
+    """The launch in front has always ended by now, so this matters only to the checks."""
+    if d.one_of("wait", "launch_dependents") == "wait":
+        return lambda machine, threads: machine.listeners.dependency_awaited(threads)
+    return lambda machine, threads: machine.listeners.dependents_launched(threads)

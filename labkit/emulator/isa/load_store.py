@@ -192,11 +192,11 @@ def _tensor_map_fence(d: Decoder) -> Execute:
     return acquire
 
 
-@instruction("prefetch", "prefetchu", "applypriority", "discard", "griddepcontrol", "pmevent")
+@instruction("prefetch", "prefetchu", "applypriority", "discard", "pmevent")
 def hint(d: Decoder) -> Execute:
-    """The emulator has no caches or profiler, and runs one launch after another."""
+    """The emulator has no caches or profiler."""
     space_of(d)
-    d.ignore("L1", "L2", "tensormap", "mask", "wait", "launch_dependents", *CACHE_HINTS)
+    d.ignore("L1", "L2", "tensormap", "mask", *CACHE_HINTS)
     return lambda machine, threads: None
 
 

@@ -1,36 +1,39 @@
 """Which bytes a launch has touched, read from the tickets that its race check keeps anyway."""
 
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from labkit.emulator.schedule.launch import Launch
+from labkit.emulator.state.access import Access, Form
+from labkit.emulator.state.footprints import Pieces
+from labkit.emulator.state.ordering import GPU_WIDE
+from labkit.emulator.state.program import Program
 from labkit.emulator.state.tickets import TIME
-from labkit.emulator.state.touches import STRONG, UNCHANGED, WRITES, Touches
+from labkit.emulator.state.touches import STRONG, SYSTEM, UNCHANGED, UNFENCED, WRITES, Touches
 from labkit.job import Binary
 from labkit.ptx.syntax import Instruction
 from labkit.results import Site
 from labkit.support.loops import inner_loop
 
 _NOBODY = (0, 0, 0)
+_REACHES_HOST = re.compile(r"\.(sys|volatile|mmio|cv|wt)\b")
 
 
 def touches_since(launch: Launch, time: int) -> Iterator[Touches]:
     """For each region, the latest write of each byte and then the latest read, after that time."""
-    machine, races = launch.machine, launch.races
-    instructions, strengths = machine.ordering.history()
-    is_store = np.zeros(len(machine.program.instructions), bool)
-    is_store[[pc for pc, form in races.forms.items() if form.verb == "store"]] = True
-    is_atomic = np.zeros_like(is_store)
-    is_atomic[[pc for pc, form in races.forms.items() if form.verb == "atomic"]] = True
-    # These four tables are by time.
-    stores, atomics, is_strong = is_store[instructions], is_atomic[instructions], strengths > 0
-    signals = is_strong & (stores | atomics)
-    epochs = signals.cumsum() - signals
-    kinds = epochs * len(is_store) + instructions  # a run has one epoch and one instruction
+    machine, forms = launch.machine, launch.races.forms
+    pcs = machine.ordering.pcs_by_time()  # this table and the next three are by time
+    modes_by_pc = np.zeros(len(machine.program.instructions), np.int64)
+    modes_by_pc[list(forms)] = [_mode(machine.program, pc, form) for pc, form in forms.items()]
+    modes = modes_by_pc[pcs]
+    epochs = _epochs(modes, machine.flags.release_times)
+    kinds = np.where(epochs == UNFENCED, len(pcs), epochs) * len(modes_by_pc) + pcs
     site_of = partial(_site, launch.plan.binary, machine.program.instructions)
-    for region, shadow in races.global_shadows():
+    for region, shadow in launch.races.global_shadows():
         for tickets, are_writes in ((shadow.written[0], True), (shadow.reads[0], False)):
             first, end = shadow.cells_in_use()
             count = _find_runs(tickets[first:end], time, kinds, np.empty((0, 3), np.int64))
@@ -39,10 +42,46 @@ def touches_since(launch: Launch, time: int) -> Iterator[Touches]:
             _find_runs(tickets[first:end], time, kinds, runs := np.empty((count, 3), np.int64))
             starts, ends, rows = shadow.spans_of(runs[:, 0] + first, runs[:, 1] + first)
             times = runs[rows, 2]
-            # The race check keeps a store among the reads if it did not change the value.
-            modes = WRITES if are_writes else stores[times] * (WRITES | UNCHANGED)
-            columns = modes | is_strong[times] * STRONG, epochs[times], instructions[times]
+            own_modes = modes[times]
+            if not are_writes:  # the race check keeps a store here if it did not change the value
+                own_modes[own_modes & WRITES != 0] |= UNCHANGED
+            columns = own_modes, epochs[times], pcs[times]
             yield Touches(region.name, region.base, starts, ends, *columns, site_of)
+
+
+def touches_of(launch: Launch, access: Access) -> Touches:
+    """Of the access that is being made."""
+    pieces, program, pc = access.footprint, launch.machine.program, launch.machine.cursor.pc
+    assert isinstance(pieces, Pieces)
+    region, starts, mode = (
+        pieces.region,
+        np.unique(pieces.addresses),
+        _mode(program, pc, access.form),
+    )
+    touches = Touches.of_rows(region.name, region.base, starts, pieces.size, mode)
+    site_of = partial(_site, launch.plan.binary, program.instructions)
+    return replace(touches, instructions=np.full(len(starts), pc), site_of=site_of)
+
+
+def _mode(program: Program, pc: int, form: Form) -> int:
+    mode = 0 if form.verb == "load" else WRITES
+    if form.semantics.strength < GPU_WIDE:
+        return mode
+    # By the letter, a plain atomic does not reach the host. After a system's fence, it works.
+    has_fence = program.has_any("membar.sys", "fence.sc.sys", "fence.acq_rel.sys")
+    if has_fence or _REACHES_HOST.search(program.instructions[pc].name):
+        return mode | STRONG | SYSTEM
+    return mode | STRONG
+
+
+def _epochs(modes: np.ndarray, release_times: Sequence[int]) -> np.ndarray:
+    """By time. An ordinary store counts as being made at the next fence, which publishes it."""
+    is_flag = modes & (WRITES | STRONG) == WRITES | STRONG
+    epochs = is_flag.cumsum() - is_flag
+    stores = np.flatnonzero(modes & (WRITES | STRONG) == WRITES)
+    at_releases = np.append(epochs[list(release_times)], UNFENCED)
+    epochs[stores] = at_releases[np.searchsorted(release_times, stores)]
+    return epochs
 
 
 @inner_loop

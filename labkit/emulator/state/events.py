@@ -99,6 +99,11 @@ class Listener:
     def unit_fenced(self, threads: Threads, name: str) -> None:
         """By wgmma.fence, or one of tcgen05's two fences."""
 
+    def dependency_awaited(self, threads: Threads) -> None:
+        """By griddepcontrol.wait."""
+
+    def dependents_launched(self, threads: Threads) -> None: ...
+
     def tmem_freed(self, warp: Threads, tile: TmemTile) -> None: ...
 
     def operation_issued(self, operation: Operation) -> None: ...

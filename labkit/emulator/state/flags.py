@@ -44,6 +44,7 @@ class Flags:
         self._published: dict[int, Clock] = {}  # by the address of a word, among all blocks'
         self._last_unfenced = NOTHING, NOTHING  # a clock and its marked twin, for a spin's sake
         self._any_relaxed_waits = False
+        self.release_times: list[int] = []  # of the fences and releases that other launches can use
 
     def start(self, threads: Threads) -> None:
         for fenced in self._fenced.values():
@@ -60,11 +61,16 @@ class Flags:
                         fenced = self._acquired(clock, group, reaches[-1])
                         ordering.replace_clock(group.ids[rows], fenced)
         ordering.known.own[threads.index] = ordering.tick()
+        self._note_release(semantics)
         for reach in reaches if semantics.releases else ():
             if reach not in self._fenced:
                 self._fenced[reach] = Knowledge(self._grid.size)
             self._fenced[reach].copy_from(ordering.known, threads.index)
             self._narrow_fences |= {reaches[-1]} - {GPU_WIDE}
+
+    def _note_release(self, semantics: Semantics) -> None:
+        if semantics.releases and semantics.strength >= GPU_WIDE:
+            self.release_times.append(self._ordering.now)
 
     def _within(self, semantics: Semantics) -> list[int]:
         """In a cluster of one, `.cluster` reaches no further than `.cta`."""
@@ -102,6 +108,7 @@ class Flags:
         assert isinstance(footprint, Pieces)
         if not (form.semantics.releases or self._fenced or self._published):
             return
+        self._note_release(form.semantics)
         words = (footprint.region.base + footprint.offsets) >> 2
         if form.verb != "load":
             self._publish(access, words)

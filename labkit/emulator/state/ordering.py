@@ -89,9 +89,8 @@ class Ordering:
         """A ticket that is later than all of that thread's so far."""
         return self.known.identity.item(thread) | self.tick()
 
-    def history(self) -> tuple[np.ndarray, np.ndarray]:
-        """The instruction and the strength of each time so far."""
-        return np.array(self._pcs), np.array(self._strengths)
+    def pcs_by_time(self) -> np.ndarray:
+        return np.array(self._pcs)
 
     def strengths(self, stamped: np.ndarray) -> np.ndarray:
         return np.frombuffer(self._strengths, np.uint8)[stamped & TIME]

@@ -11,6 +11,8 @@ from labkit.results import Site
 WRITES = 1
 STRONG = 2  # by atomic or volatile accesses, which do not race with each other
 UNCHANGED = 4  # by stores of the values that were already there
+SYSTEM = 8  # by strong accesses that also reach the host
+UNFENCED = 2**62  # the epoch of stores that no fence follows, which no flag can announce
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,10 @@ class Touches:
         """For work that is no launch, and so has no instructions."""
         zeros = np.zeros(len(starts), np.int64)
         return cls(name, base, starts, starts + size, zeros + mode, zeros, zeros)
+
+    @property
+    def are_fenced(self) -> np.ndarray:
+        return self.epochs != UNFENCED
 
     def where(self, wanted: np.ndarray) -> "Touches":
         columns = self.starts, self.ends, self.modes, self.epochs, self.instructions

@@ -33,7 +33,7 @@ def answer(context: Context, call: Call) -> int | None:
         thread = context.thread
         thread.outcome = thread.outcome or _begin(context, call)
         context.machine.attend()
-        if not all(is_met() for is_met in thread.conditions):
+        if context.machine.is_settling() or not all(is_met() for is_met in thread.conditions):
             return None
         for step in thread.last_steps:
             step()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from labkit.device.guard import Guard
 from labkit.device.host import Host
 from labkit.device.launches import Launch
 from labkit.device.machine import Machine
@@ -91,6 +92,7 @@ class Context:
         self.machine = Machine(self.settings.devices, self.host, self.advice, self._work_done)
         self.memory = self.machine.memory
         self.calls: list[Call] = []  # the last is being answered, within the others
+        self.guard: Guard | None = None  # where the host's own accesses can be watched
         self.handles = Handles()
         self.modules: list[Module] = []
         self.functions: dict[int, Function] = {}  # by host address, as are the variables

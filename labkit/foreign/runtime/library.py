@@ -13,6 +13,7 @@ NAME = "libcuda.so.1"  # the driver's, so that a program that opens it by name g
 
 def link_with_stand_in(build: Build, scratch: Path) -> Path:
     text = source_with(Path(__file__).with_name("shim.cpp"))
+    text += "\n" + Path(__file__).with_name("faults.cpp").read_text()
     return linking.with_stand_in(build, linking.shared_library(text, scratch / NAME), scratch)
 
 

@@ -14,12 +14,14 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from labkit.device.guard import Guard
 from labkit.foreign.build.program import Build
 from labkit.foreign.console import Console
 from labkit.foreign.observer import Observer
 from labkit.foreign.runtime import endings
 from labkit.foreign.runtime.answers import answer
 from labkit.foreign.runtime.api import Call
+from labkit.foreign.runtime.calls.faults import protect_pages
 from labkit.foreign.runtime.card import Card
 from labkit.foreign.runtime.context import Context, Handles, Process
 from labkit.foreign.runtime.host_lines import HostLines
@@ -136,6 +138,7 @@ class Session:
             print=console.print,
             seconds_left=console.seconds_left,
         )
+        context.guard = Guard(context.machine)
         lines = HostLines(self._executable, []) if process.other_executable else self._lines
         self._connected[connection] = _Client(host, lines, context)
         return context
@@ -168,6 +171,8 @@ class Session:
             is_too_late = process.uses_cuda or process.was_forked_too_late
             now = _Inheritance(process.registrations, len(process.registrations), is_too_late)
             host.inheritance = self._inheritances.of(now)
+        if not context.calls:
+            _guard_pages(client, call)
         if result is not None and not context.calls:
             host.has_attendant &= call.name != "labkitAttend"
             _keep_work_going(client)
@@ -178,6 +183,18 @@ class Session:
         context.process.was_forked_too_late = inheritance.is_too_late
         for call in context.process.registrations:
             answer(context, call)
+
+
+def _guard_pages(client: _Client, call: Call) -> None:
+    guard = client.context.guard
+    assert guard
+    if not call.name.startswith("labkit"):
+        guard.close()
+    for allocation in guard.take_new_flags():
+        # A thread that was running meanwhile may have read them before they were protected.
+        if call.name == "labkitAttend" or client.host.running_threads() > 1:
+            guard.see_flags(allocation, 0, allocation.size)
+    protect_pages(client.context)
 
 
 def _keep_work_going(client: _Client) -> None:

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <link.h>
 #include <pthread.h>
-#include <signal.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -13,6 +12,7 @@
 #include <unistd.h>
 #include <unwind.h>
 
+#include <atomic>
 #include <cerrno>
 #include <climits>
 #include <cstdint>
@@ -20,7 +20,6 @@
 #include <cstdlib>
 #include <cstring>
 #include <future>
-#include <initializer_list>
 #include <mutex>
 #include <new>
 #include <optional>
@@ -44,6 +43,7 @@ ino_t connection_inode;
 pid_t owner;
 Word inheritance;  // tells labkit what a forked child has from its parent
 std::recursive_mutex turn;
+std::atomic<Word> calls_made;
 
 // A program can close every descriptor, and then open a file that gets the same number.
 bool is_connected() {
@@ -158,7 +158,7 @@ std::optional<Word> obey() {
 std::optional<Word> ask(Call& call) {
     std::lock_guard<std::recursive_mutex> lock(turn);
     if (getpid() != owner || !is_connected()) connect_to_labkit();
-    call.inheritance = inheritance;
+    call.inheritance = inheritance, calls_made++;
     post(CALL, &call, sizeof call);
     return obey();
 }
@@ -193,22 +193,9 @@ template <class... Arguments> Word forward(const char* name, Arguments... argume
     return labkit_forward(name, bytes, end - bytes);
 }
 
-static void crashed(int signal, siginfo_t* about, void* context) {
-    mcontext_t& registers = static_cast<ucontext_t*>(context)->uc_mcontext;
-    forward("labkitCrashed", signal, about->si_code, about->si_addr, &registers, sizeof registers);
-    raise(signal);
-}
-
 __attribute__((constructor)) static void prepare() {
     Dl_info library;
     dladdr(folder, &library);
     memcpy(folder, library.dli_fname, strrchr(library.dli_fname, '/') - library.dli_fname);
     pthread_atfork(nullptr, nullptr, leave_parents_connection);
-    static char spare[1 << 17];  // for when the crash is the stack's overflow
-    stack_t stack = {spare, 0, sizeof spare};
-    sigaltstack(&stack, nullptr);
-    struct sigaction action = {};
-    action.sa_sigaction = crashed;
-    action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESETHAND;
-    for (int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) sigaction(signal, &action, nullptr);
 }

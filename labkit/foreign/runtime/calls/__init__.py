@@ -3,9 +3,9 @@
 from labkit.foreign.runtime.calls import (  # noqa: F401
     allocations,
     copies,
-    crashes,
     devices,
     driver,
+    faults,
     graphs,
     kernels,
     launches,

@@ -1,16 +1,56 @@
-"""What shim.cpp says when the program crashes."""
+"""What faults.cpp says when the program crashes, or touches a page that labkit has protected."""
 
 from dataclasses import replace
 from signal import SIGSEGV
+from typing import Annotated
 
 from labkit.device.memory import Allocation
 from labkit.emulator import AFTER_LAST_USE
 from labkit.foreign.observer import crash_finding
-from labkit.foreign.runtime.api import Word, export
+from labkit.foreign.runtime.api import Out, Word, export
 from labkit.foreign.runtime.context import Context
 from labkit.results import Finding, Site
+from labkit.support.pages import READ_WRITE
 
 _NO_ADDRESS = 128  # the signal's code where the processor does not say which was at fault
+_CRASH, _TRY_AGAIN, _STEP = range(3)
+
+
+def protect_pages(context: Context) -> None:
+    assert context.guard
+    for change in context.guard.changes():
+        context.host.run("labkit_protect", *change)
+
+
+@export("labkitFaulted", fails_after_fault=False)
+def faulted(context: Context, address: Word, writes: Word, harmless: Annotated[Out, "3Q"]) -> int:
+    guard = context.guard
+    if not (guard and (allocation := guard.guards(address))):
+        return _CRASH
+    if allocation.placement == "registered" and len(context.calls) > 1:
+        guard.open(allocation, allocation.region.base, allocation.size)  # for a copy or a launch
+    else:
+        _judge(context, allocation, address, 1, writes)
+    protect_pages(context)
+    if (protection := guard.protection_at(allocation, address)) == READ_WRITE:
+        return _TRY_AGAIN
+    around = guard.harmless_around(allocation, address, bool(writes))
+    harmless.set(around.start, around.stop, protection)
+    return _STEP
+
+
+@export("labkitWillTouch", fails_after_fault=False)
+def will_touch(context: Context, address: Word, size: Word, writes: Word) -> None:
+    allocation = context.memory.holding(address)
+    if context.guard and allocation and allocation.placement != "device":
+        context.guard.open(allocation, address, size)
+        _judge(context, allocation, address, size, writes)
+
+
+def _judge(context: Context, allocation: Allocation, address: int, size: int, writes: int) -> None:
+    assert context.guard
+    for finding in context.guard.judge(allocation, address, size, bool(writes), context.where):
+        context.observer.report(finding)
 
 
 @export("labkitCrashed", fails_after_fault=False)

@@ -1,0 +1,116 @@
+// This follows shim.cpp. It tells labkit of crashes, and of faults on the pages that labkit protects
+// while work may be using them. calls/faults.py is the other end.
+#include <signal.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <initializer_list>
+
+namespace {
+
+enum Verdict : Word { CRASH, TRY_AGAIN, STEP };
+// Where an access is harmless, although its page is protected for the sake of other bytes.
+struct Harmless { Word start, end, protection, writes, valid_at; };
+struct OpenPage { void* address; int protection; };
+
+const Word PAGE = getpagesize();
+Word guarded_start = ~Word(0), guarded_end;  // all the pages that were ever protected lie between
+struct sigaction programs_own[NSIG];
+thread_local Harmless harmless;
+thread_local OpenPage open_pages[8];
+thread_local int open_count;
+
+#ifdef __x86_64__
+bool is_write(mcontext_t& registers) { return registers.gregs[REG_ERR] & 2; }
+// With this flag, the processor raises SIGTRAP after one instruction.
+void set_stepping(mcontext_t& registers, bool on) {
+    registers.gregs[REG_EFL] = (registers.gregs[REG_EFL] & ~0x100) | (on ? 0x100 : 0);
+}
+#else  // There, a page stays open after a harmless access, and a store is judged as a load.
+bool is_write(mcontext_t&) { return false; }
+void set_stepping(mcontext_t&, bool) { open_count = 0; }
+#endif
+
+bool survives_fault(Word address, mcontext_t& registers) {
+    Word writes = is_write(registers);
+    bool is_known = harmless.valid_at == calls_made && writes <= harmless.writes &&
+                    harmless.start <= address && address < harmless.end;
+    if (!is_known) {
+        Word verdict = forward("labkitFaulted", address, writes, &harmless);
+        if (verdict != STEP) return verdict == TRY_AGAIN;
+        harmless.writes = writes, harmless.valid_at = calls_made;
+    }
+    void* page = reinterpret_cast<void*>(address - address % PAGE);
+    mprotect(page, PAGE, PROT_READ | PROT_WRITE);
+    if (open_count < 8) open_pages[open_count++] = {page, int(harmless.protection)};
+    set_stepping(registers, true);
+    return true;
+}
+
+void on_signal(int signal, siginfo_t* about, void* context) {
+    mcontext_t& registers = static_cast<ucontext_t*>(context)->uc_mcontext;
+    int programs_errno = errno;
+    Word address = Word(about->si_addr);
+    bool is_guarded = signal == SIGSEGV && guarded_start <= address && address < guarded_end;
+    if (signal == SIGTRAP && open_count) {
+        while (open_count--) mprotect(open_pages[open_count].address, PAGE, open_pages[open_count].protection);
+        open_count = 0;
+        set_stepping(registers, false);
+    } else if (!(is_guarded && survives_fault(address, registers))) {
+        if (programs_own[signal].sa_handler == SIG_DFL)
+            forward("labkitCrashed", signal, about->si_code, about->si_addr, &registers, sizeof registers);
+        sigaction(signal, &programs_own[signal], nullptr);
+        raise(signal);
+    }
+    errno = programs_errno;
+}
+
+void take_signal(int signal) {
+    struct sigaction ours = {}, before;
+    ours.sa_sigaction = on_signal;
+    ours.sa_flags = SA_SIGINFO | SA_ONSTACK;
+    sigaction(signal, &ours, &before);
+    if (before.sa_sigaction != on_signal) programs_own[signal] = before;
+}
+
+__attribute__((constructor)) void watch_for_crashes() {
+    static char spare[1 << 17];  // for when the crash is the stack's overflow
+    stack_t stack = {spare, 0, sizeof spare};
+    sigaltstack(&stack, nullptr);
+    for (int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) take_signal(signal);
+}
+
+// A system call does not fault on a protected page, but fails. So labkit hears of it beforehand.
+void announce(const void* buffer, size_t size, Word writes) {
+    if (size && Word(buffer) < guarded_end && guarded_start < Word(buffer) + size)
+        forward("labkitWillTouch", buffer, size, writes);
+}
+
+}  // namespace
+
+extern "C" void labkit_protect(Word address, Word size, Word protection) {
+    take_signal(SIGSEGV), take_signal(SIGTRAP);  // a test framework may have its own handlers by now
+    guarded_start = std::min(guarded_start, address), guarded_end = std::max(guarded_end, address + size);
+    mprotect(reinterpret_cast<void*>(address), size, protection);
+}
+
+// Stands in for one of the C library's functions. The label is because headers declare that name.
+#define ANNOUNCED(name, announcement)                                                              \
+    extern "C" Word announced_##name(Word a, Word b, Word c, Word d, Word e) asm(#name);           \
+    Word announced_##name(Word a, Word b, Word c, Word d, Word e) {                                \
+        static void* real = dlsym(RTLD_NEXT, #name);                                               \
+        announcement;                                                                              \
+        const Word words[6] = {a, b, c, d, e};                                                     \
+        return run(real, words);                                                                   \
+    }
+
+ANNOUNCED(read, announce((void*)b, c, true))
+ANNOUNCED(pread, announce((void*)b, c, true))
+ANNOUNCED(pread64, announce((void*)b, c, true))
+ANNOUNCED(fread, announce((void*)a, b * c, true))
+ANNOUNCED(__fread_chk, announce((void*)a, c * d, true))
+ANNOUNCED(write, announce((void*)b, c, false))
+ANNOUNCED(pwrite, announce((void*)b, c, false))
+ANNOUNCED(pwrite64, announce((void*)b, c, false))
+ANNOUNCED(fwrite, announce((void*)a, b * c, false))
+ANNOUNCED(writev, for (int n = 0; n < int(c); n++) announce(((iovec*)b)[n].iov_base, ((iovec*)b)[n].iov_len, false))
