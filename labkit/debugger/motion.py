@@ -43,11 +43,9 @@ class Motion:
         self, replay: emulator.Replay, seed: int | None = None, optimised: bool = False
     ) -> None:
         """It steps through the debug build, unless `optimised` asks for the code as launched."""
-        debug_plan = None if optimised else replay.debug_plan
-        plan, self.has_names = debug_plan or replay.original, bool(debug_plan)
-        self._replay, self._seed, self._job, self._binary = replay, seed, plan.job, plan.binary
-        self._walk = emulator.Walk(replay, seed, debug_build=self.has_names)
-        self._lines = Lines(plan.binary, plan.code.program.instructions)
+        self._walk = walk = emulator.Walk(replay, seed, debug_build=not optimised)
+        self._replay, self._seed, self._job, self._binary = replay, seed, walk.job, walk.binary
+        self.has_names, self._lines = walk.is_debug_build, Lines(walk.binary, walk.instructions)
         self._all_findings: list[Finding] | None = None
         self.warp = 0
         self.message = ""  # why the latest move ended where it did, if that needs saying
@@ -69,7 +67,7 @@ class Motion:
 
     @property
     def finished(self) -> bool:
-        return self._walk.launch.is_over
+        return self._walk.is_over
 
     @property
     def warp_count(self) -> int:
@@ -144,9 +142,8 @@ class Motion:
                 if is_new_line and not self._returns_to(goal):
                     return self._end_move()
                 if not (other or moment.lanes(self.warp)):
-                    block = self._walk.launch.machine.grid.block_numbers.item(threads.slot)
-                    other = moment.step, block, threads.in_block.item(0)
-            if (other or is_there or last_visit is not None) and self._has_exited():
+                    other = moment.step, *self._walk.first_of(threads)
+            if (other or is_there or last_visit is not None) and self._walk.has_exited(self.warp):
                 break
         if is_there:
             self._focus(start, self.block, self.warp * WARP)
@@ -157,7 +154,7 @@ class Motion:
         if other:
             self._focus(*other)
             return self._end_move(f"{who} never comes to line {line}, so this is a warp that does.")
-        if self.finished and not self._walk.launch.machine.report.ended_early:
+        if self.finished and not self._walk.ended_early:
             self._focus(start, self.block, self.warp * WARP)
         return self._end_move(f"No thread comes to line {line}.")
 
@@ -243,24 +240,17 @@ class Motion:
                 if has_moved and is_there(moment, is_new_line):
                     return self._end_move()
                 has_moved = True
-            elif stops_at_exit and self._has_exited():
+            elif stops_at_exit and self._walk.has_exited(self.warp):
                 return self._end_move("This warp has exited. Choose another warp, or go back.")
         return self._end_move(otherwise)
-
-    def _has_exited(self) -> bool:
-        grid, slot = self._walk.launch.machine.grid, self._walk.slot
-        if slot is None:
-            return bool(self._walk.history)
-        return not grid.live_lanes[slot * grid.stride // WARP + self.warp]
 
     def _begin_move(self) -> None:
         self.message, self.finding = "", None
 
     def _end_move(self, message: str = "") -> Self:
         """An error that ends the launch leaves it half way through a step, so that is undone."""
-        report = self._walk.launch.machine.report
-        if report.ended_early:
-            fatal = report.findings[-1]
+        if self._walk.ended_early:
+            fatal = self._walk.findings[-1]
             self._walk.rewind(self.steps - 1)
             self.finding, message = fatal, "The launch cannot go on past this finding."
         self.message = self.message or message

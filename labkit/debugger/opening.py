@@ -88,30 +88,13 @@ def _after(outcome: KernelError | Run | ProgramRun, optimised: bool) -> ShownSte
     replay = _whole(run.replay)
     if not error:
         return ShownStepper(replay, optimised=optimised)
-    if optimised or not replay.debug_plan:
+    if optimised or not emulator.has_debug_build(replay):
         return ShownStepper(replay, error.seed, optimised=True).go_before(error)
-    if same_error := _in_debug_build(error, replay):
+    if same_error := emulator.error_in_debug_build(replay, error):
         return ShownStepper(replay, error.seed).go_before(same_error)
     stepper = ShownStepper(replay, error.seed, optimised=True).go_before(error)
     stepper.message = "With no optimisation the kernel does not make this error."
     return stepper
-
-
-def _in_debug_build(error: Finding, replay: emulator.Replay) -> Finding | None:
-    """That build runs other instructions, so the same mistake comes at another step."""
-    if replay.debug_plan is replay.original or error.kind == "limit":
-        return error  # a time-out has no place of its own to look for
-    found = emulator.first_errors_of_debug_build(replay, error.seed)
-    # Inlined, a header's function counts as the line that calls it. Here it has its own lines.
-    main_file = next(iter(replay.original.binary.sources), None)
-    in_headers = [each for each in found if any(site.file != main_file for site in each.sites)]
-    same = [each for each in found if _is_same_mistake(each, error)]
-    return next((each for each in (*same, *in_headers) if each.kind == error.kind), None)
-
-
-def _is_same_mistake(one: Finding, other: Finding) -> bool:
-    lines = [{(site.file, site.line) for site in each.sites} for each in (one, other)]
-    return one.kind == other.kind and not lines[0].isdisjoint(lines[1])
 
 
 def _launch_and_error(outcome: KernelError | Run | ProgramRun) -> tuple[Run, Finding | None]:
@@ -124,13 +107,15 @@ def _launch_and_error(outcome: KernelError | Run | ProgramRun) -> tuple[Run, Fin
         for run in kept:
             assert isinstance(run.replay, emulator.Replay)
             for finding in (*run.findings, *(doubt() for doubt in run.replay.new_doubts)):
-                if finding.severity == "error" and _is_same_mistake(finding, error):
+                if finding.severity == "error" and finding.is_same_mistake(error):
                     return run, finding
     if traced := [run for run in kept if run.trace is not None]:
         return traced[0], None
     if not outcome.checked:
         raise ValueError(f"{outcome.name} ran on a GPU. Run it on the emulator, and debug that")
-    where = "its errors are in host code" if outcome.errors else "it had no error"
+    where = "it had no error"
+    if outcome.errors:
+        where = "its errors are in host code, or between one launch and other work"
     raise ValueError(
         f"the debugger has no launch of {outcome.name} to open, because {where}. To step through "
         "a kernel, run the program again with trace= (or --trace) and that kernel's name"

@@ -109,9 +109,8 @@ class Stepper(Motion):
         """The calls that the active threads are in, from the innermost out to the kernel's."""
         if not (place := self.place):
             return []
-        report, thread = self._walk.launch.machine.report, place.threads[0]
-        frames = filter(self._is_own, Look(self._walk).frames(thread, place.pc))
-        return [report.site(each.thread, each.pc) for each in frames][1:]
+        frames = filter(self._is_own, Look(self._walk).frames(place.threads[0], place.pc))
+        return [self._walk.site(each.thread, each.pc) for each in frames][1:]
 
     @property
     def warp_threads(self) -> list[int]:
@@ -144,11 +143,11 @@ class Stepper(Motion):
     @property
     def findings(self) -> list[Finding]:
         """So far."""
-        return self._walk.launch.machine.report.findings
+        return self._walk.findings
 
     @property
     def stdout(self) -> str:
-        return self._walk.launch.machine.stdout.decode(errors="replace")
+        return self._walk.stdout
 
     def source(self, file: str) -> str:
         return self._binary.text(file)
@@ -180,9 +179,9 @@ class Stepper(Motion):
     def why_no_names(self) -> str:
         if self._job.language in ("triton", "gluon"):
             return "Triton spreads a variable over the registers of many threads"
-        if not self._walk.launch.machine.report.names.is_quick:
+        if self._walk.is_too_large_for_debug_build:
             return "a kernel from a large template library is too slow with no optimisation"
-        if self._replay.debug_plan:
+        if self._walk.could_take_debug_build:
             return "this is the optimised code, where a variable has no register of its own"
         if self._binary.compile_for_debugging:
             return "this kernel cannot be built and emulated with its optimisation turned off"

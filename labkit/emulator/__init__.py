@@ -104,7 +104,27 @@ def findings_of(replay: Replay, seed: int | None, debug_build: bool) -> list[Fin
     return _findings_of(replay.plan(seed, debug_build))
 
 
-def first_errors_of_debug_build(replay: Replay, seed: int | None) -> list[Finding]:
+def job_of(replay: Replay) -> Job:
+    return replay.original.job
+
+
+def has_debug_build(replay: Replay) -> bool:
+    return replay.debug_plan is not None
+
+
+def error_in_debug_build(replay: Replay, error: Finding) -> Finding | None:
+    """That build runs other instructions, so the same mistake comes at another step."""
+    if replay.debug_plan is replay.original or error.kind == "limit":
+        return error  # a time-out has no place of its own to look for
+    found = _first_errors_of_debug_build(replay, error.seed)
+    # Inlined, a header's function counts as the line that calls it. Here it has its own lines.
+    main_file = next(iter(replay.original.binary.sources), None)
+    in_headers = [each for each in found if any(site.file != main_file for site in each.sites)]
+    same = [each for each in found if each.is_same_mistake(error)]
+    return next((each for each in (*same, *in_headers) if each.kind == error.kind), None)
+
+
+def _first_errors_of_debug_build(replay: Replay, seed: int | None) -> list[Finding]:
     """With those that would be errors once their results reached a program's host code."""
     plan = replay.plan(seed, debug_build=True)
     checking = replace(plan.job.checking, keep_going=False)

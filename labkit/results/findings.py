@@ -115,6 +115,11 @@ class Finding:
     missing: Missing | None = field(default=None, compare=False, repr=False)
     stuck: tuple[StuckWarp, ...] = field(default=(), compare=False, repr=False)  # in a few blocks
 
+    def is_same_mistake(self, other: "Finding") -> bool:
+        """Although the two may come from different builds or runs."""
+        lines = [{(site.file, site.line) for site in each.sites} for each in (self, other)]
+        return self.kind == other.kind and not lines[0].isdisjoint(lines[1])
+
     @property
     def occasions(self) -> str:
         """How often and under which schedule, in words that can follow the message."""

@@ -13,6 +13,7 @@ from labkit.emulator.schedule.launch import Launch
 from labkit.emulator.state.events import Listener
 from labkit.emulator.state.threads import Threads
 from labkit.hardware.targets import WARP
+from labkit.results import Finding, Site
 
 _REMEMBERED = 100_000  # of a block's moments. Those before are found by running it again
 
@@ -32,15 +33,20 @@ class Walk:
     """It follows one block, whose moments so far are its `history`."""
 
     def __init__(self, replay: Replay, seed: int | None, debug_build: bool) -> None:
-        self._replay, self._seed, self._debug_build = replay, seed, debug_build
+        """It takes the debug build only if that is asked for, and the emulator can run it."""
+        self._replay, self._seed = replay, seed
+        self.is_debug_build = debug_build and replay.debug_plan is not None
         self.block = 0
         self.history: deque[Moment] = deque(maxlen=_REMEMBERED)
         self._has_forgotten = False
         self.launch, self.notes = self._begin()
+        plan = self.launch.plan
+        self.binary, self.job = plan.binary, plan.job
+        self.instructions = plan.code.program.instructions
 
     def _begin(self, *others: Callable[[Launch], Listener]) -> tuple[Launch, Notes]:
-        launch = Launch(self._replay.plan(self._seed, self._debug_build))
-        notes = Notes(launch.machine, notes_registers=self._debug_build)
+        launch = Launch(self._replay.plan(self._seed, self.is_debug_build))
+        notes = Notes(launch.machine, notes_registers=self.is_debug_build)
         for listener in (*notes.listeners, *(make(launch) for make in others)):
             launch.machine.listeners.add(listener)
         for base in self._replay.images:  # so that each can be looked at before it is used
@@ -51,6 +57,44 @@ class Walk:
     @property
     def step(self) -> int:
         return self.launch.step
+
+    @property
+    def is_over(self) -> bool:
+        return self.launch.is_over
+
+    @property
+    def ended_early(self) -> bool:
+        return self.launch.machine.report.ended_early
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.launch.machine.report.findings
+
+    @property
+    def stdout(self) -> str:
+        return self.launch.machine.stdout.decode(errors="replace")
+
+    @property
+    def is_too_large_for_debug_build(self) -> bool:
+        return not self.launch.machine.report.names.is_quick
+
+    @property
+    def could_take_debug_build(self) -> bool:
+        return self._replay.debug_plan is not None
+
+    def site(self, thread: int, pc: int) -> Site:
+        return self.launch.machine.report.site(thread, pc)
+
+    def first_of(self, threads: Threads) -> tuple[int, int]:
+        """Its block, and its number in that block."""
+        return self.launch.machine.grid.block_numbers.item(threads.slot), threads.in_block.item(0)
+
+    def has_exited(self, warp: int) -> bool:
+        """For a warp of the followed block."""
+        grid, slot = self.launch.machine.grid, self.slot
+        if slot is None:
+            return bool(self.history)
+        return not grid.live_lanes[slot * grid.stride // WARP + warp]
 
     @property
     def slot(self) -> int | None:

@@ -39,7 +39,7 @@ def _traced(outcome: Outcome, block: int | None) -> Run:
             f"the emulator, with at most {emulator.MOST_REPLAYED_BYTES >> 20} MiB of arrays, is "
             "kept to be run again"
         )
-    grid = replay.original.job.blocks
+    grid = emulator.job_of(replay).blocks
     if finding:
         blocks = blocks_of(finding, grid)
     else:
