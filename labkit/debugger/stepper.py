@@ -88,7 +88,7 @@ class Stepper(Motion):
         if self.finished:
             return f"{self._job.name} has finished"
         if not site:
-            fate = "has exited" if self._has_exited() else "has not started"
+            fate = "has exited" if self._walk.has_exited(self.warp) else "has not started"
             return f"{self._job.name}: {who} {fate}"
         return f"{self._job.name}: {who} is at line {site.line}: {site.source}"
 
