@@ -19,7 +19,8 @@ from labkit.device.work import Clock, Hold, Lane, Misuse, Task, Where, Work, joi
 from labkit.emulator import Pause, Touches
 
 PATIENCE = 10.0  # seconds for which a waiting launch gives the host's other threads to help it
-_POLL_SECONDS, _MOMENT = 0.001, 0.1
+MOMENT = 0.1  # seconds that a host function and the host give each other to act first
+_POLL_SECONDS = 0.001
 _MOST_RACES = 8  # that are reported for one piece of work and one region
 _CUDAS_ADVICE = Advice()
 
@@ -137,7 +138,7 @@ class Machine:
         Otherwise, the work behind it would be left waiting, and the host could race with it unseen.
         """
         holds = (work.hold for work in self.pending if work.hold)
-        return any(hold.began and time.monotonic() < hold.began + _MOMENT for hold in holds)
+        return any(hold.began and time.monotonic() < hold.began + MOMENT for hold in holds)
 
     def advance(self) -> None:
         """Run all that can run now. A launch that pauses gets one turn."""

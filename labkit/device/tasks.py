@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 
-from labkit.device.machine import Machine
+from labkit.device.machine import MOMENT, Machine
 from labkit.device.memory import Allocation
 from labkit.device.transfers import Place, touches
 from labkit.device.work import Hold, Task, Where, Work
@@ -55,5 +55,10 @@ class HostFunction(Task):
         self._machine, self._start = machine, start
 
     def steps(self, work: Work) -> Iterator[Hold]:
-        self._machine.learn(work.clock | {work.lane: work.number - 1})  # it may tell any thread
+        # Once it runs, it may tell any thread that the work in front is over, in a way that cannot
+        # be seen. So the host first gets a moment in which to show that it does not wait for that.
+        machine, latest_start = self._machine, time.monotonic() + MOMENT
+        if machine.pending[-1] is work:
+            yield Hold(lambda: machine.pending[-1] is not work or time.monotonic() > latest_start)
+        machine.learn(work.clock | {work.lane: work.number - 1})
         yield Hold(self._start(), began=time.monotonic())

@@ -197,6 +197,12 @@ int main(int words, char** word) {
         primary<<<1, 32, 0, one>>>(a, b, false);
         dependent(between, 32, one, fixed);
         dependent(clears_early, 32, one, b);
+    } else if (name == "host_function") {
+        static std::atomic<bool> is_over;
+        cudaMemcpyAsync(pinned, a, 128, cudaMemcpyDeviceToHost, one);  // host_function
+        cudaLaunchHostFunc(one, [](void*) { is_over = true; }, nullptr);
+        while (fixed && !is_over) {}
+        seen = *(volatile int*)pinned;  // host_function
     } else if (name == "ping_pong") {
         volatile int* flags = pinned;
         int* box = pinned + 2;
@@ -217,12 +223,6 @@ int main(int words, char** word) {
         work_until_told<<<1, 1>>>(pinned, pinned + 1);
         printf("%d", cudaStreamQuery(0) == cudaErrorNotReady);
         *(volatile int*)pinned = 1;
-    } else if (name == "host_function_signals") {
-        static std::atomic<bool> is_over;
-        fill<<<1, 32, 0, one>>>(pinned, 9);
-        cudaLaunchHostFunc(one, [](void*) { is_over = true; }, nullptr);
-        while (!is_over) {}
-        printf("%d", *pinned);
     } else if (name == "never_helped") {
         serve<<<1, 1>>>(pinned, a);
     }

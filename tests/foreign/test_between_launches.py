@@ -36,6 +36,7 @@ RACES = {
     "no_fence": ("send on stream 2 (two) writes", "in send, put __threadfence_system()"),
     "flag_ignored": ("send on stream 2 (two) writes", "cudaStreamWaitEvent"),
     "host_ignores_flag": ("host code reads", "cudaStreamSynchronize"),
+    "host_function": ("host code reads", "cudaStreamSynchronize"),
     "one_warp_waits": ("one_waits is a dependent launch", "griddepcontrol.wait"),
     "early_store": ("primary on stream 1 (one) reads", "griddepcontrol.wait"),
     "two_ahead": ("primary on stream 1 (one) writes", "griddepcontrol.wait"),
@@ -44,7 +45,6 @@ PRINTED = {
     "ping_pong": str(((1 * 2 + 2) * 2 + 3) * 2),
     "other_thread_helps": "1",
     "told_to_stop": "1",
-    "host_function_signals": "9",
 }
 
 

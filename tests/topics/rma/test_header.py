@@ -125,3 +125,35 @@ def test_a_wait_does_not_expire_while_another_pe_works(module):
         row, flag = heap.allocate(100, np.int32), heap.allocate(1, np.uint32)
         heap.launch_all(module["ring<warp>"], 1, 32, (heap.world, row, flag, 1, 150_000))
         assert (row.read(0) == 3).all()
+
+
+HANDOVER = """#include "rma/tile.cuh"
+__global__ void handover(const rma::World* world, int* row, unsigned* flag, int* seen, bool waits) {
+  rma::Tensor<int, 1> tile{row, {1}};
+  if (world->my_pe() == 0) {
+    (void)world->put<rma::Scope::thread>(tile, tile, rma::Box<1>{{0}, {4}}, 1);
+    (void)world->signal<rma::Scope::thread>(flag, 1);
+  } else {
+    if (waits) (void)world->wait_until<rma::Scope::thread>(flag, 1);
+    *seen = row[3];
+  }
+}"""
+
+
+def test_a_pe_that_reads_without_waiting_for_the_signal_races():
+    kernel = labkit.compile(HANDOVER)["handover"]
+    with rma.Heap(backend="emulator") as heap:
+        row, seen = heap.allocate(4, np.int32), heap.allocate(1, np.int32)
+        row.write(0, 7)
+        heap.launch_all(kernel, 1, 1, (heap.world, row, heap.allocate(1, np.uint32), seen, True))
+        assert seen.read(1) == 7
+        row.write(0, 8)
+        with pytest.raises(labkit.KernelError) as raised:
+            heap.launch_all(
+                kernel, 1, 1, (heap.world, row, heap.allocate(1, np.uint32), seen, False)
+            )
+    (race,) = raised.value.findings
+    assert (
+        race.kind == "race" and "on PE 0 writes" in race.message and "on PE 1 reads" in race.message
+    )
+    assert [site.line for site in race.sites] == [9, 5]
