@@ -50,7 +50,7 @@ class Remedy(Enum):
 class Race:
     sides: tuple[Side, Side]  # the one that ran first, and then the other
     bytes: range  # that both touch, counted from the start of the region
-    stores_same_values: bool
+    stores_same_values: bool  # two launches of one kernel do, as a benchmark's often will
     remedy: Remedy = Remedy.WAIT
 
 
@@ -72,7 +72,10 @@ def races_between(earlier: Work, these: Touches, later: Work, those: Touches) ->
         first, second = int(firsts[row]), int(seconds[row])
         start = max(these.starts[first], those.starts[second])
         end = min(these.ends[first], those.ends[second])
-        is_same = bool(these.modes[first] & WRITES and those.modes[second] & UNCHANGED)
+        is_same_store = earlier.task.name == later.task.name and (
+            these.instructions[first] == those.instructions[second]
+        )
+        is_same = bool(is_same_store and those.modes[second] & UNCHANGED)
         lacks_fence = earlier in later.clock and not these.are_fenced[first]
         sides = Side(earlier, these, first), Side(later, those, second)
         yield Race(sides, range(start, end), is_same, Remedy.FENCE if lacks_fence else Remedy.WAIT)

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from labkit.device.history import History
+from labkit.device.history import History, Race
 from labkit.device.host import Host, ThisProcess
 from labkit.device.memory import Memory
 from labkit.device.streams import Device, Event, Stream
@@ -192,13 +192,13 @@ class Machine:
         return work.steps
 
     def _touched(self, work: Work, touches: Iterable[Touches]) -> None:
+        races: list[Race] = []
         for each in touches:
-            races = self.history.races_of(work, each)
-            work.findings += (
-                finding_for(race, self.advice) for race in itertools.islice(races, _MOST_RACES)
-            )
+            races += itertools.islice(self.history.races_of(work, each), _MOST_RACES)
             self.history.add(work, each)
             self.on_touch(each)
+        harmful = [race for race in races if not race.stores_same_values]
+        work.findings += (finding_for(race, self.advice) for race in harmful or races)
         for other in self.pending:
             other.had_company |= other is not work and other.hold is not None
 

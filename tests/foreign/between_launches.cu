@@ -223,6 +223,9 @@ int main(int words, char** word) {
         work_until_told<<<1, 1>>>(pinned, pinned + 1);
         printf("%d", cudaStreamQuery(0) == cudaErrorNotReady);
         *(volatile int*)pinned = 1;
+    } else if (name == "same_values") {
+        fill<<<1, 32, 0, one>>>(a, 1);
+        fill<<<1, 32, 0, two>>>(a, 1);
     } else if (name == "never_helped") {
         serve<<<1, 1>>>(pinned, a);
     }

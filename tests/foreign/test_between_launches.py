@@ -78,3 +78,9 @@ def test_kernels_and_the_host_can_wait_for_each_other(name):
 @pytest.mark.slow
 def test_a_flag_that_nobody_raises_is_still_a_deadlock():
     assert [each.kind for each in run("never_helped").errors] == ["deadlock"]
+
+
+@pytest.mark.slow
+def test_two_launches_that_store_the_same_values_get_only_a_warning():
+    (race,) = run("same_values").findings
+    assert (race.kind, race.severity) == ("race", "warning") and "same values" in race.message
