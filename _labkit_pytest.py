@@ -4,7 +4,7 @@ import pytest
 
 # Each is an option such as --labkit-arch, and a setting such as labkit_arch.
 _CHOICES = {
-    "arch": "the target, such as sm_90a (default: the GPU's, or sm_100a)",
+    "arch": "the target, such as sm_90a (default: sm_100a)",
     "devices": "how many cards to emulate (default: 1)",
     "seed": "for the order in which threads run (default: 0)",
     "schedules": "how many seeds to try for each launch (default: 1)",

@@ -11,11 +11,10 @@ from functools import partial
 from pathlib import Path
 
 from labkit.cli.signals import Interrupted
-from labkit.core.launch import default_arch
 from labkit.foreign.family import Family
 from labkit.foreign.observer import crash_finding
 from labkit.foreign.python import children
-from labkit.foreign.python.choices import Choices
+from labkit.foreign.python.choices import DEFAULT_ARCH, Choices
 from labkit.foreign.python.reporting import say
 from labkit.foreign.python.starting import new_log
 from labkit.foreign.settings import program_backend
@@ -44,7 +43,7 @@ def prepare(options: argparse.Namespace, words: Sequence[str]) -> Callable[[], i
     if program_backend(options.backend or "emulator") == "gpu":
         raise ValueError("a Python program needs no labkit to use a GPU, so run it with python")
     choices = Choices(
-        str(Target.parse(options.arch or default_arch())),
+        str(Target.parse(options.arch or DEFAULT_ARCH)),
         options.devices,
         seed=options.seed,
         timeout=options.timeout,

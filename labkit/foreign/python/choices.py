@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 from labkit.core.options import checked_checking
 from labkit.foreign.settings import Settings, Traced
 
+# Not this machine's GPU: to ask for that would load the real driver, which labkit has to replace.
+DEFAULT_ARCH = "sm_100a"
+
 
 @dataclass(frozen=True)
 class Choices:
     """These are plain values, so that child processes can inherit them as JSON."""
 
-    arch: str
+    arch: str = DEFAULT_ARCH
     devices: int = 1
     seed: int = 0
     timeout: float | None = None  # of each launch

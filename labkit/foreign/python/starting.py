@@ -10,7 +10,6 @@ from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from labkit.core.launch import default_arch
 from labkit.foreign.python import children
 from labkit.foreign.python.choices import Choices
 from labkit.foreign.python.reporting import say
@@ -57,7 +56,7 @@ def emulate(
 
     A later call sets the options anew, but cannot change `arch` or `devices`.
     """
-    earlier = started.emulation.choices if started else Choices(arch or default_arch())
+    earlier = started.emulation.choices if started else Choices()
     choices = Choices(
         earlier.arch if arch is None else arch,
         earlier.devices if devices is None else devices,

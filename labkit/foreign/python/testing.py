@@ -7,7 +7,6 @@ from typing import Any
 
 import pytest
 
-from labkit.core.launch import default_arch
 from labkit.foreign.python import starting
 from labkit.foreign.python.choices import Choices
 from labkit.results import Finding, KernelError
@@ -129,7 +128,7 @@ class Plugin:
 
 def _choices_of(config: pytest.Config) -> Choices:
     options = vars(config.known_args_namespace)
-    earlier = starting.started.emulation.choices if starting.started else None
+    earlier = starting.started.emulation.choices if starting.started else Choices()
 
     def chosen(name: str, convert: Callable[[str], Any], default: Any) -> Any:
         given = options[f"labkit_{name}"] or config.getini(f"labkit_{name}")
@@ -139,8 +138,8 @@ def _choices_of(config: pytest.Config) -> Choices:
             raise ValueError(f"{name} must be a number, not {given!r}") from None
 
     return Choices(
-        chosen("arch", str, None) or (earlier.arch if earlier else default_arch()),
-        chosen("devices", int, earlier.devices if earlier else 1),
+        chosen("arch", str, earlier.arch),
+        chosen("devices", int, earlier.devices),
         seed=chosen("seed", int, 0),
         timeout=chosen("timeout", float, None),
         ignore=[*config.getini("labkit_ignore"), *(options["labkit_ignore"] or ())],
