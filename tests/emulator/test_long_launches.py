@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from labkit.emulator.schedule import deadline
+from labkit.emulator.schedule import deadline, lone_loops
 from labkit.gpu import driver
 from labkit.support import progress
 from tests.emulator.helpers import failure, findings, kernel
@@ -26,6 +26,7 @@ UNITS = {"s": 1, "min": 60, "h": 3600}
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
     """A hundredth of a second passes at each look, which the emulator takes at each branch."""
+    monkeypatch.setattr(lone_loops, "_VISITS_BEFORE_WRITING", 10**9)  # those take few looks
     ticks = itertools.count()
     fake = SimpleNamespace(monotonic=lambda: next(ticks) / 100)
     monkeypatch.setattr(deadline, "time", fake)

@@ -11,6 +11,7 @@ from labkit.emulator.state.events import Listener
 from labkit.emulator.state.footprints import Pieces
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.program import Program
+from labkit.emulator.state.shortcuts import Shortcut
 from labkit.hardware.tensor_maps import MAP_BYTES
 from labkit.job import Job, Part, Pointer
 from labkit.ptx.origins import Root
@@ -61,6 +62,12 @@ class Neighbours(Listener):
             self._refuse(access, pieces, part, outside)
         elif verb != "load" and not part.writable:
             self._refuse(access, pieces, part, np.ones(len(pieces.ids), bool), is_read_only=True)
+
+    def shortcut_offered(self, shortcut: Shortcut) -> None:
+        if part := self._owners[self._cursor.pc, shortcut.form.verb]:
+            shortcut.keep_within(part.span)
+            if shortcut.form.verb == "store" and not part.writable:
+                shortcut.refuse()
 
     def _owner(self, pc: int, verb: str, space: str) -> Part | None:
         if not (root := self._program.origin_of(pc, verb, frozenset(self._parts))):

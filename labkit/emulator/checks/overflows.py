@@ -16,6 +16,7 @@ from labkit.emulator.state.events import Listener
 from labkit.emulator.state.footprints import Scattered
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.report import Cause
+from labkit.emulator.state.shortcuts import Shortcut
 from labkit.emulator.state.threads import Threads
 from labkit.ptx.flow import opcode
 from labkit.ptx.syntax import Instruction, Register, integer, type_bytes
@@ -150,6 +151,10 @@ class Overflows(Listener):
 
 class WrapsInside(Overflows):
     """Hashes wrap on purpose, so this is only for an array that the index's type cannot span."""
+
+    def shortcut_offered(self, shortcut: Shortcut) -> None:
+        if len(shortcut.region.data) > LARGEST_SAFE:
+            shortcut.refuse()
 
     def before_access(self, access: Access) -> None:
         pieces = access.footprint

@@ -9,6 +9,7 @@ from labkit.emulator.state.events import Listener
 from labkit.emulator.state.footprints import Tile
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.operations import UNITS, Operation
+from labkit.emulator.state.shortcuts import Shortcut
 from labkit.emulator.state.threads import Threads
 from labkit.emulator.state.tickets import KIND, KIND_SHIFT, TIME, Agent
 from labkit.emulator.state.tolerances import Tolerance
@@ -45,6 +46,9 @@ class ProxyFences(Listener):
             self._check_stores(access, operation, tile)
         elif operation.unit is Agent.BULK_LOAD:
             self._check_loads(access, tile)
+
+    def shortcut_offered(self, shortcut: Shortcut) -> None:
+        """Only units' accesses matter here."""
 
     def _check_loads(self, access: Access, tile: Tile) -> None:
         """A refill can overtake a load that is still under way. A barrier waits for those."""

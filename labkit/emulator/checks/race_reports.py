@@ -16,6 +16,7 @@ from labkit.emulator.state.events import Listener
 from labkit.emulator.state.footprints import Pieces
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.region import Region
+from labkit.emulator.state.shortcuts import Shortcut
 from labkit.emulator.state.threads import Threads
 from labkit.emulator.state.tickets import THREAD_SHIFT
 from labkit.emulator.state.tolerances import Tolerance
@@ -77,6 +78,11 @@ class RaceReports(Listener):
         is_result = access.form.verb == "store" and access.footprint.space == "global"
         if is_result and (races := self._unused_loads.released_by_store(access.threads)):
             self.announce(races)
+
+    def shortcut_offered(self, shortcut: Shortcut) -> None:
+        if shortcut.form.verb == "store":
+            loads = self._unused_loads.racing_loads
+            shortcut.conditions.append(lambda index: not loads)
 
     def barrier_opened(self, threads: Threads, arrivals: Sequence[ArrivingWarp]) -> None:
         if self._report.held:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from labkit.emulator.checks.lone_races import follow_lone_thread
 from labkit.emulator.checks.race import Conflict, Race
 from labkit.emulator.checks.race_reports import RaceReports
 from labkit.emulator.checks.shadow import (
@@ -28,6 +29,7 @@ from labkit.emulator.state.footprints import Pieces
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.ordering import GPU_WIDE
 from labkit.emulator.state.region import Region
+from labkit.emulator.state.shortcuts import Shortcut
 from labkit.emulator.state.tickets import KIND, block_of, find_unknown, thread_of
 from labkit.hardware.descriptors import CHUNK
 from labkit.hardware.targets import WARP
@@ -84,6 +86,10 @@ class Races(Listener):
             self._store(access, pieces, shadow, cells)
         else:
             self._atomic(access, shadow, cells)
+
+    def shortcut_offered(self, shortcut: Shortcut) -> None:
+        if shadow := self._shadows.get(shortcut.region.base):
+            follow_lone_thread(shortcut, shadow, self._ordering, self._is_clustered)
 
     def latest_writes(self, pieces: Pieces) -> np.ndarray:
         """The ticket of each of their cells, or none if this launch has not written the region."""

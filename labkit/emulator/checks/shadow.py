@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from labkit.emulator.state.grid import Grid
 from labkit.emulator.state.tickets import THREAD_SHIFT, TIME
 from labkit.hardware.descriptors import CHUNK
 from labkit.hardware.targets import WARP, align_up
-from labkit.support.loops import inner_loop
+from labkit.support.loops import inner_loop, loop_helper
 
 LARGEST_CELL = 8  # bytes
 MOST_BYTES = 2**28  # of one array, since their shadow is up to 25 times as large
@@ -66,14 +67,18 @@ class Shadow:
             self._split(pieces.size)
         low, high = pieces.extent
         self.on_new_ground = low >= self._high or high <= self._low
-        if low < self._low:
-            self._low = low
-        if high > self._high:
-            self._high = high
+        self.include(low, high)
         if pieces.size == self.cell and not self.skew:
             return Cells(pieces.indices, 1, pieces.ids)
         firsts = pieces.offsets + self.skew >> self.cell.bit_length() - 1
         return Cells(firsts, pieces.size // self.cell, pieces.ids)
+
+    def include(self, low: int, high: int) -> None:
+        """Among the addresses that have been touched."""
+        if low < self._low:
+            self._low = low
+        if high > self._high:
+            self._high = high
 
     def offsets_of(self, cells: np.ndarray) -> np.ndarray:
         return cells * self.cell - self.skew
@@ -257,11 +262,17 @@ def _note_global_reads(
     for n in range(len(firsts)):
         ticket = identity[ids[n]] | time
         for cell in range(firsts[n], firsts[n] + span):
-            displaced, furthest = reads[0, cell], reads[1, cell]
-            reads[0, cell] = ticket
-            distance = (furthest ^ ticket) >> THREAD_SHIFT if furthest else 0
-            if displaced and (displaced ^ ticket) >> THREAD_SHIFT > distance:
-                reads[1, cell] = displaced
+            note_global_read(reads, cell, ticket)
+
+
+@loop_helper
+def note_global_read(reads: Any, cell: int, ticket: int) -> None:
+    displaced, reads[0][cell] = reads[0][cell], ticket
+    if displaced:
+        furthest = reads[1][cell]
+        distance = (furthest ^ ticket) >> THREAD_SHIFT if furthest else 0
+        if (displaced ^ ticket) >> THREAD_SHIFT > distance:
+            reads[1][cell] = displaced
 
 
 @inner_loop
@@ -273,10 +284,14 @@ def _note_shared_reads(
     time: int,
     reads: np.ndarray,
 ) -> None:
-    last = len(reads) - 1
     for n in range(len(firsts)):
         ticket = identity[ids[n]] | time
         for cell in range(firsts[n], firsts[n] + span):
-            reads[ticket >> THREAD_SHIFT + 5 & WARP - 1, cell] = ticket
-            if reads[last, cell] & TIME != time:
-                reads[last, cell] = ticket
+            note_shared_read(reads, cell, ticket)
+
+
+@loop_helper
+def note_shared_read(reads: Any, cell: int, ticket: int) -> None:
+    reads[ticket >> THREAD_SHIFT + 5 & WARP - 1][cell] = ticket
+    if (reads[-1][cell] ^ ticket) & TIME:
+        reads[-1][cell] = ticket

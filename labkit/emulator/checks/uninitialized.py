@@ -11,6 +11,7 @@ from labkit.emulator.state.footprints import Pieces, TmemTile
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.program import Routine
 from labkit.emulator.state.region import NEVER_WRITTEN, Region
+from labkit.emulator.state.shortcuts import Shortcut
 from labkit.emulator.state.tensor_memory import ALL_LANES, column_bits
 from labkit.emulator.state.threads import Threads, rows_by_value
 from labkit.hardware.tmem import COLUMNS
@@ -81,6 +82,20 @@ class Uninitialized(Listener):
             if region not in self.doubted:
                 self.doubted[region] = Region("", "global", region.base, doubts.copy())
             self._in_memory(access, footprint, self.doubted[region])
+
+    def shortcut_offered(self, shortcut: Shortcut) -> None:
+        region = shortcut.region
+        if not (marked := self._marks if region.space == "shared" else self.doubted.get(region)):
+            return
+        marks = marked.pieces(shortcut.size, piece_dtype(shortcut.size))[:, 0].data
+
+        def clear(index: int, changes: bool) -> None:
+            marks[index] = 0
+
+        if shortcut.form.verb == "load":
+            shortcut.conditions.append(lambda index: not marks[index])
+        else:
+            shortcut.notes.append(clear)
 
     def _in_memory(self, access: Access, pieces: Pieces, marked: Region) -> None:
         marks = marked.pieces(pieces.size, piece_dtype(pieces.size))

@@ -33,19 +33,19 @@ class UnusedLoads:
         self._cursor, size = machine.cursor, machine.grid.size
         # By a store's instruction, and then by thread.
         self._has_stored: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(size, bool))
-        self._loads: dict[int, _Load] = {}  # by instruction
+        self.racing_loads: dict[int, _Load] = {}  # by instruction
 
     def blocks_started(self, slots: np.ndarray) -> None:
         for has_stored in self._has_stored.values():
             has_stored.reshape(-1, self._grid.stride)[slots] = False
-        for load in self._loads.values():
+        for load in self.racing_loads.values():
             load.held.reshape(-1, self._grid.stride)[slots] = None
 
     def released_by_store(self, threads: Threads) -> list[Race]:
         """These threads store in global memory. Returns the held races that this makes real."""
         self._has_stored[self._cursor.pc][threads.index] = True
         races: list[Race] = []
-        for load in self._loads.values():
+        for load in self.racing_loads.values():
             if self._cursor.pc in load.stores:
                 due = self._may_have_stored(load) & load.held.astype(bool)
                 races += list(load.held[due][:1])
@@ -100,7 +100,7 @@ class UnusedLoads:
         return stored
 
     def _load_at(self, pc: int) -> _Load:
-        if pc not in self._loads:
+        if pc not in self.racing_loads:
             code, (users, conditional) = self._program.instructions, self._program.dependents(pc)
             stores = {each for each in users if code[each].name.startswith("st.global")}
             others = {opcode(code[each]) for each in users - stores}
@@ -109,10 +109,10 @@ class UnusedLoads:
                 others <= {*COMPUTING, *_WITHIN_A_WARP, "bra"} and not stores & conditional
             )
             is_linear = self._grid.block_shape[0] == self._grid.block_threads
-            self._loads[pc] = _Load(
+            self.racing_loads[pc] = _Load(
                 sorted(stores) if is_followed else [],
                 passes_through_warp=bool(others & _WITHIN_A_WARP),
                 thread_bits=self._program.thread_bits_of_access(pc) if is_linear else -1,
                 held=np.full(self._grid.size, None),
             )
-        return self._loads[pc]
+        return self.racing_loads[pc]

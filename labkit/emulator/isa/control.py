@@ -34,7 +34,7 @@ def _by_value(threads: Threads, values: np.ndarray) -> list[tuple[int, Threads]]
 def branch(d: Decoder) -> Step:
     d.ignore("uni")
     destination = _position(d, d.text(0))
-    return Step(jump=lambda machine, threads: [(destination, threads)])
+    return Step(jump=lambda machine, threads: [(destination, threads)], destination=destination)
 
 
 @instruction("brx.idx")

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from labkit.emulator.isa.formulas import Formula, Stretch, stretch_of
+from labkit.emulator.isa.operands import Action, Operand, Operands, Reader
 from labkit.emulator.isa.operands import Execute as Execute
-from labkit.emulator.isa.operands import Operand, Operands, Reader
 from labkit.emulator.state.literals import DTYPES
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.program import Program
@@ -73,6 +73,8 @@ class Step:
     flow: Flow = _NO_FLOW
     gap: str = ""  # what the emulator lacks, if to execute it only says so
     formula: Formula | None = None  # if that is all that it does, in every thread that comes
+    bind: Callable[[Machine, Threads], Action] | None = None  # a quicker way for a lone thread
+    destination: int = -1  # of a jump that always has the same one
     stretch: Stretch | None = None  # it and the formulas that follow it, all at once
 
 

@@ -11,8 +11,10 @@ from fractions import Fraction
 import numpy as np
 
 from labkit.hardware.numbers import F32, F64, FloatFormat
+from labkit.support.loops import inner_loop
 
-_SINGLE_BITS = 35  # of a float64, those that a float32 keeps: sign, exponent and 23 more
+_DROPPED, _HALFWAY = 2**29 - 1, 2**28  # of a float64's bits, those that a float32 lacks
+_SMALLEST_NORMAL = 2.0**F32.min_exponent
 _SAFE_EXPONENT = 400  # within 2**±400, products of halves neither overflow nor underflow
 
 
@@ -75,16 +77,34 @@ def fused_multiply_add(
 
 def _nearest_single(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     """To round twice is harmless, unless the first lands halfway between two float32 numbers."""
-    plain = a.astype(np.float64)
-    plain *= b
-    plain += c
-    rounded = plain.astype(np.float32)
-    halfway = plain.view(np.uint64) << _SINGLE_BITS == 1 << 63
-    suspect = (halfway | (np.abs(rounded) <= 2.0**F32.min_exponent) & (plain != 0)).nonzero()[0]
-    if len(suspect):
-        a, b, c = (x[suspect].astype(np.float64) for x in (a, b, c))
-        rounded[suspect] = round_once(plain[suspect], two_sum(a * b, c)[1], F32, "rn")
+    plain, rounded = np.empty(len(a)), np.empty(len(a), np.float32)
+    a, b, c = map(np.ascontiguousarray, (a, b, c))
+    if _round_twice(a, b, c, plain, rounded, in_doubt := np.empty(len(a), bool)):
+        rows = in_doubt.nonzero()[0]
+        a, b, c = (x[rows].astype(np.float64) for x in (a, b, c))
+        rounded[rows] = round_once(plain[rows], two_sum(a * b, c)[1], F32, "rn")
     return rounded
+
+
+@inner_loop
+def _round_twice(
+    a: np.ndarray,
+    b: np.ndarray,
+    c: np.ndarray,
+    plain: np.ndarray,
+    rounded: np.ndarray,
+    in_doubt: np.ndarray,
+) -> bool:
+    """Returns whether any result is in doubt. Among subnormals, halfway has other bits."""
+    for n in range(len(a)):
+        plain[n] = np.float64(a[n]) * b[n] + c[n]
+    bits, any_in_doubt = plain.view(np.int64), False
+    for n in range(len(a)):
+        rounded[n] = plain[n]
+        is_subnormal = (plain[n] != 0) & (abs(plain[n]) <= _SMALLEST_NORMAL)
+        in_doubt[n] = is_subnormal | (bits[n] & _DROPPED == _HALFWAY)
+        any_in_doubt |= in_doubt[n]
+    return any_in_doubt
 
 
 def square_root(value: Fraction) -> Fraction:

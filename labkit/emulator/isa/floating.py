@@ -53,7 +53,10 @@ def on_registers(d: Decoder, t: str, operation: Operation) -> Operation:
             result = clamp(result, saturate, relu)
         return number_format.canonical(result).view(DTYPES[t])
 
-    return compute
+    def compute_plainly(*operands: np.ndarray) -> np.ndarray:
+        return number_format.canonical(operation(*operands))
+
+    return compute if flush or saturate or relu or t.endswith("x2") else compute_plainly
 
 
 def _floating(d: Decoder, t: str, operation: Operation) -> Execute:

@@ -7,7 +7,8 @@ Synchronization and Communication Instructions" (membar, fence) and "Memory Cons
 import numpy as np
 
 from labkit.emulator.isa.aligned import each_thread
-from labkit.emulator.isa.decode import Decoder, Execute, instruction
+from labkit.emulator.isa.decode import Decoder, Execute, Step, instruction
+from labkit.emulator.isa.lone_access import with_shortcut
 from labkit.emulator.isa.move import space_of
 from labkit.emulator.isa.operands import read_all, write_all
 from labkit.emulator.state.access import Access, Form, Semantics
@@ -62,7 +63,7 @@ def store_rows(
 
 
 @instruction("ld", "ldu")
-def load(d: Decoder) -> Execute:
+def load(d: Decoder) -> Execute | Step:
     is_noncoherent = d.flag("nc")
     semantics, space, t = _take_common_modifiers(d), space_of(d), d.type()
     names, read_address = d.items(0), d.address(1, space)
@@ -87,11 +88,11 @@ def load(d: Decoder) -> Execute:
 
     start = d.symbol(d.text(1).strip("[]").partition("+")[0])
     is_parameter = start in d.program.parameter_offsets and space in ("param", "")
-    return read_parameter if is_parameter else execute
+    return read_parameter if is_parameter else with_shortcut(d, execute, form, 0)
 
 
 @instruction("st")
-def store(d: Decoder) -> Execute:
+def store(d: Decoder) -> Execute | Step:
     semantics, space, t = _take_common_modifiers(d), space_of(d), d.type()
     names, read_address = d.items(1), d.address(0, space)
     if "_" in names:
@@ -102,7 +103,7 @@ def store(d: Decoder) -> Execute:
         addresses, values = read_address(machine, threads), read_all(machine, threads, readers)
         store_rows(machine, threads, form, space, addresses, values)
 
-    return execute
+    return with_shortcut(d, execute, form, 1)
 
 
 def _store_some(d: Decoder, space: str, t: str, semantics: Semantics) -> Execute:

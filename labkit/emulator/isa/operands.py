@@ -20,6 +20,7 @@ from labkit.ptx.parser import split_operands
 from labkit.ptx.syntax import Function, Register, Symbol, Variable, type_bytes
 
 Execute = Callable[[Machine, Threads], None]
+Action = Callable[[], None]  # an `Execute` that is bound to one thread
 Reader = Callable[[Machine, Threads], np.ndarray]
 Writer = Callable[[Machine, Threads, np.ndarray], None]
 # A position among the instruction's operands, an operand's text, or one of the emulator's own
@@ -34,7 +35,7 @@ _MOST_THREADS = 2**24  # more than any GPU keeps resident
 
 def _repeated(value: np.ndarray) -> np.ndarray:
     """For any number of threads, in no more memory than the one value takes."""
-    return np.ndarray(_MOST_THREADS, value.dtype, value.tobytes(), strides=(0,))
+    return np.ndarray(_MOST_THREADS, value.dtype, bytearray(value.tobytes()), strides=(0,))
 
 
 def constant(value: np.ndarray) -> Reader:

@@ -9,6 +9,7 @@ from labkit.emulator.state.access import Access
 from labkit.emulator.state.events import Listener
 from labkit.emulator.state.footprints import Scattered
 from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.shortcuts import Shortcut
 from labkit.hardware import banks
 from labkit.results import Counters, LineCounters
 
@@ -41,6 +42,18 @@ class RequestCounter(Listener):
         totals = self._totals[self._cursor.pc, space]
         totals[0] += cost[0]
         totals[1] += cost[1]
+
+    def shortcut_offered(self, shortcut: Shortcut) -> None:
+        """One thread's access is one request, with one sector or with no conflict."""
+        if (space := shortcut.region.space) not in ("shared", "global"):
+            return
+        totals, cost = self._totals[self._cursor.pc, space], int(space == "global")
+
+        def count(index: int, changes: bool) -> None:
+            totals[0] += 1
+            totals[1] += cost
+
+        shortcut.notes.append(count)
 
     def by_line(self) -> Counters:
         lines: dict[tuple[str, int], LineCounters] = defaultdict(LineCounters)

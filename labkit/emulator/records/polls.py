@@ -8,6 +8,7 @@ from labkit.emulator.state.access import Access
 from labkit.emulator.state.events import Listener
 from labkit.emulator.state.footprints import Pieces
 from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.shortcuts import Shortcut
 
 # Is told a region's address, and the starts and ends of the flags that are about to be read there.
 OnPoll = Callable[[int, np.ndarray, np.ndarray], None]
@@ -40,6 +41,9 @@ class Polls(Listener):
         if self._activity.lull.quiet_rounds:
             key = access.form, pieces.region.base, pieces.extent
             self._looks[key] = now, pieces, access.values.copy()
+
+    def shortcut_offered(self, shortcut: Shortcut) -> None:
+        """Only weak accesses have one, and those are no polls."""
 
     def _since_last_change(self) -> dict[Hashable, tuple[int, Pieces, np.ndarray]]:
         last_change = self._activity.round - self._activity.lull.quiet_rounds

@@ -7,6 +7,7 @@ from labkit.emulator.state.device import DeviceMemory
 from labkit.emulator.state.events import Listener
 from labkit.emulator.state.footprints import Pieces
 from labkit.emulator.state.region import Region
+from labkit.emulator.state.shortcuts import Shortcut
 
 _PAGE_BYTES = 2**20  # the least that is copied, since a launch may write little of a large array
 
@@ -25,6 +26,11 @@ class Originals(Listener):
             may_change = access.form.verb != "load" or region.doubts is not None
             if may_change and region.space == "global":
                 self._copy_pages(region, access.footprint)
+
+    def shortcut_offered(self, shortcut: Shortcut) -> None:
+        if uncopied := self._uncopied.get(shortcut.region.base):
+            per_page = _PAGE_BYTES // shortcut.size
+            shortcut.conditions.append(lambda index: index // per_page not in uncopied)
 
     def _copy_pages(self, region: Region, pieces: Pieces) -> None:
         if region.base not in self.regions:

@@ -14,9 +14,11 @@ from labkit.emulator.isa.formulas import MOST_BATCHED_THREADS, Stretch
 from labkit.emulator.schedule import stalls
 from labkit.emulator.schedule.completion import finish_copies
 from labkit.emulator.schedule.deadline import Deadline
+from labkit.emulator.schedule.lone_loops import LoneLoops
 from labkit.emulator.schedule.pace import Pace
 from labkit.emulator.schedule.queue import Queue
 from labkit.emulator.state.machine import Machine
+from labkit.emulator.state.report import NEVER
 from labkit.emulator.state.threads import Threads
 
 TURN = 2000  # steps, after which a loop lets others run
@@ -37,6 +39,7 @@ class Scheduler:
         self._turn_began, self._turn = 0, TURN
         self._began_at: set[int] = set()  # where threads stood at the start of this round
         self._states_seen: set[int] = set()
+        self._lone_loops = LoneLoops(machine, code)
         self.pace, self.timed_out = Pace(machine), False
         # If other work could still help, a deadlock is only reported at the next `advance`.
         self.is_stuck = self.pauses_when_stuck = False
@@ -76,6 +79,7 @@ class Scheduler:
     def _start_blocks(self) -> bool:
         threads, program = self._machine.start_blocks(), self._machine.program
         if threads:
+            self._lone_loops.forget()
             self.waiting.add(program.routines[program.kernel].start, threads)
         return bool(threads)
 
@@ -110,6 +114,11 @@ class Scheduler:
         """Straight-line code, up to an instruction that decides where its threads go."""
         machine, code, ready = self._machine, self._code, self.ready
         cursor, marked = machine.cursor, machine.registers.marked
+        if threads.count == 1:
+            # Even a long turn is cut after `TURN` steps, so that the deadline is looked at.
+            turn_end = min(self._turn_began + self._turn, cursor.step + TURN)
+            others_at = min(ready, default=NEVER)
+            pc = self._lone_loops.run(pc, threads, others_at, last_step, turn_end)
         while cursor.step < last_step:
             step, cursor.pc = code[pc], pc
             cursor.step += 1

@@ -25,6 +25,7 @@ from labkit.emulator.state.program import SHARED_START, Program
 from labkit.emulator.state.ranks import Ranks
 from labkit.emulator.state.region import POISON, Region
 from labkit.emulator.state.report import Report
+from labkit.emulator.state.shortcuts import Shortcut
 from labkit.emulator.state.threads import Threads, rows_by_value
 from labkit.hardware import map_bits
 from labkit.hardware.targets import align_up
@@ -217,6 +218,15 @@ class AddressSpace:
         slots = np.full(len(addresses), issuer.slot if slot is None else slot)
         found = self._place_all(issuer, ids, slots, "", addresses, size, verb)
         return Tile(found.region, size, ids, found.places, found.indices, found.extent)
+
+    def limit(self, shortcut: Shortcut) -> None:
+        """To the addresses that are certain to be allowed, however long its loop runs."""
+        region = shortcut.region
+        is_settled = self.regions.get(region.base >> WINDOW_BITS) is region
+        if region.space == "local" or region.is_heap or not is_settled:
+            shortcut.refuse()
+        elif region.space == "shared":
+            shortcut.keep_within(range(self.shared_start, self.shared_end))
 
     def widened(self, space: str, addresses: np.ndarray) -> np.ndarray:
         """Generic addresses, from param, local or const ones that may have only 32 bits."""

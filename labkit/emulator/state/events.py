@@ -12,6 +12,7 @@ from labkit.emulator.state.footprints import Tile, TmemTile
 from labkit.emulator.state.operations import Operation
 from labkit.emulator.state.program import Routine
 from labkit.emulator.state.region import Region
+from labkit.emulator.state.shortcuts import Shortcut
 from labkit.emulator.state.threads import Threads
 from labkit.emulator.state.tickets import Agent
 from labkit.ptx.dataflow import Flow
@@ -39,6 +40,9 @@ class Listener:
         """Memory is still as it was."""
 
     def after_access(self, access: Access) -> None: ...
+
+    def shortcut_offered(self, shortcut: Shortcut) -> None:
+        """A listener to the last two events that does not override this one refuses them all."""
 
     def address_refused(self, thread: Threads, verb: str) -> None:
         """A finding about it is to follow."""
@@ -148,13 +152,22 @@ class Listeners(Listener):
 
     def add(self, listener: Listener, first: bool = False) -> None:
         for name, hearers in self.hearers.items():
-            if getattr(type(listener), name) is not getattr(Listener, name):
+            if _overrides(listener, name):
                 hearers.insert(0 if first else len(hearers), getattr(listener, name))
+        hears_accesses = _overrides(listener, "before_access") or _overrides(
+            listener, "after_access"
+        )
+        if hears_accesses and not _overrides(listener, "shortcut_offered"):
+            self.hearers["shortcut_offered"].append(Shortcut.refuse)
         self.wants_registers = bool(self.hearers["register_written"])
 
     def clear(self) -> None:
         for hearers in self.hearers.values():
             hearers.clear()
+
+
+def _overrides(listener: Listener, event: str) -> bool:
+    return getattr(type(listener), event) is not getattr(Listener, event)
 
 
 def _announcer(hearers: list[Callable[..., None]]) -> Callable[..., None]:

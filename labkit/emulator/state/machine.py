@@ -60,6 +60,7 @@ class Machine:
         self.activity = Activity(grid.size, cursor)
         self.shuffle = np.random.default_rng(abs(seed)) if seed else None
         self.stdout = bytearray()
+        self.latest_access: Access | None = None
 
     def block_of(self, threads: Threads) -> Block:
         """That of the first thread."""
@@ -117,7 +118,7 @@ class Machine:
 
         An `atomic` makes its own changes, and returns what was there before.
         """
-        form = access.form
+        form, self.latest_access = access.form, access
         if access.operation:
             access.operation.footprints.append(access.footprint)
         hearers = self.listeners.hearers  # called directly, since no other events are as frequent
