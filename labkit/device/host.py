@@ -55,8 +55,8 @@ class Host(ABC):
     def view(self, address: int, size: int) -> np.ndarray:
         """Memory that the host already has. It may be a copy, which the next two keep in step."""
 
-    def fetch(self, region: Region) -> None:  # noqa: B027
-        """Before a launch uses a view."""
+    def fetch(self, region: Region, span: slice) -> None:  # noqa: B027
+        """Before a launch uses those bytes of a view."""
 
     def store(self, region: Region) -> None:  # noqa: B027
         """Afterwards."""

@@ -9,13 +9,12 @@ import numpy as np
 
 from labkit import emulator
 from labkit.compiler.removed_bodies import note_removed_code, refusal_to_start
-from labkit.device import markers
 from labkit.device.machine import Machine
 from labkit.device.memory import Allocation
 from labkit.device.overlap import earliest_start, early_races
 from labkit.device.wording import finding_for
 from labkit.device.work import Hold, Task, Trigger, Where, Work, join, nowhere
-from labkit.emulator import NEVER_WRITTEN, Execution, Pause, Touches
+from labkit.emulator import LONGEST_PADDING, NEVER_WRITTEN, WORD, Execution, Pause, Replay, Touches
 from labkit.job import Binary, Job
 from labkit.results import Finding, Run
 
@@ -81,7 +80,9 @@ class Launch(Task):
         if run.ended_early:
             work.fault = run.findings[-1]
         for allocation in on_host:
-            undefined = self._undefined_on_host(allocation)
+            undefined = self._undefined_on_host(
+                allocation, execution.written_spans(allocation.region)
+            )
             work.findings += [] if work.fault else undefined
 
     def _can_go_on(self, execution: Execution, pause: Pause) -> bool:
@@ -110,22 +111,25 @@ class Launch(Task):
         sites = (use, *self.where(f"launches {self.name}"), *allocation.made)
         return Finding("out-of-bounds", "error", message, sites, self.machine.advice.peer_access)
 
-    def _undefined_on_host(self, allocation: Allocation) -> list[Finding]:
+    def _undefined_on_host(self, allocation: Allocation, written: list[slice]) -> list[Finding]:
         """The host may never look at what nobody has written, so only what was stored counts."""
-        memory, region = self.machine.memory, allocation.region
+        region = allocation.region
         doubts, region.doubts = region.doubts, None
-        if doubts is None:
+        if doubts is None or not written:
             return []
-        if allocation.size < markers.WORD:  # it has no marker to tell by
-            doubts[doubts == NEVER_WRITTEN] = 0
-        elif (untouched := memory.unwritten_on_host(allocation)) is not None:
-            doubts[(doubts == NEVER_WRITTEN) & (untouched != 0)] = 0
-        sites = self.where(f"launches {self.name}")
-        return list(memory.findings_on_reaching_host(allocation, region.base, doubts, sites))
+        stored = np.concatenate([doubts[span] for span in written])
+        # Unwritten bytes that were only moved are padding, unless they fill a small allocation.
+        if not WORD <= allocation.size <= LONGEST_PADDING:
+            stored[stored == NEVER_WRITTEN] = 0
+        memory, sites = self.machine.memory, self.where(f"launches {self.name}")
+        return list(memory.findings_on_reaching_host(allocation, region.base, stored, sites))
 
 
 def result_of(work: Work) -> Run:
-    """For a front end that gives a launch's run to its caller, with every finding in it."""
+    """For a front end that gives a launch's run to its caller, with every finding in it.
+
+    Call it as soon as the work is done, while memory is as the launch left it.
+    """
     assert work.run and isinstance(work.task, Launch)
     run, checking = work.run, work.task.job.checking
     ignored = [each for each in work.findings if checking.ignores(each)]
@@ -134,4 +138,6 @@ def result_of(work: Work) -> Run:
     run = replace(run, findings=[*findings, *run.findings], ignored=[*ignored, *run.ignored])
     if run.trace is None and all(each.severity != "error" for each in run.findings):
         run.replay = None  # it holds a copy of the launch's memory
+    elif isinstance(run.replay, Replay):
+        run.replay.keep()
     return run

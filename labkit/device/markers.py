@@ -9,9 +9,8 @@ import secrets
 
 import numpy as np
 
-from labkit.emulator import NEVER_WRITTEN
+from labkit.emulator import WORD
 
-WORD = 4
 # A signalling NaN, which no arithmetic makes. As an integer it is a wild index.
 _FIRST_MARKER, _MARKERS = 0x7FA0_0000, 2**21
 
@@ -21,15 +20,3 @@ def mark(data: np.ndarray) -> int:
     marker = _FIRST_MARKER + secrets.randbelow(_MARKERS)
     data[: len(data) // WORD * WORD].view(np.uint32)[:] = marker
     return marker
-
-
-def still_marked(data: np.ndarray, address: int, marker: int) -> np.ndarray | None:
-    """The `doubts` of the bytes at this address, if they have any."""
-    start = -address % WORD
-    end = start + max(len(data) - start, 0) // WORD * WORD
-    is_marked = data[start:end].view(np.uint32) == marker
-    if not is_marked.any():
-        return None
-    doubts = np.zeros(len(data), np.uint8)
-    doubts[start:end] = np.repeat(is_marked, WORD) * np.uint8(NEVER_WRITTEN)
-    return doubts

@@ -23,6 +23,7 @@ from labkit.emulator import (
     LONGEST_PADDING,
     NEVER_WRITTEN,
     WINDOW_BITS,
+    WORD,
     DeviceMemory,
     Region,
     unwritten,
@@ -47,7 +48,6 @@ class Allocation:
     freed: tuple[Site, ...] | None = None
     is_variable: bool = False
     is_from_pool: bool = False  # so it is allocated and freed in a stream's order
-    marker: int | None = None  # of pinned or managed memory: what its unwritten words hold
 
     @property
     def history(self) -> tuple[Site, ...]:
@@ -105,9 +105,8 @@ class Memory(DeviceMemory):
         region = Region(name, "global", at, data, is_mapped=True)
         allocation = Allocation(placement, region, size, device, made)
         bisect.insort(self._on_host, allocation, key=lambda each: each.reach)
-        if placement != "registered" and size <= LARGEST_FOLLOWED:
-            allocation.marker = markers.mark(data)
-            region.doubts_need_whole_words = size >= markers.WORD
+        if placement != "registered" and WORD <= size <= LARGEST_FOLLOWED:
+            region.marker, region.doubts_need_whole_words = markers.mark(data), True
         return allocation
 
     def renew(self, allocation: Allocation) -> None:
@@ -176,22 +175,14 @@ class Memory(DeviceMemory):
             return None
         if allocation.placement != "device" and allocation not in self._in_use:
             self._in_use[allocation] = None
-            if allocation.placement == "registered":
-                self.host.fetch(allocation.region)
-            allocation.region.doubts = self.unwritten_on_host(allocation)
-            if allocation.region.doubts is None:
-                allocation.marker = None  # which spares later launches the search
+            if allocation.size < WORD and allocation.placement != "registered":
+                _doubt_if_untouched(allocation.region)
         return allocation.region
 
-    def unwritten_on_host(self, allocation: Allocation) -> np.ndarray | None:
-        """The `doubts` of pinned or managed memory, as far as its contents show them."""
-        region = allocation.region
-        if allocation.marker is None:
-            return None
-        if allocation.size >= markers.WORD:
-            return markers.still_marked(region.data, region.base, allocation.marker)
-        is_fresh = pages.is_untouched(region.data.ctypes.data)
-        return np.full(allocation.size, NEVER_WRITTEN, np.uint8) if is_fresh else None
+    def bring(self, region: Region, span: slice) -> None:
+        allocation = self.at(region.base) if region.is_mapped else None
+        if allocation and allocation.placement == "registered":
+            self.host.fetch(region, span)
 
     def findings_on_reaching_host(
         self, source: Allocation, start: int, doubts: np.ndarray, sites: tuple[Site, ...]
@@ -234,3 +225,9 @@ class Memory(DeviceMemory):
 
     def has_given_out(self, address: int) -> bool:
         return address >> WINDOW_BITS not in _HOST_WINDOWS and super().has_given_out(address)
+
+
+def _doubt_if_untouched(region: Region) -> None:
+    """For host memory that has no room for a marker."""
+    is_fresh = pages.is_untouched(region.data.ctypes.data)
+    region.doubts = np.full(len(region.data), NEVER_WRITTEN, np.uint8) if is_fresh else None

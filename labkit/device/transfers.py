@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from labkit.device import markers
 from labkit.device.memory import LARGEST_FOLLOWED, Allocation, Memory
 from labkit.device.work import Misuse, Task, Where, Work
-from labkit.emulator import AFTER_LAST_USE, WRITES, Touches
+from labkit.emulator import AFTER_LAST_USE, WRITES, Touches, still_marked
 
 Extent = tuple[int, int, int]  # the bytes of a row, the rows of a slice, and the slices
 
@@ -130,11 +129,11 @@ def _read(
     """The bytes, and their doubts if they have any."""
     if not allocation or allocation.placement == "registered":
         return np.frombuffer(memory.host.read(address, size), np.uint8), None
-    region, marker = allocation.region, allocation.marker
+    region, marker = allocation.region, allocation.region.marker
     part = slice(address - region.base, address - region.base + size)
     data = region.data[part]
     if allocation.placement != "device":
-        return data, markers.still_marked(data, address, marker) if marker else None
+        return data, still_marked(data, address, marker) if marker else None
     if region.doubts is None or not region.doubts[part].any():
         return data, None
     return data, region.doubts[part]

@@ -24,7 +24,7 @@ from labkit.emulator.state.device import (
 )
 from labkit.emulator.state.grid import blocks_in_clusters_of
 from labkit.emulator.state.program import Program
-from labkit.emulator.state.region import NEVER_WRITTEN, Region, unwritten
+from labkit.emulator.state.region import NEVER_WRITTEN, WORD, Region, still_marked, unwritten
 from labkit.emulator.state.source_names import SourceNames
 from labkit.emulator.state.touches import STRONG, SYSTEM, UNCHANGED, WRITES, Touches
 from labkit.job import Binary, Job
@@ -41,6 +41,7 @@ __all__ = [
     "TMEM",
     "UNCHANGED",
     "WINDOW_BITS",
+    "WORD",
     "WRITES",
     "DeviceMemory",
     "Execution",
@@ -54,6 +55,7 @@ __all__ = [
     "Replay",
     "Touches",
     "Walk",
+    "still_marked",
     "unwritten",
 ]
 
@@ -91,7 +93,9 @@ def gaps(binary: Binary) -> list[str]:
 def replay_of(binary: Binary, job: Job, seed: int, memory: DeviceMemory) -> Replay:
     """For a launch that is not to be run on the caller's arrays at all."""
     with Launch(plan(binary, job, seed, memory)) as launch:
-        return Replay(launch)
+        replay = Replay(launch)
+    replay.keep()
+    return replay
 
 
 def names_in(replay: Replay) -> SourceNames:

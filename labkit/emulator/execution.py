@@ -5,8 +5,6 @@ from contextlib import ExitStack
 from enum import IntEnum
 from typing import Self
 
-import numpy as np
-
 from labkit.emulator.debug.replay import Replay
 from labkit.emulator.records.dependent_launch import DependentLaunch
 from labkit.emulator.records.polls import OnPoll, Polls
@@ -21,6 +19,7 @@ from labkit.emulator.state.touches import Touches
 from labkit.results import Device, Run
 
 _ROUNDS_OF_A_TURN = 256  # of those in which a thread looks at a flag
+_BYTES_SEARCHED_FOR_ONE_TOUCHED = 16
 
 
 class Pause(IntEnum):
@@ -51,7 +50,6 @@ class Execution:
             self._deadline = stack.enter_context(deadline_for(plan.job, seconds))
             self._launch = launch = stack.enter_context(Launch(plan, traced_blocks))
             self._exits = stack.pop_all()
-        self._replay = Replay(launch)
         self._polls: Polls | None = None
         if on_poll and launch.machine.program.may_use_flags:
             self._polls = Polls(launch.machine, on_poll)
@@ -63,7 +61,6 @@ class Execution:
             self._dependency = DependentLaunch(launch.machine, tell)
             launch.machine.listeners.add(self._dependency)
         self._is_repeatable = True
-        self._first_doubts: dict[Region, np.ndarray | None] = {}  # from before a pause
         self._touches_taken_at = 0
         self._deadline.begin_run(launch.scheduler.pace)
 
@@ -78,12 +75,11 @@ class Execution:
         """Run until it pauses or is over. If it was stuck and had no news, that is a deadlock."""
         launch, polls = self._launch, self._polls
         end_of_turn = polls.rounds + _ROUNDS_OF_A_TURN if polls else 0
-        self._take_doubts_back()
+        launch.snapshot.bring_again()
         while not launch.is_over:
             launch.run_round(deadline=self._deadline)
             pause = self._reason_to_pause(polls, end_of_turn) if polls else None
             if pause is not None and not launch.is_over:
-                self._publish_doubts()
                 return pause
         return None
 
@@ -102,20 +98,9 @@ class Execution:
     def note_company(self) -> None:
         """Other work or the host has acted during its pause, so it cannot be run again alone."""
         self._is_repeatable = False
-        self._launch.unwritten.doubted.clear()
         if self.has_news():
             self._launch.scheduler.is_stuck = False
             self._launch.machine.activity.changed()
-
-    def _publish_doubts(self) -> None:
-        """What it has written so far is defined, for any work that runs during the pause."""
-        unwritten = self._launch.unwritten
-        self._first_doubts = {region: region.doubts for region in unwritten.doubted}
-        unwritten.settle()
-
-    def _take_doubts_back(self) -> None:
-        for region, doubts in self._first_doubts.items() if self._is_repeatable else ():
-            region.doubts = doubts
 
     def take_touches(self) -> list[Touches]:
         """The bytes that it has touched since this was last called."""
@@ -133,15 +118,26 @@ class Execution:
 
     def finish(self, device: Device) -> Run:
         """Make the checks that run it again, and give its result."""
-        launch, replay, deadline = self._launch, self._replay, self._deadline
+        launch, deadline = self._launch, self._deadline
         if not self._is_repeatable:
             give_up(launch, "A launch that ran beside other work is not run again to see")
-            launch.unwritten.settle()
-            return launch.result(device)
-        explore(launch, deadline)
-        deadline.plan_trials(len(FILLS))
-        investigate(launch, deadline)
+        elif launch.suspects and launch.snapshot.has_aliases():
+            give_up(launch, "A launch that has two addresses for an array is not run again to see")
+        else:
+            explore(launch, deadline)
+            deadline.plan_trials(len(FILLS))
+            investigate(launch, deadline)
         run = launch.result(device)
-        replay.new_doubts = replay.doubts_added_to(launch.plan.memory)
-        run.replay = replay
+        run.replay = Replay(launch) if self._is_repeatable else None
+        self._drop_empty_doubts()
         return run
+
+    def written_spans(self, region: Region) -> list[slice]:
+        """They hold all that it has written there, and other bytes of the same pages."""
+        return self._launch.snapshot.pages_of(region).kept_spans()
+
+    def _drop_empty_doubts(self) -> None:
+        """Only where the search costs little beside the launch."""
+        for region, pages in self._launch.snapshot.pages.items():
+            if len(region.data) <= _BYTES_SEARCHED_FOR_ONE_TOUCHED * pages.touched_bytes:
+                region.drop_empty_doubts()

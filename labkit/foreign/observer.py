@@ -33,6 +33,8 @@ class Observer:
         may_fail_later = isinstance(run.replay, Replay) and run.replay.new_doubts
         if len(self.findings) == known and run.trace is None and not may_fail_later:
             run.replay = None  # a loop of launches would keep a copy of memory for each
+        elif isinstance(run.replay, Replay):
+            run.replay.keep()
 
     def report(self, finding: Finding, also: tuple[Site, ...] = ()) -> None:
         """The sites that it `also` has do not make it a new one."""

@@ -3,7 +3,6 @@
 import math
 
 from labkit.emulator.checks.shadow import (
-    PagedShadow,
     Shadow,
     SharedShadow,
     note_global_read,
@@ -18,7 +17,7 @@ def follow_lone_thread(
     shortcut: Shortcut, shadow: Shadow, ordering: Ordering, is_clustered: bool
 ) -> None:
     size, me, is_store = shortcut.size, shortcut.thread, shortcut.form.verb == "store"
-    if size != shadow.cell or shadow.skew or is_clustered or isinstance(shadow, PagedShadow):
+    if size != shadow.cell or shadow.skew or is_clustered:
         shortcut.refuse()  # a piece's index is not its cell, or to know a ticket is not enough
         return
     identity, is_noncoherent = ordering.known.identity.item(me), shortcut.form.is_noncoherent

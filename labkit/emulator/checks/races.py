@@ -13,11 +13,8 @@ from labkit.emulator.checks.lone_races import follow_lone_thread
 from labkit.emulator.checks.race import Conflict, Race
 from labkit.emulator.checks.race_reports import RaceReports
 from labkit.emulator.checks.shadow import (
-    LARGEST_CELL,
-    MOST_BYTES,
     Cells,
     GlobalShadow,
-    PagedShadow,
     Shadow,
     ShadowFull,
     SharedShadow,
@@ -46,6 +43,7 @@ class Races(Listener):
         grid, ordering = machine.grid, machine.ordering
         self._ordering, self._cursor, self._spaces = ordering, machine.cursor, spaces
         self._times, self._identity = ordering.known.times, ordering.known.identity
+        self._snapshot = machine.memory.snapshot
         self.forms: dict[int, Form] = {}  # by instruction
         self.reports = RaceReports(machine, self.forms)
         self.shared = SharedShadow(grid, machine.memory.shared.shape[1])
@@ -65,7 +63,7 @@ class Races(Listener):
             return
         region = pieces.region
         if region.base not in self._shadows:
-            self._shadows[region.base] = self._new_shadow(region)
+            self._shadows[region.base] = self._new_shadow(region, pieces.size)
             self._regions.append(region)
         if not (shadow := self._shadows[region.base]):
             return
@@ -108,15 +106,13 @@ class Races(Listener):
         ticket = shadow.writer_of(offset) if shadow else 0
         return self._ordering.site(ticket, "stores the result") if ticket else None
 
-    def _new_shadow(self, region: Region) -> Shadow | None:
+    def _new_shadow(self, region: Region, first_size: int) -> Shadow | None:
         # A kernel cannot write a constant, but a copy on another stream can.
         if region.space not in self._spaces or not (region.writable or region.space == "const"):
             return None
         if region.space == "shared":
             return self.shared
-        if len(region.data) > MOST_BYTES:
-            return PagedShadow(len(region.data), region.base)
-        return GlobalShadow(len(region.data), region.base % LARGEST_CELL)
+        return GlobalShadow(self._snapshot.pages_of(region), first_size)
 
     def _load(self, access: Access, pieces: Pieces, shadow: Shadow, cells: Cells) -> None:
         self._check_writes(access, shadow, cells)

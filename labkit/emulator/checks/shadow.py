@@ -8,14 +8,15 @@ import numpy as np
 
 from labkit.emulator.state.footprints import Pieces
 from labkit.emulator.state.grid import Grid
+from labkit.emulator.state.region import zeros
+from labkit.emulator.state.snapshot import Pages
 from labkit.emulator.state.tickets import THREAD_SHIFT, TIME
 from labkit.hardware.descriptors import CHUNK
 from labkit.hardware.targets import WARP, align_up
 from labkit.support.loops import inner_loop, loop_helper
 
 LARGEST_CELL = 8  # bytes
-MOST_BYTES = 2**28  # of one array, since their shadow is up to 25 times as large
-_PAGE = 4096
+MOST_BYTES = 2**28  # touched in one array, since their shadow is up to 25 times as large
 
 
 class ShadowFull(Exception):
@@ -46,9 +47,9 @@ class Shadow:
     newest: int  # the row of `reads` that has each cell's latest
     is_shared = False
 
-    def __init__(self, size: int, skew: int, readers: int, slots: int = 1) -> None:
+    def __init__(self, size: int, skew: int, cell: int, readers: int, slots: int = 1) -> None:
         self.size, self.skew = align_up(size + skew, LARGEST_CELL), skew
-        self.slots, self.cell = slots, LARGEST_CELL
+        self.slots, self.cell = slots, cell
         self._low, self._high = self.size, 0  # the addresses that have been touched lie between
         self.on_new_ground = True  # the latest access lies beyond all before it, as in a stream
         self.any_stored_by_several = self.any_reads = False
@@ -58,9 +59,16 @@ class Shadow:
 
     def _allocate(self, readers: int) -> None:
         count = self.size // self.cell
-        self.written = np.zeros((1, count), np.int64)
-        self.reads = np.zeros((readers, count), np.int64)
-        self.stored_by_several = np.zeros(count, bool)  # unordered, but all the same value
+        self.written = self._zeros((1, count), np.int64)
+        self.reads = self._zeros((readers, count), np.int64)
+        self.stored_by_several = self._zeros((count,), bool)  # unordered, but all the same value
+
+    def _zeros(self, shape: tuple[int, ...], dtype: type) -> np.ndarray:
+        return np.zeros(shape, dtype)
+
+    def cells_in_use(self) -> list[tuple[int, int]]:
+        """The first and the end of each stretch of cells that may have been touched."""
+        return [(self._low // self.cell, -(-(self._high + self.skew) // self.cell))]
 
     def cells(self, pieces: Pieces) -> Cells:
         if pieces.size < self.cell:
@@ -98,15 +106,15 @@ class Shadow:
         return self.written, self.reads, self.stored_by_several
 
     def _split(self, cell: int) -> None:
-        old, parts = self._tables(), self.cell // cell
-        low, high = self._low // self.cell, -(-(self._high + self.skew) // self.cell)
+        old, parts, in_use = self._tables(), self.cell // cell, self.cells_in_use()
         self.cell = cell
         self._allocate(len(self.reads))
         for before, after in zip(old, self._tables(), strict=True):
             before, after = (
                 each.reshape(*each.shape[:-1], self.slots, -1) for each in (before, after)
             )
-            after[..., low * parts : high * parts] = before[..., low:high].repeat(parts, axis=-1)
+            for low, high in in_use:
+                after[..., low * parts : high * parts] = before[..., low:high].repeat(parts, -1)
 
     def note_several_stored(self, cells: np.ndarray) -> None:
         self.stored_by_several[cells] = True
@@ -128,65 +136,32 @@ class GlobalShadow(Shadow):
 
     newest = 0
 
-    def __init__(self, size: int, skew: int) -> None:
-        super().__init__(size, skew, readers=2)
+    def __init__(self, pages: Pages, first_size: int) -> None:
+        self._pages, region = pages, pages.region
+        cell = min(first_size, LARGEST_CELL)
+        super().__init__(len(region.data), region.base % LARGEST_CELL, cell, readers=2)
 
     def note_reads(self, cells: Cells, identity: np.ndarray, time: int) -> None:
         self.any_reads = True
         _note_global_reads(cells.firsts, cells.span, cells.ids, identity, time, self.reads)
 
-    def cells_in_use(self) -> tuple[int, int]:
-        """The first that may have been touched, and the end of them."""
-        return self._low // self.cell, -(-(self._high + self.skew) // self.cell)
-
-    def spans_of(self, firsts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Runs of cells as sorted runs of bytes: their starts, their ends, and their runs."""
-        return self.offsets_of(firsts), self.offsets_of(ends), np.arange(len(firsts))
-
-
-class PagedShadow(GlobalShadow):
-    """For a huge array, whose pages get a place here as they are first touched."""
-
-    def __init__(self, size: int, base: int) -> None:
-        super().__init__(MOST_BYTES, 0)
-        self._lead = base % _PAGE
-        self._places = np.full((self._lead + size) // _PAGE + 1, -1)  # by page
-        self._pages = np.zeros(MOST_BYTES // _PAGE, np.int64)  # by place
-        self._used = 0
+    def _zeros(self, shape: tuple[int, ...], dtype: type) -> np.ndarray:
+        return zeros(shape, dtype, self._pages.threads)
 
     def cells(self, pieces: Pieces) -> Cells:
-        pages, within = np.divmod(pieces.offsets + self._lead, _PAGE)
-        if len(fresh := np.unique(pages[self._places[pages] < 0])):
-            places = np.arange(self._used, self._used + len(fresh))
-            if places[-1] >= len(self._pages):
-                raise ShadowFull
-            self._places[fresh], self._pages[places] = places, fresh
-            self._used += len(fresh)
-        offsets = self._places[pages] * _PAGE + within
-        extent = int(offsets.min()), int(offsets.max()) + pieces.size
-        moved = np.stack([offsets, offsets]), offsets // pieces.size, extent
-        return super().cells(Pieces(pieces.region, pieces.size, pieces.ids, *moved))
+        if self._pages.touched_bytes > MOST_BYTES:
+            raise ShadowFull
+        return super().cells(pieces)
 
-    def offsets_of(self, cells: np.ndarray) -> np.ndarray:
-        places, within = np.divmod(cells * self.cell, _PAGE)
-        return self._pages[places] * _PAGE + within - self._lead
-
-    def spans_of(self, firsts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, ...]:
-        """A run is cut where a page ends, since the next may lie anywhere in the array."""
-        per_page = _PAGE // self.cell
-        counts = (ends - 1) // per_page - firsts // per_page + 1
-        rows = np.repeat(np.arange(len(firsts)), counts)
-        places = firsts[rows] // per_page + np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
-        firsts = np.maximum(firsts[rows], places * per_page)
-        sizes = (np.minimum(ends[rows], (places + 1) * per_page) - firsts) * self.cell
-        starts = self.offsets_of(firsts)
-        order = starts.argsort()
-        return starts[order], (starts + sizes)[order], rows[order]
-
-    def _writers_at(self, offsets: np.ndarray) -> np.ndarray:
-        pages, within = np.divmod(offsets + self._lead, _PAGE)
-        places = self._places[pages]
-        return np.where(places < 0, 0, super()._writers_at(places * _PAGE + within))
+    def cells_in_use(self) -> list[tuple[int, int]]:
+        ((low, high),) = super().cells_in_use()
+        return [
+            (
+                max((span.start + self.skew) // self.cell, low),
+                min(-(-(span.stop + self.skew) // self.cell), high),
+            )
+            for span in self._pages.touched_spans()
+        ]
 
 
 class SharedShadow(Shadow):
@@ -199,7 +174,7 @@ class SharedShadow(Shadow):
     def __init__(self, grid: Grid, slot_bytes: int) -> None:
         self._grid, self._warps = grid, grid.stride // WARP
         self.newest = self._warps + grid.cluster_size * (grid.cluster_size > 1)
-        super().__init__(grid.slots * slot_bytes, 0, self.newest + 1, grid.slots)
+        super().__init__(grid.slots * slot_bytes, 0, LARGEST_CELL, self.newest + 1, grid.slots)
         self.fetches: dict[int, np.ndarray] = {}  # by unit and warp: a ticket for each chunk
 
     def forget(self, slots: np.ndarray) -> None:

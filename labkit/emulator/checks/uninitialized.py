@@ -10,13 +10,12 @@ from labkit.emulator.state.events import Listener
 from labkit.emulator.state.footprints import Pieces, TmemTile
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.program import Routine
-from labkit.emulator.state.region import NEVER_WRITTEN, Region
+from labkit.emulator.state.region import NEVER_WRITTEN, WORD, Region, zeros
 from labkit.emulator.state.shortcuts import Shortcut
 from labkit.emulator.state.tensor_memory import ALL_LANES, column_bits
 from labkit.emulator.state.threads import Threads, rows_by_value
 from labkit.hardware.tmem import COLUMNS
 
-_WORD = 4
 _FIXES = {
     "local": "give the array or struct a value where it is declared",
     "global": "CUDA does not clear what it allocates: call cudaMemset, or put the data there first",
@@ -32,16 +31,30 @@ def _tmem_fix(role: str) -> str:
     return "TMEM is never cleared: turn accumulation off in the first MMA, or store zeros first"
 
 
+def _by_piece(marks: np.ndarray, region: Region, size: int) -> np.ndarray:
+    """The marks of a region's bytes, with an element for each row of `region.pieces`."""
+    start = -region.base % size
+    return np.ndarray((len(marks) - start) // size, piece_dtype(size), marks, start)
+
+
+def _marked_bytes(pieces: Pieces) -> np.ndarray:
+    """A marker counts only if it is there as it is loaded, since the host can write at any time."""
+    region, word = pieces.region, np.dtype(np.uint32)
+    if pieces.size >= WORD:
+        is_marked = pieces.read(word) == region.marker
+    else:
+        words, numbers = region.pieces(WORD, word)[:, 0], pieces.offsets // WORD
+        is_marked = (words.take(numbers, mode="clip") == region.marker) & (numbers < len(words))
+    return is_marked.repeat(min(pieces.size, WORD)) * np.uint8(NEVER_WRITTEN)
+
+
 class Uninitialized(Listener):
     def __init__(self, machine: Machine, suspects: Suspects) -> None:
         self._report, self._suspects = machine.report, suspects
         self._memory, self._calls = machine.memory, machine.calls
         self._unwritten_local = np.zeros_like(machine.memory.local)
-        self._local_marks = Region("", "local", 0, self._unwritten_local.ravel())
         self.shared = np.ones_like(machine.memory.shared)  # 1 for each unwritten byte
-        self._marks = Region("", "shared", 0, self.shared.ravel())
         self._unwritten_tmem: dict[int, Patchwork] = {}  # by slot
-        self.doubted: dict[Region, Region] = {}  # each with its `doubts` as they now stand
         self._bytes_read: dict[Region, np.ndarray] = {}  # a row for each word
 
     def blocks_started(self, slots: np.ndarray) -> None:
@@ -52,7 +65,6 @@ class Uninitialized(Listener):
     def _follow_local_memory(self) -> None:
         if (growth := self._memory.local.shape[1] - self._unwritten_local.shape[1]) > 0:
             self._unwritten_local = np.pad(self._unwritten_local, ((0, 0), (0, growth)))
-            self._local_marks = Region("", "local", 0, self._unwritten_local.ravel())
 
     def stack_grown(self, threads: Threads, starts: np.ndarray, ends: np.ndarray) -> None:
         self._follow_local_memory()
@@ -74,20 +86,23 @@ class Uninitialized(Listener):
         footprint = access.footprint
         if isinstance(footprint, TmemTile):
             self._in_tmem(access, footprint)
-        elif footprint.region.space == "shared":
-            self._in_memory(access, footprint, self._marks)
-        elif footprint.region.space == "local":
-            self._in_memory(access, footprint, self._local_marks)
-        elif (doubts := (region := footprint.region).doubts) is not None:
-            if region not in self.doubted:
-                self.doubted[region] = Region("", "global", region.base, doubts.copy())
-            self._in_memory(access, footprint, self.doubted[region])
+        elif (region := footprint.region).space == "shared":
+            self._in_memory(access, footprint, self.shared.ravel())
+        elif region.space == "local":
+            self._in_memory(access, footprint, self._unwritten_local.ravel())
+        elif region.doubts is not None:
+            self._in_memory(access, footprint, region.doubts)
+        elif region.marker is not None and access.form.verb != "store":
+            self._read(footprint, _marked_bytes(footprint))
 
     def shortcut_offered(self, shortcut: Shortcut) -> None:
         region = shortcut.region
-        if not (marked := self._marks if region.space == "shared" else self.doubted.get(region)):
+        if region.marker is not None:
+            shortcut.refuse()
+        marked = self.shared.ravel() if region.space == "shared" else region.doubts
+        if marked is None:
             return
-        marks = marked.pieces(shortcut.size, piece_dtype(shortcut.size))[:, 0].data
+        marks = _by_piece(marked, region, shortcut.size).data
 
         def clear(index: int, changes: bool) -> None:
             marks[index] = 0
@@ -97,25 +112,31 @@ class Uninitialized(Listener):
         else:
             shortcut.notes.append(clear)
 
-    def _in_memory(self, access: Access, pieces: Pieces, marked: Region) -> None:
-        marks = marked.pieces(pieces.size, piece_dtype(pieces.size))
+    def _in_memory(self, access: Access, pieces: Pieces, marked: np.ndarray) -> None:
+        marks = _by_piece(marked, pieces.region, pieces.size)
         if access.form.verb != "store":
-            found = marks.take(pieces.indices).view(np.uint8)
-            if pieces.region.doubts_need_whole_words and pieces.size < _WORD:
-                self._spare_parts_of_words(pieces, found.reshape(-1, pieces.size))
-            if np.count_nonzero(found):
-                self._read_memory(pieces, found)
+            self._read(pieces, marks.take(pieces.indices).view(np.uint8))
         if access.form.verb != "load":
             marks.put(pieces.indices, np.zeros(1, marks.dtype))
+
+    def _read(self, pieces: Pieces, found: np.ndarray) -> None:
+        """`found` has the mark of each of their bytes."""
+        if not np.count_nonzero(found):
+            return
+        if pieces.region.doubts_need_whole_words and pieces.size < WORD:
+            self._spare_parts_of_words(pieces, found.reshape(-1, pieces.size))
+        if np.count_nonzero(found):
+            self._read_memory(pieces, found)
 
     def _spare_parts_of_words(self, pieces: Pieces, found: np.ndarray) -> None:
         """Clears the marks of each word until the launch has read all of its bytes."""
         region, is_unwritten = pieces.region, found == NEVER_WRITTEN
         if region not in self._bytes_read:
-            self._bytes_read[region] = np.zeros((len(region.data) // _WORD + 1, _WORD), bool)
+            shape = len(region.data) // WORD + 1, WORD
+            self._bytes_read[region] = zeros(shape, bool, self._memory.snapshot.threads)
         bytes_read = self._bytes_read[region]
         bytes_read.reshape(-1, pieces.size)[pieces.indices] |= is_unwritten
-        is_whole = bytes_read[pieces.offsets // _WORD].all(axis=1, keepdims=True)
+        is_whole = bytes_read[pieces.offsets // WORD].all(axis=1, keepdims=True)
         found[is_unwritten & ~is_whole] = 0
 
     def _read_memory(self, pieces: Pieces, marks: np.ndarray) -> None:
@@ -137,11 +158,6 @@ class Uninitialized(Listener):
 
         if (fill := self._suspects.meet(describe)) is not None:
             pieces.region.data[pieces.offsets[rows] + within] = fill
-
-    def settle(self) -> None:
-        """For the launch that counts, and not for a trial: what it wrote is now defined."""
-        for region, marks in self.doubted.items():
-            region.doubts = marks.data if marks.data.any() else None
 
     def _in_tmem(self, access: Access, tile: TmemTile) -> None:
         unwritten, area = self._tmem_of(tile.slot), (tile.lane_bits, tile.column_bits)

@@ -106,9 +106,7 @@ class Look:
         if span := self._machine.memory.shared_arrays.get(name):
             return self._walk.launch.unwritten.shared[self._slot, span.start : span.stop] > 0
         region = next(region for key, region, _ in self._arrays() if key == name)
-        marks = self._walk.launch.unwritten.doubted.get(region)
-        doubts = region.doubts if marks is None else marks.data
-        return False if doubts is None else doubts == NEVER_WRITTEN
+        return False if region.doubts is None else region.doubts == NEVER_WRITTEN
 
     def declared(self, name: str) -> SourceArray | None:
         """What the compiler says of one of those."""

@@ -6,8 +6,6 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from labkit.emulator.isa.allocation import free, malloc
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.program import ALLOCATORS
@@ -20,14 +18,8 @@ _CONVERSION = re.compile(
 )
 
 
-def _bytes_from(machine: Machine, thread: Threads, address: int, size: int) -> np.ndarray:
-    """Up to the end of the region, in which the first `size` must lie."""
-    piece = machine.memory.locate_all(thread, "", np.array([address]), size, "load")
-    return piece.region.data[piece.offsets[0] :]
-
-
 def _string(machine: Machine, thread: Threads, address: int) -> bytes:
-    return _bytes_from(machine, thread, address, 1)[: 2**16].tobytes().partition(b"\0")[0]
+    return machine.memory.bytes_at(thread, address, 1, most=2**16).partition(b"\0")[0]
 
 
 class _Arguments:
@@ -39,10 +31,10 @@ class _Arguments:
     def take(self, code: str) -> Any:
         size = struct.calcsize(code)
         self.address += -self.address % size
-        data = _bytes_from(self.machine, self.thread, self.address, size)
+        data = self.machine.memory.bytes_at(self.thread, self.address, size, most=size)
         self.address += size
         self.count += 1
-        return struct.unpack(code, data[:size].tobytes())[0]
+        return struct.unpack(code, data)[0]
 
 
 def _format(spec: re.Match[bytes], arguments: _Arguments) -> bytes:

@@ -57,7 +57,7 @@ class Polls(Listener):
     def has_news(self) -> bool:
         """Whether one of those flags has another value now."""
         for _, pieces, values in self._since_last_change().values():
-            self._device.find(pieces.region.base)  # which brings a copy of host memory up to date
+            self._device.bring(pieces.region, slice(*pieces.extent))
             if pieces.read(values.dtype).tobytes() != values.tobytes():
                 return True
         return False

@@ -27,7 +27,6 @@ from labkit.emulator.isa.decode import Code
 from labkit.emulator.records.counters import RequestCounter
 from labkit.emulator.records.log import EventLog
 from labkit.emulator.records.trace import omission_finding, trace_of
-from labkit.emulator.records.undo import Originals
 from labkit.emulator.schedule.completion import Completion
 from labkit.emulator.schedule.deadline import Deadline
 from labkit.emulator.schedule.scheduler import Scheduler
@@ -69,10 +68,8 @@ class Launch:
             spaces.append("shared")
         self.counter, self.races = RequestCounter(machine), Races(machine, spaces)
         self.suspects = Suspects(machine.report, trial)
-        self.unwritten, self.originals = (
-            Uninitialized(machine, self.suspects),
-            Originals(plan.memory),
-        )
+        self.unwritten = Uninitialized(machine, self.suspects)
+        self.snapshot = machine.memory.snapshot
         self.log = None if traced is None else EventLog(machine, traced)
         for listener in self._listeners(trial):
             if listener:
@@ -87,7 +84,6 @@ class Launch:
         may_read_unwritten = (
             has_own_memory or plan.memory.starts_unwritten or program.has_local_arrays or has_heap
         )
-        may_be_tried = may_read_unwritten or program.may_hold_undefined_values or plan.unoptimised
         parts, tmem_races = parts_of(program, job), TmemRaces(machine)
         may_be_huge = not job.buffers or any(each.size > LARGEST_SAFE for each in job.buffers)
         return [
@@ -95,7 +91,6 @@ class Launch:
             machine.grid.cluster_size > 1 and Peers(machine),
             (bool(parts) or len(machine.memory.shared_arrays) > 1) and Neighbours(machine, parts),
             WrapsInside(machine) if may_be_huge else Overflows(machine),
-            bool(may_be_tried or job.checking.schedules > 1) and self.originals,
             program.may_hold_undefined_values and UndefinedValues(machine, self.suspects, trial),
             may_read_unwritten and self.unwritten,
             program.has_swizzling_units and program.may_swizzle_by_offset and Swizzles(machine),

@@ -6,7 +6,7 @@ from itertools import count
 
 from labkit.emulator.schedule.deadline import Deadline
 from labkit.emulator.schedule.launch import Launch
-from labkit.emulator.schedule.reruns import Difference, OutOfTime, rewound
+from labkit.emulator.schedule.reruns import Difference, OutOfTime, compare, in_sandbox
 from labkit.results import Finding
 
 
@@ -16,24 +16,23 @@ def explore(first: Launch, deadline: Deadline) -> None:
     wanted, has_differed = plan.job.checking.schedules, False
     if wanted == 1 or report.ended_early:
         return
-    with rewound(first, deadline) as reruns:
-        for tried, seed in zip(range(1, wanted), _seeds_after(plan.seed), strict=False):
-            other = Launch(replace(plan, seed=seed))
-            try:
-                difference = reruns.compare(other)
-            except OutOfTime:
-                limit = f"the time-out of {plan.job.timeout:g} s"
-                message = f"{limit} came after {tried} of {wanted} schedules"
-                report.add(Finding("limit", "warning", message, fix="allow more time", seed=seed))
-                return
-            theirs = other.machine.report
-            for finding in (*theirs.findings, *theirs.ignored):
-                report.adopt(replace(finding, seed=seed))
-            if theirs.ended_early and not report.goes_on:
-                return
-            if difference and not (has_differed or theirs.errors):
-                report.add(_finding(difference, seed))
-                has_differed = True
+    for tried, seed in zip(range(1, wanted), _seeds_after(plan.seed), strict=False):
+        other = Launch(in_sandbox(first, replace(plan, seed=seed)))
+        try:
+            difference = compare(first, other, deadline)
+        except OutOfTime:
+            limit = f"the time-out of {plan.job.timeout:g} s"
+            message = f"{limit} came after {tried} of {wanted} schedules"
+            report.add(Finding("limit", "warning", message, fix="allow more time", seed=seed))
+            return
+        theirs = other.machine.report
+        for finding in (*theirs.findings, *theirs.ignored):
+            report.adopt(replace(finding, seed=seed))
+        if theirs.ended_early and not report.goes_on:
+            return
+        if difference and not (has_differed or theirs.errors):
+            report.add(_finding(difference, seed))
+            has_differed = True
 
 
 def _seeds_after(seed: int) -> Iterator[int]:

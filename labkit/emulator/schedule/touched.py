@@ -20,6 +20,7 @@ from labkit.results import Site
 from labkit.support.loops import inner_loop
 
 _NOBODY = (0, 0, 0)
+_USUAL_RUNS = 16  # in one region. To find more takes a second pass
 _REACHES_HOST = re.compile(r"\.(sys|volatile|mmio|cv|wt)\b")
 
 
@@ -34,14 +35,12 @@ def touches_since(launch: Launch, time: int) -> Iterator[Touches]:
     kinds = np.where(epochs == UNFENCED, len(pcs), epochs) * len(modes_by_pc) + pcs
     site_of = partial(_site, launch.plan.binary, machine.program.instructions)
     for region, shadow in launch.races.global_shadows():
+        in_use = np.array(shadow.cells_in_use())
         for tickets, are_writes in ((shadow.written[0], True), (shadow.reads[0], False)):
-            first, end = shadow.cells_in_use()
-            count = _find_runs(tickets[first:end], time, kinds, np.empty((0, 3), np.int64))
-            if not count:
+            if not len(runs := _runs_in(tickets, in_use, time, kinds)):
                 continue
-            _find_runs(tickets[first:end], time, kinds, runs := np.empty((count, 3), np.int64))
-            starts, ends, rows = shadow.spans_of(runs[:, 0] + first, runs[:, 1] + first)
-            times = runs[rows, 2]
+            starts, ends = shadow.offsets_of(runs[:, 0]), shadow.offsets_of(runs[:, 1])
+            times = runs[:, 2]
             own_modes = modes[times]
             if not are_writes:  # the race check keeps a store here if it did not change the value
                 own_modes[own_modes & WRITES != 0] |= UNCHANGED
@@ -84,20 +83,40 @@ def _epochs(modes: np.ndarray, release_times: Sequence[int]) -> np.ndarray:
     return epochs
 
 
+def _runs_in(tickets: np.ndarray, in_use: np.ndarray, since: int, kinds: np.ndarray) -> np.ndarray:
+    """A row for each run of cells of one kind: its first cell, its end and a time."""
+    first, end = in_use[0, 0], in_use[-1, 1]
+    runs = np.empty((_USUAL_RUNS, 3), np.int64)
+    count = _find_runs(tickets[first:end], first, in_use, since, kinds, runs)
+    if count > len(runs):
+        runs = np.empty((count, 3), np.int64)
+        _find_runs(tickets[first:end], first, in_use, since, kinds, runs)
+    return runs[:count]
+
+
 @inner_loop
-def _find_runs(tickets: np.ndarray, since: int, kinds: np.ndarray, runs: np.ndarray) -> int:
-    """Count the runs. If `runs` has room, give each its first cell, its end and a time."""
-    count, previous = 0, -1
-    for cell in range(len(tickets)):
-        time = tickets[cell] & TIME
-        kind = kinds[time] if time > since else -1
-        if kind >= 0 and kind != previous:
-            count += 1
-            if len(runs):
-                runs[count - 1, 0], runs[count - 1, 2] = cell, time
-        if kind >= 0 and len(runs):
-            runs[count - 1, 1] = cell + 1
-        previous = kind
+def _find_runs(
+    tickets: np.ndarray,
+    first: int,
+    in_use: np.ndarray,
+    since: int,
+    kinds: np.ndarray,
+    runs: np.ndarray,
+) -> int:
+    """Count the runs, and fill in as many as there is room for. `tickets` begin at cell `first`."""
+    count = 0
+    for stretch in range(len(in_use)):
+        previous = -1
+        for cell in range(in_use[stretch, 0], in_use[stretch, 1]):
+            time = tickets[cell - first] & TIME
+            kind = kinds[time] if time > since else -1
+            if kind >= 0 and kind != previous:
+                count += 1
+                if count <= len(runs):
+                    runs[count - 1, 0], runs[count - 1, 2] = cell, time
+            if kind >= 0 and count <= len(runs):
+                runs[count - 1, 1] = cell + 1
+            previous = kind
     return count
 
 

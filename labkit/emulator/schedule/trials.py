@@ -16,8 +16,8 @@ from labkit.emulator.checks.suspects import Suspect, Trial
 from labkit.emulator.schedule.allowance import Allowance
 from labkit.emulator.schedule.deadline import Deadline
 from labkit.emulator.schedule.launch import Launch
-from labkit.emulator.schedule.reruns import Difference, OutOfTime, Reruns, rewound
-from labkit.emulator.state.region import NEVER_WRITTEN, Region
+from labkit.emulator.schedule.reruns import Difference, OutOfTime, compare, in_sandbox
+from labkit.emulator.state.region import NEVER_WRITTEN, Region, zeros
 from labkit.ptx.padding import loads_of_padding
 from labkit.ptx.syntax import Location
 from labkit.results.findings import Finding, Severity, Site
@@ -29,12 +29,13 @@ LONGEST_PADDING = 7  # bytes between the fields of a struct
 _LINES_TRIED = 8
 _SPARE_STEPS = 20_000
 
-Marks = dict[Region, np.ndarray]
+Marks = list[tuple[Region, slice, np.ndarray]]  # the `doubts` of some spans of regions
 
 
-def investigate(first: Launch, deadline: Deadline) -> None:
-    """Add to the report of a launch that is over. It leaves memory as that launch did."""
-    report, marks = first.machine.report, dict[Region, np.ndarray]()
+def investigate(first: Launch, deadline: Deadline) -> bool:
+    """Add to the report of a launch that is over. False if a check was left to a later launch."""
+    report, is_complete = first.machine.report, True
+    marks: Marks = []
     # What is read too early is unwritten too, but the race says why.
     races = [each for each in (*report.errors, *report.ignored) if each.kind == "race"]
     racing = {(site.file, site.line) for each in races for site in each.sites}
@@ -42,32 +43,28 @@ def investigate(first: Launch, deadline: Deadline) -> None:
     is_cut_short = report.ended_early and report.errors[-1].kind in ("race", "unsupported", "limit")
     if suspects and not is_cut_short:
         try:
-            with rewound(first, deadline) as reruns:
-                marks = _Trials(reruns, suspects).judge()
+            marks = _Trials(first, suspects, deadline).judge()
         except OutOfTime:
             why = f"The launch finished, but the time-out of {first.plan.job.timeout:g} s came"
             fix = "allow four times as long as one run takes, since the check runs it again"
             give_up(first, f"{why} before it was known", fix)
     if first.plan.unoptimised and not (report.ended_early or report.errors):
         allowance = Allowance(first)
-        if allowance.covers(first.plan.unoptimised):
-            with rewound(first, deadline):
-                _try_unoptimised(first, allowance, deadline)
-    first.unwritten.settle()
-    for region, added in marks.items():
-        region.doubts = added if region.doubts is None else np.maximum(region.doubts, added)
+        if is_complete := allowance.covers(first.plan.unoptimised):
+            _try_unoptimised(first, allowance, deadline)
+    for region, span, added in marks:
+        if region.doubts is None:
+            region.doubts = zeros(region.data.shape, np.uint8, first.snapshot.threads)
+        region.doubts[span] = np.maximum(region.doubts[span], added)
+    return is_complete
 
 
 def _try_unoptimised(first: Launch, allowance: Allowance, deadline: Deadline) -> None:
     """For the variables alone: all else has been judged on the code that a GPU would run."""
     plan, report = first.plan.unoptimised, first.machine.report
     assert plan
-    own = plan.memory.load(plan.binary).regions
-    for name, region in plan.memory.load(first.plan.binary).regions.items():
-        if name in own:
-            own[name].data[:] = region.data
     unset: dict[Location, Suspect] = {}
-    with Launch(plan) as plain:
+    with Launch(in_sandbox(first, plan)) as plain:
         try:
             plain.run(allowance.steps_to_look, deadline)
             unset = _unset_variables(plain, first)
@@ -77,14 +74,11 @@ def _try_unoptimised(first: Launch, allowance: Allowance, deadline: Deadline) ->
             if plain.scheduler.timed_out:
                 raise OutOfTime
             if plain.is_over and unset:
-                with rewound(plain, deadline) as reruns:
-                    _Trials(reruns, unset).judge()
+                _Trials(plain, unset, deadline).judge()
                 _blame_for_bad_address(plain, unset)
         except OutOfTime:
             message = "the time-out came before the check for variables with no value was done"
             report.add(Finding("limit", "warning", message, fix="allow more time"))
-        finally:
-            plain.originals.undo()
     for finding in (*plain.machine.report.findings, *plain.machine.report.ignored):
         lines = {(site.file, site.line) for site in finding.sites}
         if finding.kind == "uninitialized" and not lines.isdisjoint(unset):
@@ -122,15 +116,17 @@ def give_up(launch: Launch, why: str, fix: str = "") -> None:
 
 
 class _Trials:
-    def __init__(self, reruns: Reruns, suspects: dict[Location, Suspect]) -> None:
-        self._reruns, self._first, self._suspects = reruns, reruns.first, suspects
-        self._report, self._lines = reruns.first.machine.report, frozenset(suspects)
+    def __init__(
+        self, first: Launch, suspects: dict[Location, Suspect], deadline: Deadline
+    ) -> None:
+        self._first, self._suspects, self._deadline = first, suspects, deadline
+        self._report, self._lines = first.machine.report, frozenset(suspects)
         self._outcomes: dict[Trial, Difference | None] = {}
 
     def judge(self) -> Marks:
         """Report the reads that matter. Returns the doubts that they leave in global memory."""
         fill = next((each for each in FILLS if self._try(each, self._lines)), None)
-        marks: Marks = {}
+        marks: Marks = []
         if fill is None or (self._report.errors[-1:] and self._adopt_race()):
             return marks
         for lines in self._culprits(fill):
@@ -154,8 +150,9 @@ class _Trials:
 
     def _try(self, fill: int, lines: frozenset[Location]) -> Difference | None:
         if (trial := Trial(fill, lines)) not in self._outcomes:
-            other, steps = Launch(self._first.plan, trial=trial), self._first.step
-            self._outcomes[trial] = self._reruns.compare(other, 4 * steps + _SPARE_STEPS)
+            first, last_step = self._first, 4 * self._first.step + _SPARE_STEPS
+            other = Launch(in_sandbox(first, first.plan), trial=trial)
+            self._outcomes[trial] = compare(first, other, self._deadline, last_step)
             self._other_errors = other.machine.report.errors
         return self._outcomes[trial]
 
@@ -185,18 +182,21 @@ class _Trials:
 
     def _only_moves_padding(self, lines: frozenset[Location]) -> bool:
         marks = _marks(differences := self._in_memory_alone(lines), NEVER_WRITTEN + 1)
-        return bool(differences) and all(each.max() <= NEVER_WRITTEN for each in marks.values())
+        return bool(differences) and all(each.max() <= NEVER_WRITTEN for _, _, each in marks)
 
 
 def _marks(differences: dict[int, Difference], doubt: int) -> Marks:
     """The `doubts` of the bytes that differ. A struct's padding that was only moved stays that."""
-    marks = {}
+    marks = []
     for region in {region for each in differences.values() for region in each.memory}:
-        seen = [(fill, *d.memory[region]) for fill, d in differences.items() if region in d.memory]
-        differs = np.any([mask for _, mask, _ in seen], axis=0)
-        moved = differs & np.all([data == fill for fill, _, data in seen], axis=0)
-        marks[region] = differs * np.uint8(doubt)
-        marks[region][moved & ~in_long_runs(differs, LONGEST_PADDING + 1)] = NEVER_WRITTEN
+        results = {fill: d.memory[region] for fill, d in differences.items() if region in d.memory}
+        for span in next(iter(results.values())).spans():
+            seen = [(fill, *each.compare(span)) for fill, each in results.items()]
+            differs = np.any([mask for _, mask, _ in seen], axis=0)
+            moved = differs & np.all([data == fill for fill, _, data in seen], axis=0)
+            doubts = differs * np.uint8(doubt)
+            doubts[moved & ~in_long_runs(differs, LONGEST_PADDING + 1)] = NEVER_WRITTEN
+            marks.append((region, span, doubts))
     return marks
 
 

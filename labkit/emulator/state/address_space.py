@@ -26,6 +26,7 @@ from labkit.emulator.state.ranks import Ranks
 from labkit.emulator.state.region import POISON, Region
 from labkit.emulator.state.report import Report
 from labkit.emulator.state.shortcuts import Shortcut
+from labkit.emulator.state.snapshot import Snapshot
 from labkit.emulator.state.threads import Threads, rows_by_value
 from labkit.hardware import map_bits
 from labkit.hardware.targets import align_up
@@ -35,6 +36,7 @@ from labkit.results.findings import Finding, Kind
 from labkit.support.loops import SPREADER, inner_loop
 
 _EVERY_ROW = slice(None)
+_PAGED_SPACES = ("global", "const")
 
 
 def from_short(addresses: np.ndarray, window: int) -> np.ndarray:
@@ -102,10 +104,12 @@ class AddressSpace:
         self._listeners, self._program, self._cursor = listeners, program, cursor
         self.places = Places(program, job, report.names, device)
         self._device, self._grid, self._calls, self._report = device, grid, calls, report
-        self.arguments = arguments = [device.map(buffer, job.name) for buffer in job.buffers]
+        arguments = [device.map(buffer, job.name) for buffer in job.buffers]
         own = (*statics.regions.values(), *arguments)
         self.regions = {region.base >> WINDOW_BITS: region for region in own}
-        self.arrays = {region.base: region for region in arguments}  # and others, once reached
+        self.snapshot = Snapshot(device, program.changes_heap, grid.blocks * grid.block_threads)
+        self.snapshot.arguments = dict(zip(map(id, job.buffers), arguments, strict=True))
+        self.arrays = self.snapshot.arrays = {region.base: region for region in arguments}
 
         parameters = np.zeros(program.parameter_bytes, np.uint8)
         linked = job.link([region.base for region in arguments], map_bits.encode)
@@ -151,10 +155,18 @@ class AddressSpace:
         if window in self.regions or not (kept := self._device.find(address)):
             return self.regions.get(window)
         self.arrays[kept.base] = kept
-        self._listeners.region_reached(kept)
         if self._device.has_window_to_itself(kept):
             self.regions[window] = kept
         return kept
+
+    def bytes_at(self, thread: Threads, address: int, size: int, most: int) -> bytes:
+        """Up to `most` of them, as far as their region goes. The first `size` must be there."""
+        piece = self.locate_all(thread, "", np.array([address]), size, "load")
+        region, start = piece.region, piece.offsets.item(0)
+        span = slice(start, min(start + most, len(region.data)))
+        if region.space in _PAGED_SPACES:
+            self.snapshot.pages_of(region).touch(span)
+        return region.data[span].tobytes()
 
     def describe(self, address: int, size: int = 1) -> str:
         """As an element of its array. Only for a finding, since it may ask the compiler."""
@@ -227,6 +239,9 @@ class AddressSpace:
             shortcut.refuse()
         elif region.space == "shared":
             shortcut.keep_within(range(self.shared_start, self.shared_end))
+        elif region.space in _PAGED_SPACES:
+            is_ready = self.snapshot.pages_of(region).readiness(shortcut.size, shortcut.form.verb)
+            shortcut.conditions.append(is_ready)
 
     def widened(self, space: str, addresses: np.ndarray) -> np.ndarray:
         """Generic addresses, from param, local or const ones that may have only 32 bits."""
@@ -304,6 +319,8 @@ class AddressSpace:
             if np.count_nonzero(groups != groups[0]):
                 return None
             self._check(pieces, space, verb)
+        if region.space in _PAGED_SPACES:
+            self.snapshot.pages_of(region).note(pieces, verb)
         return pieces
 
     def _check(self, pieces: Scattered, space: str, verb: str) -> None:

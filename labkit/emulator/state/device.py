@@ -52,6 +52,15 @@ class Statics:
     addresses: dict[Variable | Function, int]
     regions: dict[str, Region]
 
+    def by_identity(self) -> dict[Hashable, Region]:
+        """The variables, for another build of the same source to use."""
+        by_address = {region.base: region for region in self.regions.values()}
+        return {
+            _identity(each): by_address[address]
+            for each, address in self.addresses.items()
+            if isinstance(each, Variable)
+        }
+
     def constants_from_short(self, addresses: np.ndarray) -> np.ndarray:
         """Whole addresses, for those of which only the low 32 bits were kept."""
         bases = np.array([each.base for each in self.regions.values() if each.space == "const"])
@@ -130,6 +139,9 @@ class DeviceMemory:
         data = np.asarray(SimpleNamespace(__array_interface__=layout, owner=owner))
         return Region(array.name, "global", array.base, data, writable)
 
+    def bring(self, region: Region, span: slice) -> None:
+        """A launch is about to use these bytes. A region that is a copy fills them in now."""
+
     def arena_at(self, address: int) -> Arena | None:
         return self.heap.arenas.get(base(address >> WINDOW_BITS))
 
@@ -171,8 +183,10 @@ class DeviceMemory:
             names = dict.fromkeys(name for each in copies for name in each.syntax.functions)
             start = self.reserve()
             code = {name: start + 16 * number for number, name in enumerate(names)}
-            for each in copies:
-                self._modules[each] = self._place(each.syntax, code, {})
+            self._modules[binary] = self._place(binary.syntax, code, {})
+            if twin := binary.unoptimised:
+                variables = self._modules[binary].by_identity()
+                self._modules[twin] = self._place(twin.syntax, code, variables)
         return self._modules[binary]
 
     def load_in_place_of(self, other: Binary, binary: Binary) -> Statics:
@@ -181,13 +195,7 @@ class DeviceMemory:
             loaded, start = self.load(other), self.reserve()
             code = {name: start + 16 * n for n, name in enumerate(binary.syntax.functions)}
             code |= {f.name: at for f, at in loaded.addresses.items() if isinstance(f, Function)}
-            by_address = {region.base: region for region in loaded.regions.values()}
-            regions = {
-                _identity(each): by_address[address]
-                for each, address in loaded.addresses.items()
-                if isinstance(each, Variable)
-            }
-            self._modules[binary] = self._place(binary.syntax, code, regions)
+            self._modules[binary] = self._place(binary.syntax, code, loaded.by_identity())
         return self._modules[binary]
 
     def function_at(self, address: int) -> Function | None:

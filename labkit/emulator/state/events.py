@@ -11,7 +11,6 @@ from labkit.emulator.state.block import Block
 from labkit.emulator.state.footprints import Tile, TmemTile
 from labkit.emulator.state.operations import Operation
 from labkit.emulator.state.program import Routine
-from labkit.emulator.state.region import Region
 from labkit.emulator.state.shortcuts import Shortcut
 from labkit.emulator.state.threads import Threads
 from labkit.emulator.state.tickets import Agent
@@ -32,9 +31,6 @@ class Listener:
 
     def stack_grown(self, threads: Threads, starts: np.ndarray, ends: np.ndarray) -> None:
         """By alloca, which has given each thread the local memory between these."""
-
-    def region_reached(self, region: Region) -> None:
-        """By a pointer that was no argument. It may have been reached before."""
 
     def before_access(self, access: Access) -> None:
         """Memory is still as it was."""

@@ -90,6 +90,8 @@ class Program:
             each.arrays_start < each.frame_bytes for each in self.routines.values()
         )
         self.allocates = any(isinstance(f, Function) and f.name in ALLOCATORS for f in reachable)
+        frees = any(isinstance(f, Function) and f.name == "free" for f in reachable)
+        self.changes_heap = self.allocates or frees
         # Code from -G moves a running wgmma's registers through memory, though the source does not.
         self.follows_wgmma_registers = not module.has_debug_info
         self.late_results = _late_results(self.instructions, self.follows_wgmma_registers)

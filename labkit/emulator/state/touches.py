@@ -1,6 +1,6 @@
 """The bytes of one region that a launch or a copy has touched. Nothing else of it outlives it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,3 +53,17 @@ class Touches:
         given = np.repeat(np.arange(len(starts)), counts)
         within = np.arange(len(given)) - (counts.cumsum() - counts)[given]
         return firsts[given] + within, given
+
+
+def stored_bytes(touched: Iterable[Touches], base: int, span: slice) -> np.ndarray:
+    """A mask of the bytes that were written, in that span of the region at `base`."""
+    is_stored = np.zeros(span.stop - span.start, bool)
+    for each in touched:
+        if each.base != base:
+            continue
+        runs, _ = each.overlaps(np.array([span.start]), np.array([span.stop]))
+        runs = runs[each.modes[runs] & WRITES != 0]
+        edges = np.column_stack([each.starts[runs], each.ends[runs]]).clip(span.start, span.stop)
+        lengths = np.diff(edges.ravel(), prepend=span.start, append=span.stop)
+        is_stored |= (np.arange(len(lengths)) % 2 == 1).repeat(lengths)  # gaps and runs alternate
+    return is_stored

@@ -70,8 +70,9 @@ class Reporter(Observer):
     def _launched(self, run: Run, sites: Callable[[], tuple[Site, ...]]) -> None:
         replay = run.replay
         self.launched(run, sites)
-        if any(each.severity == "error" for each in run.findings):
+        if isinstance(replay, Replay) and any(each.severity == "error" for each in run.findings):
             run.replay = replay  # even if the error has been seen before
+            replay.keep()
         if run.replay and run.trace is None:
             self._replayable.append(run)
         if len(self._replayable) > _MOST_REPLAYS:

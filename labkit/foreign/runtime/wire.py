@@ -4,7 +4,7 @@ import os
 import socket
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -39,6 +39,14 @@ class Request:
         return self.frames[_SHIMS_FRAMES:]
 
 
+@dataclass(frozen=True)
+class _Fetched:
+    """What the process had in a registered region, when each part was last read or written."""
+
+    data: np.ndarray
+    spans: set[tuple[int, int]] = field(default_factory=set)  # that a launch may have changed
+
+
 class OtherProcess(Host):
     """It can be reached only while one of its threads is in a call."""
 
@@ -56,7 +64,7 @@ class OtherProcess(Host):
         self.inheritance = 0  # a number that the process keeps, and so hands to any child it forks
         self.has_attendant = False  # a thread of labkit's own
         self._symbols: dict[str, int] = {}
-        self._fetched: WeakKeyDictionary[Region, np.ndarray] = WeakKeyDictionary()
+        self._fetched: WeakKeyDictionary[Region, _Fetched] = WeakKeyDictionary()
 
     def answer_next_call(self) -> None:
         self._answer_call(self._next_message()[1])
@@ -95,16 +103,23 @@ class OtherProcess(Host):
         """Its pages also hold other data, even a stack, so shared ones cannot replace them."""
         return np.zeros(size, np.uint8)
 
-    def fetch(self, region: Region) -> None:
-        self._fetched[region] = np.frombuffer(self.read(region.base, len(region.data)), np.uint8)
-        region.data[:] = self._fetched[region]
+    def fetch(self, region: Region, span: slice) -> None:
+        if region not in self._fetched:
+            self._fetched[region] = _Fetched(np.zeros(len(region.data), np.uint8))
+        fetched = self._fetched[region]
+        data = self.read(region.base + span.start, span.stop - span.start)
+        region.data[span] = fetched.data[span] = np.frombuffer(data, np.uint8)
+        fetched.spans.add((span.start, span.stop))
 
     def store(self, region: Region) -> None:
         """Only the bytes that changed, since the host's threads may be using the others."""
-        if (changed := region.data != self._fetched.pop(region)).any():
-            part = slice(int(changed.argmax()), len(changed) - int(changed[::-1].argmax()))
-            data = region.data[part].tobytes() + changed[part].tobytes()
-            self._ask(_WRITE_SOME, region.base + part.start, data)
+        fetched = self._fetched.get(region)
+        while fetched and fetched.spans:
+            span = slice(*fetched.spans.pop())
+            data = region.data[span]
+            if (changed := data != fetched.data[span]).any():
+                self._ask(_WRITE_SOME, region.base + span.start, data.tobytes() + changed.tobytes())
+                fetched.data[span] = data
 
     def _ask(self, order: int, target: int, data: bytes | memoryview) -> int:
         self._send(order, target, len(data), data)

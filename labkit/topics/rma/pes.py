@@ -13,6 +13,7 @@ from labkit.core.options import Options
 from labkit.device.launches import result_of
 from labkit.device.machine import Machine
 from labkit.device.wording import Advice
+from labkit.device.work import Work
 from labkit.gpu import ipc, worker
 from labkit.job import Job
 from labkit.results import Device, Run
@@ -29,10 +30,15 @@ class PEFailed(RuntimeError):
     """A PE's process died, or stopped answering."""
 
 
+def _conclude(work: Work) -> None:
+    if work.run:
+        work.run = result_of(work)
+
+
 class EmulatedPEs:
     def __init__(self, count: int, size: int) -> None:
         self._heaps = [np.zeros(size, np.uint8) for _ in range(count)]
-        self._machine = Machine(count, advice=_ADVICE)
+        self._machine = Machine(count, advice=_ADVICE, on_done=_conclude)
         for device in self._machine.devices:
             device.default_stream.name = f"PE {device.number}"
 
@@ -58,7 +64,7 @@ class EmulatedPEs:
             launch = launch_task(machine, entry.binary, job, options)
             submitted.append(machine.submit(machine.devices[pe].default_stream, launch))
         machine.wait(submitted)
-        return list(map(result_of, submitted))
+        return [work.run for work in submitted if work.run]
 
     def close(self) -> None:
         self._heaps.clear()
