@@ -7,8 +7,8 @@ beside a GPU. Pinned and managed memory exists once: the host and the kernels us
 import bisect
 import itertools
 import mmap
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -35,6 +35,8 @@ from labkit.support.spans import in_long_runs
 Placement = Literal["device", "pinned", "managed", "registered"]
 LARGEST_FOLLOWED = 256 * 2**20  # a larger allocation starts as zeros, which costs nothing
 _HOST_WINDOWS = range(512, 4096)  # where Linux puts a program's code, heap and stack
+_MOST_FREED = 20_000  # allocations of device memory whose names and lines are remembered
+_MOST_DOUBTS = 254  # that the values of a byte can tell apart
 _NOTHING = np.empty(0, np.uint8)
 
 
@@ -73,6 +75,8 @@ class Memory(DeviceMemory):
         self.host, self._host_pointer_fix = host, host_pointer_fix
         self.bytes_in_use = Counter[int]()  # by device
         self._by_window: dict[int, Allocation] = {}
+        self._freed: deque[Allocation] = deque()  # those of device memory, the oldest first
+        self._is_forgotten = bytearray()  # by window: it had an allocation that was freed long ago
         self._on_host: list[Allocation] = []  # in the order of their addresses
         self._in_use: dict[Allocation, None] = {}  # those on the host that a launch has reached
 
@@ -91,12 +95,9 @@ class Memory(DeviceMemory):
         at: int = 0,
     ) -> Allocation:
         """Registered memory is `at` the host's own address. Raises MemoryError."""
-        self.starts_unwritten = True
         if placement == "device":
-            region = Region(name, "global", self.reserve(), _NOTHING)
-            self.renew(allocation := Allocation(placement, region, size, device, made))
-            self._by_window[region.base >> WINDOW_BITS] = allocation
-            return allocation
+            return self.allocate_on_device(name, size, device, made)
+        self.starts_unwritten = True
         if placement == "registered":
             data = self.host.view(at, size)
         else:  # between two pages that catch an overrun
@@ -109,28 +110,57 @@ class Memory(DeviceMemory):
             region.marker, region.doubts_need_whole_words = markers.mark(data), True
         return allocation
 
-    def renew(self, allocation: Allocation) -> None:
+    def allocate_on_device(
+        self,
+        name: str,
+        size: int,
+        device: int,
+        made: tuple[Site, ...],
+        data: np.ndarray | None = None,
+    ) -> Allocation:
+        """It is unwritten, unless it takes over some `data`. Raises MemoryError."""
+        self.starts_unwritten = True
+        region = Region(name, "global", self.reserve(), _NOTHING)
+        self.renew(allocation := Allocation("device", region, size, device, made), data)
+        return allocation
+
+    def renew(self, allocation: Allocation, data: np.ndarray | None = None) -> None:
         """Make device memory as it is when fresh."""
         size, region = allocation.size, allocation.region
-        if size > LARGEST_FOLLOWED:
+        if data is not None:
+            region.doubts = None
+        elif size > LARGEST_FOLLOWED:
             data, region.doubts = np.zeros(size, np.uint8), None
         else:
             data, region.doubts = unwritten(size)
         region.move_to(data)
         allocation.freed = None
+        self._by_window[region.base >> WINDOW_BITS] = allocation
         self.bytes_in_use[allocation.device] += size
 
     def free(self, allocation: Allocation, where: tuple[Site, ...]) -> None:
         """Its addresses are never used again, so that a stale pointer is always found."""
         # A launch that has paused may hold the old region, so that keeps its bytes.
-        allocation.region = replace(allocation.region, data=_NOTHING, doubts=None, _views={})
+        allocation.region = Region(
+            allocation.region.name, "global", allocation.region.base, _NOTHING
+        )
         allocation.freed = where
         if allocation.placement == "device":
             self.bytes_in_use[allocation.device] -= allocation.size
+            self._freed.append(allocation)
+            if len(self._freed) > _MOST_FREED:
+                self._forget_freed(self._freed.popleft())
         elif allocation.placement == "registered":
             self._on_host.remove(allocation)
         else:
             self.host.reserve(allocation.size, allocation.region.base)
+
+    def _forget_freed(self, allocation: Allocation) -> None:
+        """A library allocates for each operator, so only a byte can be kept for ever."""
+        window = allocation.region.base >> WINDOW_BITS
+        if allocation.freed is not None and self._by_window.pop(window, None):
+            self._is_forgotten += bytes(max(window + 1 - len(self._is_forgotten), 0))
+            self._is_forgotten[window] = True
 
     def add_variable(self, region: Region, device: int, is_managed: bool) -> Allocation:
         if not (known := self._by_window.get(region.base >> WINDOW_BITS)):
@@ -145,8 +175,13 @@ class Memory(DeviceMemory):
 
     def at(self, address: int) -> Allocation | None:
         """The one that this points into or near, even if it was freed."""
-        if found := self._by_window.get(address >> WINDOW_BITS):
+        window = address >> WINDOW_BITS
+        if found := self._by_window.get(window):
             return found
+        if 0 <= window < len(self._is_forgotten) and self._is_forgotten[window]:
+            middle = (2 * window + 1) << (WINDOW_BITS - 1)
+            region = Region("an allocation of long ago", "global", middle, _NOTHING)
+            return Allocation("device", region, 0, freed=())
         after = bisect.bisect(self._on_host, address, key=lambda each: each.reach[0])
         before = self._on_host[after - 1] if after else None
         return before if before and address < before.reach[1] else None
@@ -183,6 +218,18 @@ class Memory(DeviceMemory):
         allocation = self.at(region.base) if region.is_mapped else None
         if allocation and allocation.placement == "registered":
             self.host.fetch(region, span)
+
+    def doubt(self, doubt: Callable[[], Finding]) -> int:
+        """A long program runs out of keys, so those that no byte has any more are used again."""
+        if len(self.doubts) >= _MOST_DOUBTS and doubt not in self.doubts.values():
+            held = np.zeros(256, bool)
+            for each in self._by_window.values():
+                if each.region.doubts is not None:
+                    held[each.region.doubts] = True
+            if (key := next((key for key in self.doubts if not held[key]), None)) is not None:
+                del self.doubts[key]  # so that it comes last, and is not chosen again at once
+                self.doubts[key] = doubt
+        return super().doubt(doubt)
 
     def findings_on_reaching_host(
         self, source: Allocation, start: int, doubts: np.ndarray, sites: tuple[Site, ...]

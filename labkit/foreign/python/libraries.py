@@ -25,6 +25,7 @@ class FrontEnd:
 
 FRONT_ENDS: list[FrontEnd] = [
     # PyTorch and its extensions
+    FrontEnd("torch", "pytorch"),
     # numba, CuPy, CuTe DSL and CUDA's own bindings
     # Triton and Gluon
 ]

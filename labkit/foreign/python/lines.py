@@ -2,7 +2,7 @@
 
 import linecache
 import sys
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from types import FrameType
 
 from labkit.device.work import Where
@@ -28,7 +28,7 @@ def here() -> Where:
             lines.append((frame.f_code.co_filename, frame.f_lineno))
         frame = frame.f_back
     del lines[_MOST_LINES - 1 : -1]
-    return partial(_sites, lines)
+    return partial(_sites, tuple(lines))
 
 
 @cache
@@ -36,7 +36,8 @@ def _package_of(module: str | None) -> str:
     return str(module).partition(".")[0]
 
 
-def _sites(lines: list[tuple[str, int]], note: str) -> tuple[Site, ...]:
+@lru_cache(maxsize=4096)  # since each new array asks
+def _sites(lines: tuple[tuple[str, int], ...], note: str) -> tuple[Site, ...]:
     if not lines:
         return ()
     (file, line), *callers = lines

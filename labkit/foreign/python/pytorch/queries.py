@@ -1,0 +1,219 @@
+"""The compiled half of `torch.cuda`, on which PyTorch's own Python half then runs."""
+
+import importlib
+import uuid
+from dataclasses import asdict
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from cuda.bindings import runtime
+
+from labkit.foreign.python.pytorch.storages import Storages, Usage
+from labkit.foreign.python.pytorch.streams import Streams
+from labkit.foreign.runtime.card import Card
+
+_CUDA_VERSION = "13.0"
+_ATTRIBUTES = {
+    "major": "ComputeCapabilityMajor",
+    "minor": "ComputeCapabilityMinor",
+    "multi_processor_count": "MultiProcessorCount",
+    "is_integrated": "Integrated",
+    "is_multi_gpu_board": "IsMultiGpuBoard",
+    "max_threads_per_block": "MaxThreadsPerBlock",
+    "max_threads_per_multi_processor": "MaxThreadsPerMultiProcessor",
+    "regs_per_multiprocessor": "MaxRegistersPerMultiprocessor",
+    "warp_size": "WarpSize",
+    "L2_cache_size": "L2CacheSize",
+    "clock_rate": "ClockRate",
+    "memory_clock_rate": "MemoryClockRate",
+    "memory_bus_width": "GlobalMemoryBusWidth",
+    "shared_memory_per_block": "MaxSharedMemoryPerBlock",
+    "shared_memory_per_block_optin": "MaxSharedMemoryPerBlockOptin",
+    "shared_memory_per_multiprocessor": "MaxSharedMemoryPerMultiprocessor",
+    "pci_bus_id": "PciBusId",
+    "pci_device_id": "PciDeviceId",
+    "pci_domain_id": "PciDomainId",
+}
+# They tune or observe a real card's allocator and libraries, and change no result.
+_WITHOUT_EFFECT = """_cuda_init _cuda_emptyCache _host_emptyCache _cuda_ipc_collect _cuda_sleep
+    _cuda_setMemoryFraction _cuda_clearCublasWorkspaces _accelerator_emptyCache
+    _accelerator_emptyHostCache""".split()
+
+
+def install(storages: Storages) -> None:
+    streams, emulation = storages.streams, storages.emulation
+    card, count = emulation.context.card, len(emulation.machine.devices)
+    vars(torch._C).update(dict.fromkeys(_WITHOUT_EFFECT, _nothing))
+    vars(torch._C).update(_device_functions(streams) | _memory_functions(storages))
+    torch._C._has_cuda = True
+    torch._C._CudaStreamBase, torch._C._CudaEventBase = _stream_class(streams), _Event
+    torch._C._nvtx = SimpleNamespace(
+        **dict.fromkeys("rangePushA rangePop rangeStartA rangeEnd markA".split(), _nothing)
+    )
+    torch.version.cuda = _CUDA_VERSION
+
+    # These modules took what they needed from the compiled half as they were imported.
+    cuda, own = torch.cuda, importlib.reload(torch.cuda.streams)
+    cuda.Stream, cuda.ExternalStream, cuda.Event = own.Stream, own.ExternalStream, own.Event
+    cuda.nvtx._nvtx = torch._C._nvtx
+    cuda._exchange_device = cuda._maybe_exchange_device = torch._C._cuda_exchangeDevice
+    cuda._get_device_properties = [_properties(card, n) for n in range(count)].__getitem__
+    cuda._device_count_nvml = lambda: count
+    cuda._cached_device_count, cuda._cudart = None, _runtime(storages)
+    cuda.default_generators = tuple(map(torch.ops.labkit.default_generator, range(count)))
+    cuda._lazy_init()
+    _extend_storage_class(storages)
+
+
+def _extend_storage_class(storages: Storages) -> None:
+    """Two of its methods look for CUDA's allocator by name, and not in the registry."""
+    usual = torch._C.StorageBase
+
+    def new(cls: type, *arguments: Any, **options: Any) -> Any:
+        device = options.get("device")
+        if device is None or torch.device(device).type != "cuda":
+            return usual.__new__(cls, *arguments, **options)
+        size_or_bytes = arguments[0] if arguments else 0
+        make = torch.empty if isinstance(size_or_bytes, int) else torch.tensor
+        with torch._C._DisableTorchDispatch():
+            return make(size_or_bytes, dtype=torch.uint8, device=device).untyped_storage()
+
+    def resize(storage: Any, size: int) -> Any:
+        return storages.resize(storage, size) if storage.is_cuda else usual.resize_(storage, size)
+
+    torch.UntypedStorage.__new__, torch.UntypedStorage.resize_ = staticmethod(new), resize
+
+
+def _nothing(*_: Any, **__: Any) -> int:
+    return 0
+
+
+def _properties(card: Card, device: int) -> SimpleNamespace:
+    values = {
+        name: card.attributes[getattr(runtime.cudaDeviceAttr, f"cudaDevAttr{attribute}")]
+        for name, attribute in _ATTRIBUTES.items()
+    }
+    names = {"name": card.name, "gcnArchName": card.name, "uuid": uuid.UUID(int=device)}
+    return _Properties(**names, total_memory=card.memory_bytes, **values)
+
+
+class _Properties(SimpleNamespace):
+    """Libraries use it as a key for their caches."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+
+def _device_functions(streams: Streams) -> dict[str, Any]:
+    emulation, cuda_type = streams.emulation, int(torch._C._autograd.DeviceType.CUDA)
+
+    def exchange_device(device: int) -> int:
+        if device < 0:
+            return -1
+        previous = streams.device()
+        streams.set_device(device)
+        return previous
+
+    def described(handle: int, device: int) -> tuple[int, int, int]:
+        return handle, streams.device() if device < 0 else device, cuda_type
+
+    def current_handle(device: int) -> int:
+        return streams.current_handle(streams.device() if device < 0 else device)
+
+    return {
+        "_cuda_getDeviceCount": lambda: len(emulation.machine.devices),
+        "_cuda_getDevice": streams.device,
+        "_cuda_setDevice": streams.set_device,
+        "_cuda_exchangeDevice": exchange_device,
+        "_cuda_maybeExchangeDevice": exchange_device,
+        "_cuda_canDeviceAccessPeer": lambda device, peer: device != peer,
+        "_cuda_hasPrimaryContext": lambda device: True,
+        "_cuda_getArchFlags": lambda: f"sm_{emulation.target.capability}",
+        "_cuda_getCompiledVersion": lambda: streams.call("cudaRuntimeGetVersion"),
+        "_cuda_synchronize": lambda: streams.synchronize_device(streams.device()),
+        "_cuda_getCurrentRawStream": current_handle,
+        "_cuda_getCurrentStream": lambda device: described(current_handle(device), device),
+        "_cuda_getDefaultStream": lambda device: described(0, device),
+        "_cuda_getStreamFromExternal": described,
+        "_cuda_setStream": lambda **which: torch._C._accelerator_setStream(torch.Stream(**which)),
+        "_cuda_get_sync_debug_mode": lambda: streams.sync_debug_mode,
+        "_cuda_set_sync_debug_mode": lambda mode: setattr(streams, "sync_debug_mode", mode),
+    }
+
+
+def _memory_functions(storages: Storages) -> dict[str, Any]:
+    def usages(device: int) -> tuple[Usage, Usage]:
+        return storages.blocks_used[device], storages.bytes_used[device]
+
+    def statistics(device: int) -> dict[str, Any]:
+        """Nothing is cached, so what is reserved is what is allocated."""
+        blocks, size = ({"all": asdict(each)} for each in usages(device))
+        sizes = dict.fromkeys(("allocated_bytes", "reserved_bytes", "active_bytes"), size)
+        return sizes | dict.fromkeys(("allocation", "segment", "active"), blocks)
+
+    def reset_peaks(device: int) -> None:
+        for each in usages(device):
+            each.peak = each.current
+
+    def reset_totals(device: int) -> None:
+        for each in usages(device):
+            each.allocated = each.freed = 0
+
+    return {
+        "_cuda_memoryStats": statistics,
+        "_cuda_resetPeakMemoryStats": reset_peaks,
+        "_cuda_resetAccumulatedMemoryStats": reset_totals,
+        "_cuda_getAllocatorBackend": lambda: "native",
+        "_accelerator_isAllocatorInitialized": lambda: True,
+        "_accelerator_getDeviceStats": statistics,
+        "_accelerator_resetPeakStats": reset_peaks,
+        "_accelerator_resetAccumulatedStats": reset_totals,
+        "_accelerator_getMemoryInfo": _runtime(storages).cudaMemGetInfo,
+    }
+
+
+def _runtime(storages: Storages) -> SimpleNamespace:
+    """What `torch.cuda.cudart()` returns."""
+    total = storages.emulation.context.card.memory_bytes
+    return SimpleNamespace(
+        cudaError=SimpleNamespace(success=0),
+        cudaMemGetInfo=lambda device: (storages.free_bytes(device), total),
+        cudaProfilerStart=_nothing,
+        cudaProfilerStop=_nothing,
+    )
+
+
+def _stream_class(streams: Streams) -> type:
+    class StreamBase(torch.Stream):
+        def __new__(cls, priority: int = 0, stream_ptr: int | None = None, **which: int) -> Any:
+            if stream_ptr is not None:
+                described = torch._C._cuda_getStreamFromExternal(stream_ptr, -1)
+                which = dict(
+                    zip(("stream_id", "device_index", "device_type"), described, strict=True)
+                )
+            if which:
+                return super().__new__(cls, **which)
+            return super().__new__(cls, device="cuda", priority=priority)
+
+        @property
+        def cuda_stream(self) -> int:
+            return self.stream_id
+
+        @property
+        def priority(self) -> int:
+            return streams.emulation.stream(self.stream_id, self.device_index).priority
+
+        @staticmethod
+        def priority_range() -> tuple[int, int]:
+            return 0, -3
+
+    return StreamBase
+
+
+class _Event(torch.Event):
+    def __new__(cls, external: bool = False, **options: bool) -> Any:
+        return super().__new__(cls, "cuda", **options)
+
+    @property
+    def cuda_event(self) -> int:
+        return self.event_id
