@@ -234,6 +234,8 @@ class Job:
     checking: Checking = Checking()
     outlasts_races: bool = False  # as on a GPU, only a fault ends it, even without `keep_going`
     language: Language = "cuda"  # for the advice
+    # Each parameter's name and the type that it points to, where debug information cannot say.
+    declared: Sequence[tuple[str, np.dtype | None]] = ()
 
     @property
     def blocks(self) -> Dim3:

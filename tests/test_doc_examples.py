@@ -1,7 +1,8 @@
 """Every fenced block in the README and the docs is found and run, a page at a time, in order.
 
 A page's Python blocks share their variables. A block that follows a line ending in `name.ext`:
-is saved under that name, and a Python file so saved is run by pytest.
+is saved under that name. A Python file so saved is run by pytest, unless a command of the page
+names it. A block that calls `labkit.emulate` gets a process of its own.
 """
 
 import os
@@ -14,10 +15,11 @@ from pathlib import Path
 
 import nbformat
 import pytest
+import yaml
 
 import labkit
 from labkit.support.paths import ROOT
-from tests.foreign import needs_compiler, needs_extras
+from tests.foreign import needs_compiler, needs_extras, needs_torch
 
 README, TESTING = ROOT / "README.md", ROOT / "docs" / "testing.md"
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
@@ -30,9 +32,10 @@ CANNOT_RUN_HERE = {
 }
 NEEDS = {
     "muh.md": [pytest.mark.slow],
-    "programs.md": [needs_compiler, needs_extras, pytest.mark.slow],
+    "programs.md": [needs_compiler, pytest.mark.slow],
+    "python.md": [needs_compiler, needs_extras, needs_torch, pytest.mark.slow],
     "scaling.md": [pytest.mark.slow],
-    "testing.md": [needs_compiler, pytest.mark.slow],
+    "testing.md": [needs_compiler, needs_extras, needs_torch, pytest.mark.slow],
 }
 
 
@@ -60,10 +63,14 @@ def pytest_report(file):
     return subprocess.run(command, capture_output=True, text=True)
 
 
-def run(example, variables):
+def run(example, variables, commands):
     if example.file:
         Path(example.file).write_text(example.code)
     match example.language:
+        case "python" if example.file and any(example.file in each for each in commands):
+            pass
+        case "python" if "labkit.emulate(" in example.code:
+            subprocess.run([sys.executable, "-c", example.code], check=True)
         case "python" if example.file:
             report = pytest_report(example.file)
             assert report.returncode == 0, report.stdout
@@ -77,8 +84,12 @@ def run(example, variables):
                     subprocess.run(
                         ["sh", "-c", re.sub(r"^\./lab ", "labkit ", command)], check=True
                     )
+        case "yaml":
+            assert yaml.safe_load(example.code)["jobs"]
         case language:
-            assert language == "text", "a block is python, cuda or sh, or else text for output"
+            assert language == "text", (
+                "a block is python, cuda, sh or yaml, or else text for output"
+            )
 
 
 @pytest.fixture
@@ -88,6 +99,7 @@ def readers_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / "jupyter"))
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.setenv("PYTEST_PLUGINS", "_labkit_pytest")
     shutil.copy(ROOT / "tests/data/escha/escha_linear.safetensors", "model.safetensors")
     cells = [nbformat.v4.new_code_cell(code) for code in ("size = 1", "assert size == 64")]
     cells[0].metadata.tags = ["parameters"]
@@ -101,9 +113,10 @@ def with_its_needs(page):
 
 @pytest.mark.parametrize("page", [*map(with_its_needs, filter(examples, PAGES))])
 def test_every_example_runs(page, readers_folder):
-    variables = {}
-    for example in examples(page):
-        run(example, variables)
+    variables, blocks = {}, examples(page)
+    commands = [line for each in blocks if each.language == "sh" for line in each.commands]
+    for example in blocks:
+        run(example, variables, commands)
 
 
 def test_only_commands_that_the_pages_have_are_excused():

@@ -58,6 +58,7 @@ class Entry:
     is_always_cooperative: bool = False
     language: Language = "cuda"
     files: Sequence[Path] = ()  # that it was compiled from
+    declared: Sequence[tuple[str, Any]] = ()  # as a job has it
 
     @cached_property
     def resources(self) -> Resources:
@@ -96,7 +97,7 @@ class Entry:
         job.cluster, job.cooperative = options.cluster, options.cooperative
         job.overlap = options.overlap and self.waits_for_earlier_launch
         job.grid_counts_clusters = options.grid_counts_clusters
-        job.checking, job.language = options.checking, self.language
+        job.checking, job.language, job.declared = options.checking, self.language, self.declared
         return job
 
     def cubin_for(self, device: Device) -> bytes:

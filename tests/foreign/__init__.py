@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import pytest
 
 from labkit.foreign.build import tools
@@ -7,6 +9,7 @@ needs_compiler = pytest.mark.skipif(not tools.has_host_compiler(), reason=tools.
 needs_extras = pytest.mark.skipif(
     any(each.objection() for each in EXTRAS.values()), reason="needs Triton and CuTe DSL"
 )
+needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
 
 
 def line_marked(source, name):

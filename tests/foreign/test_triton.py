@@ -249,7 +249,7 @@ def test_a_swap_and_a_sum_whose_lanes_round_apart(block):
 
 def test_each_configuration_starts_from_the_same_arrays():
     configs = [triton.Config({"BLOCK": 32 << n}, num_warps=1 << n) for n in range(3)]
-    tuned = triton.autotune(configs, key=["n"])(
+    tuned = triton.autotune(configs, key=["n"], restore_value=["out"])(
         triton.heuristics({"GUARD": lambda args: args["n"] % args["BLOCK"] != 0})(add)
     )
     x, y, _ = vectors(192)

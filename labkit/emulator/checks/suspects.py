@@ -19,6 +19,7 @@ class Trial:
 
     fill: int
     lines: frozenset[Location]
+    is_for_masked: bool = False  # the two sorts of suspect can share a line, and are tried apart
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Suspect:
     space: str = ""  # where a value that was never set lay: "reg", "local", "shared" and so on
     doubt: int = 0  # in global memory, what the region's `doubts` had there
     may_be_padding: bool = False  # it was moved together with bytes that are defined
+    is_masked: bool = False  # by a Triton load with no `other`, for which a GPU gets zeros
     step: int = 0
 
 
@@ -38,10 +40,18 @@ class Suspects(dict[Location, Suspect]):
 
     def __init__(self, report: Report, trial: Trial | None) -> None:
         self._report, self._trial = report, trial
+        self.masked: dict[Location, Suspect] = {}
 
-    def meet(self, describe: Callable[[], Suspect]) -> int | None:
+    def meet(self, describe: Callable[[], Suspect], is_masked: bool = False) -> int | None:
         """One at the line that is being executed. Returns the byte to put there first, if any."""
         line, trial = self._report.location(), self._trial
-        if line not in self:
-            self[line] = replace(describe(), step=self._report.step)
-        return trial.fill if trial and line in trial.lines else None
+        met = self.masked if is_masked else self
+        if line not in met:
+            met[line] = replace(describe(), step=self._report.step, is_masked=is_masked)
+        is_tried = trial and line in trial.lines and trial.is_for_masked == is_masked
+        return trial.fill if trial and is_tried else None
+
+    def adopt(self, others: "Suspects") -> None:
+        for own, theirs in ((self, others), (self.masked, others.masked)):
+            if not theirs.keys() <= own.keys():
+                own.update(theirs | own)

@@ -1,4 +1,4 @@
-"""Registers that were never set, quotients of a division by zero, and what is made from them.
+"""Registers that were never set, quotients by zero, masked places, and what is made from them.
 
 Compilers compute with such values freely, and then do not use the result. So they are followed from
 register to register, and become suspects only once one leaves: into memory, an address, a branch or
@@ -25,6 +25,14 @@ from labkit.ptx.syntax import Register
 from labkit.results import Site
 
 _UNSET_FIX = "give the variable a value where it is declared"
+_NO_OTHER = (
+    "a load has a mask and no `other`, so Triton leaves its masked places undefined, although "
+    "NVIDIA's GPUs get zeros there"
+)
+_OTHER_FIX = (
+    "give the load an other= that cannot change the result, such as 0 for a sum or "
+    '-float("inf") for a maximum'
+)
 Marks = dict[Register, int]  # a bit for each thread
 _TESTS_EQUALITY = re.compile(r"setp\.(eq|ne|neu)\.(ftz\.)?[bsuf](16|32|64)")
 _NUMBER = re.compile(r"-?\d\w*")
@@ -66,6 +74,18 @@ class UndefinedValues(Listener):
             self._fill(register, threads, self._candidates.meet(describe))
             self._mark(register, threads, unset=0, derived=threads.bits)
 
+    def load_masked_off(self, threads: Threads, copied: np.ndarray | None = None) -> None:
+        def describe() -> Suspect:
+            site = self._report.site(threads.first, note="is masked off")
+            return Suspect(site, lambda: _NO_OTHER, _OTHER_FIX)
+
+        if copied is not None:  # it goes straight to memory
+            copied[:] = self._suspects.meet(describe, is_masked=True) or 0
+            return
+        for register in self._program.flow_at(self._cursor.pc).writes:
+            self._fill(register, threads, self._candidates.meet(describe, is_masked=True))
+            self._mark(register, threads, unset=0, derived=threads.bits)
+
     def marked_register_met(self, threads: Threads, flow: Flow) -> None:
         unset = derived = 0
         if not self._registers.marked.isdisjoint(flow.inputs):
@@ -78,8 +98,8 @@ class UndefinedValues(Listener):
                     self._use(register, threads, blank, flow)
                     derived |= blank
         if flow.effect == "escapes":
-            if derived and not self._candidates.keys() <= self._suspects.keys():
-                self._suspects.update(self._candidates | self._suspects)
+            if derived:
+                self._suspects.adopt(self._candidates)
             derived = 0
         for register in flow.writes:
             if unset or derived or register in self._registers.marked:

@@ -61,6 +61,8 @@ def copy(d: Decoder) -> Execute:
             return _load(machine, threads, operation, sources, size)
         data, ragged = np.zeros((threads.count, size), np.uint8), counts * ~is_whole
         parts = [(is_whole, 0, size), *((ragged > byte, byte, 1) for byte in range(ragged.max()))]
+        if d.instruction.lacks_other:
+            machine.listeners.load_masked_off(threads.where(~is_whole), data)
         for mask, first, length in (part for part in parts if part[0].any()):
             values = _load(machine, threads.where(mask), operation, sources[mask] + first, length)
             data[mask, first : first + length] = values.view(np.uint8)

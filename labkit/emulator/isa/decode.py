@@ -237,6 +237,18 @@ def _decode(program: Program, pc: int) -> Step:
     step.flow = program.flow_at(pc)
     if decoder.instruction.guard:
         step.guard = decoder.source(decoder.instruction.guard, "pred")
+        if decoder.instruction.lacks_other and name == "ld":
+            step.guard = _announcing_mask(step.guard)
     elif decoder.formula and decoder.formula.execute is step.execute:  # the builder added nothing
         step.formula = decoder.formula
     return step
+
+
+def _announcing_mask(read_guard: Reader) -> Reader:
+    def read(machine: Machine, threads: Threads) -> np.ndarray:
+        enabled = read_guard(machine, threads)
+        if not enabled.all():
+            machine.listeners.load_masked_off(threads.where(~enabled))
+        return enabled
+
+    return read

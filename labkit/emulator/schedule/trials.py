@@ -41,9 +41,11 @@ def investigate(first: Launch, deadline: Deadline) -> bool:
     racing = {(site.file, site.line) for each in races for site in each.sites}
     suspects = {line: each for line, each in first.suspects.items() if line not in racing}
     is_cut_short = report.ended_early and report.errors[-1].kind in ("race", "unsupported", "limit")
-    if suspects and not is_cut_short:
+    masked = {} if report.ended_early else first.suspects.masked
+    if not is_cut_short:
         try:
-            marks = _Trials(first, suspects, deadline).judge()
+            for group in filter(None, (suspects, masked)):
+                marks += _Trials(first, group, deadline).judge()
         except OutOfTime:
             why = f"The launch finished, but the time-out of {first.plan.job.timeout:g} s came"
             fix = "allow four times as long as one run takes, since the check runs it again"
@@ -110,7 +112,7 @@ def _blame_for_bad_address(plain: Launch, unset: dict[Location, Suspect]) -> Non
 
 
 def give_up(launch: Launch, why: str, fix: str = "") -> None:
-    for suspect in list(launch.suspects.values())[:1]:
+    for suspect in [*launch.suspects.values(), *launch.suspects.masked.values()][:1]:
         message = f"this line uses an undefined value. {why} whether that matters"
         launch.machine.report.add(Finding("limit", "warning", message, (suspect.site,), fix))
 
@@ -121,11 +123,13 @@ class _Trials:
     ) -> None:
         self._first, self._suspects, self._deadline = first, suspects, deadline
         self._report, self._lines = first.machine.report, frozenset(suspects)
+        self._are_masked = any(each.is_masked for each in suspects.values())
         self._outcomes: dict[Trial, Difference | None] = {}
 
     def judge(self) -> Marks:
         """Report the reads that matter. Returns the doubts that they leave in global memory."""
-        fill = next((each for each in FILLS if self._try(each, self._lines)), None)
+        fills = FILLS[1:] if self._are_masked else FILLS  # the first run has had zeros there
+        fill = next((each for each in fills if self._try(each, self._lines)), None)
         marks: Marks = []
         if fill is None or (self._report.errors[-1:] and self._adopt_race()):
             return marks
@@ -149,7 +153,7 @@ class _Trials:
         return marks
 
     def _try(self, fill: int, lines: frozenset[Location]) -> Difference | None:
-        if (trial := Trial(fill, lines)) not in self._outcomes:
+        if (trial := Trial(fill, lines, self._are_masked)) not in self._outcomes:
             first, last_step = self._first, 4 * self._first.step + _SPARE_STEPS
             other = Launch(in_sandbox(first, first.plan), trial=trial)
             self._outcomes[trial] = compare(first, other, self._deadline, last_step)
@@ -218,5 +222,5 @@ class _Effect:
         """The first such read and the first byte that differs need not belong together."""
         first, lines = self.first, "these lines" if self.has_several_lines else "this line"
         message = f"{first.what()}. The undefined values at {lines} decide {self.changed()}"
-        severity: Severity = "warning" if first.kind == "arithmetic" else "error"
+        severity: Severity = "warning" if first.kind == "arithmetic" or first.is_masked else "error"
         return Finding(first.kind, severity, message, self.sites, first.fix, step=first.step)

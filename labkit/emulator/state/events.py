@@ -58,6 +58,9 @@ class Listener:
     def marked_register_met(self, threads: Threads, flow: Flow) -> None:
         """They are about to execute an instruction that has one of `Registers.marked`."""
 
+    def load_masked_off(self, threads: Threads, copied: np.ndarray | None = None) -> None:
+        """It has no `other`. For a cp.async, `copied` has the bytes that it is about to store."""
+
     def divided_by_zero(self, threads: Threads) -> None:
         """The instruction has written its result."""
 

@@ -118,7 +118,7 @@ class SourceNames:
     @cached_property
     def _parameters(self) -> list[tuple[str, np.dtype | None]]:
         if self._job.language != "cuda" or not (info := self._binary.debug_info):
-            return []  # in Python's kernel languages, each array already has its parameter's name
+            return list(self._job.declared)  # or else each array has its parameter's name
         declared = info.parameters(self._job.entry)
         is_complete = len(declared) == len(self._job.parameters)
         return [(each.name, each.pointee) for each in declared] if is_complete else []

@@ -72,6 +72,14 @@ class Tolerance(Enum):
         "The atomics on one address happen one after another, so all the others have finished by "
         "then. NVIDIA's threadFenceReduction sample does this.",
     )
+    LOAD_WITHOUT_OTHER = (
+        _WARNING,
+        "A Triton load has a mask and no `other`, and its masked places reach a result. The load "
+        "of a block pointer with `boundary_check` is not checked for this.",
+        "Triton calls those places undefined, but for NVIDIA's GPUs its compiler fills them with "
+        "zeros, and so does the emulator. That suits a sum, and many libraries count on it. It "
+        "gives a wrong maximum of negative numbers.",
+    )
     LAST_BULK_STORES = (
         _SILENT,
         "A kernel waits for its earlier bulk stores, but exits without waiting for the last ones.",

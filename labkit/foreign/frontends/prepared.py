@@ -18,23 +18,27 @@ LAUNCH_OPTIONS = tuple(
 
 @dataclass(frozen=True)
 class Extra:
-    """labkit relies on the package's internals, so it takes only the release that it knows."""
+    """labkit relies on the package's internals, so it takes only the releases that it knows."""
 
     name: str
     package: str
-    release: str
+    releases: tuple[str, ...]  # the oldest first
 
-    def objection(self) -> str | None:
+    def accepts(self, installed: str) -> bool:
+        return any(installed.startswith(f"{each}.") for each in self.releases)
+
+    def objection(self, who: str = "") -> str | None:
         try:
             installed = version(self.package)
         except PackageNotFoundError:
             installed = ""
-        if installed.startswith(f"{self.release}."):
+        if self.accepts(installed):
             return None
+        releases = " to ".join(dict.fromkeys([self.releases[0], self.releases[-1]]))
         return (
-            f"from_{self.name} needs {self.package} {self.release}, "
+            f"{who or f'from_{self.name}'} needs {self.package} {releases}, "
             f"{f'not {installed}' if installed else 'which is not here'}: install labkit's "
-            f"`{self.name}` extra, or run: pip install '{self.package}=={self.release}.*'. "
+            f"`{self.name}` extra, or run: pip install '{self.package}=={self.releases[-1]}.*'. "
             "In a clone, `./lab extras` does it"
         )
 
@@ -44,8 +48,8 @@ class Extra:
 
 
 EXTRAS = {
-    "triton": Extra("triton", "triton", "3.9"),
-    "cute": Extra("cute", "nvidia-cutlass-dsl", "4.9"),
+    "triton": Extra("triton", "triton", ("3.6", "3.7", "3.8", "3.9")),
+    "cute": Extra("cute", "nvidia-cutlass-dsl", ("4.9",)),
 }
 
 

@@ -36,6 +36,15 @@ class Tensor:
     def numel(self) -> int:
         return int(np.prod(self.shape))
 
+    def zero_(self) -> None:
+        self.array[...] = 0
+
+    def clone(self) -> "Tensor":
+        return Tensor(self.array.copy())
+
+    def copy_(self, source: "Tensor") -> None:
+        self.array[...] = source.array
+
     def data_ptr(self) -> int:
         """It has only the alignment of the address that a kernel will see."""
         info = ArrayInfo.of(self.array)

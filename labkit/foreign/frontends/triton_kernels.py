@@ -1,55 +1,41 @@
-"""`from_triton`: a `@triton.jit` or Gluon function, compiled by Triton with no driver."""
+"""`from_triton`: a `@triton.jit` or Gluon function, launched on the caller's own arrays."""
 
+import copy
+import io
 import math
-import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from labkit import emulator, gpu
 from labkit.core.arguments import place
-from labkit.core.buffers import ArrayInfo, gather
+from labkit.core.buffers import ArrayInfo, TensorMap, gather
 from labkit.core.launch import Entry, default_arch
 from labkit.core.module import Module
 from labkit.core.options import whole_number
-from labkit.core.variables import Variables
-from labkit.foreign.frontends import prepared, triton_arguments
+from labkit.foreign.frontends import prepared
 from labkit.foreign.frontends.prepared import LAUNCH_OPTIONS, Prepared
-from labkit.hardware.targets import WARP, Target
-from labkit.results import CompileError, Run
+from labkit.foreign.frontends.tensors import Tensor, array_in
+from labkit.foreign.frontends.triton_arguments import ArrayMap, ArrayPointer, Scratch, is_descriptor
+from labkit.foreign.frontends.triton_launches import Backend, TritonLaunch
+from labkit.hardware.targets import Target
+from labkit.results import CompileError, Finding, KernelError, Run
 from labkit.results.errors import CompileWarning
-from labkit.results.languages import Language
 
-_NEWEST_PTX = 90
+_HOST_ADDRESSES = range(2**45, 2**48)  # where Linux puts a program's heap
 
 
 def from_triton(function: Any, arch: str | None = None, **options: Any) -> "TritonKernel":
     """Launch it as `from_triton(f)[grid](*args)`. `options`, such as `check`, are each launch's."""
     prepared.EXTRAS["triton"].require()
-    import triton
-
-    jitted = function
-    while not isinstance(jitted, triton.JITFunction):
-        if not isinstance(jitted, triton.runtime.Autotuner | triton.runtime.Heuristics):
-            raise TypeError(
-                "from_triton takes a @triton.jit or @gluon.jit function, with Triton's "
-                f"interpreter off, not {function!r}"
-            )
-        jitted = jitted.fn
     capability = Target.parse(default_arch() if arch is None else arch).capability
-    target = Target(capability, "a" * (capability >= 90))  # as Triton always has it
-    return TritonKernel(function, jitted, target, prepared.checked_options(options))
-
-
-class _Unfit(CompileError):
-    """Triton's autotuner passes over a configuration that gives this."""
+    target = Target(capability, "a" if capability >= 90 else "")  # as Triton always has it
+    return TritonKernel(function, target, prepared.checked_options(options))
 
 
 @dataclass(frozen=True)
@@ -61,18 +47,23 @@ class _ByGrid:
 
 
 class TritonKernel:
-    def __init__(self, outer: Any, jitted: Any, target: Target, options: dict[str, Any]) -> None:
+    def __init__(self, function: Any, target: Target, options: dict[str, Any]) -> None:
+        from labkit.foreign.frontends.triton_driver import Driver  # which imports Triton
+
+        self._function, self._options = _untuned(function), options
+        jitted = function
+        while hasattr(jitted.fn, "fn"):
+            jitted = jitted.fn
         self.name: str = jitted.__name__
-        self._outer, self._jitted, self._target, self._options = outer, jitted, target, options
-        self._entries: dict[str, Entry] = {}  # by Triton's hash
-        self._latest: Entry | None = None
+        self._backend = _OnArrays(target)
+        self._driver = Driver(self._backend)
 
     def __repr__(self) -> str:
-        return f"<Triton kernel {self.name} for {self._target}>"
+        return f"<Triton kernel {self.name} for {self._backend.target}>"
 
     def __getitem__(self, grid: Any) -> Callable[..., Run]:
         """An autotuned kernel runs in the first of its configurations that fits."""
-        return lambda *args, **kwargs: next(self._runs(grid, args, kwargs))
+        return lambda *args, **kwargs: self._runs(False, grid, *args, **kwargs)[-1]
 
     def __call__(self, *_: Any, **__: Any) -> None:
         raise TypeError(f"a Triton kernel needs its grid: launch it as {self.name}[grid](...)")
@@ -80,174 +71,150 @@ class TritonKernel:
     @property
     def each_config(self) -> _ByGrid:
         """`each_config[grid](*args)` gives a run for each, all from the same arrays' contents."""
-        return _ByGrid(self._each_config)
+        return _ByGrid(partial(self._runs, True))
 
     @property
     def module(self) -> Module:
         """What the latest launch compiled, for its PTX and SASS."""
-        if not self._latest:
+        if not self._backend.latest:
             raise RuntimeError(f"{self.name} is compiled for its arguments: launch it first")
-        return Module(self._latest.binary)
+        return Module(self._backend.latest.binary)
 
-    def _each_config(self, grid: Any, /, *args: Any, **kwargs: Any) -> list[Run]:
-        arrays = triton_arguments.arrays_among((*args, *kwargs.values()))
-        buffers, _ = gather({str(n): ArrayInfo.of(each) for n, each in enumerate(arrays)})
-        buffers = [each for each in buffers if each.writable]
-        originals: list[np.ndarray] = []
+    def _runs(self, each_config: bool, grid: Any, /, *args: Any, **kwargs: Any) -> list[Run]:
+        from triton.compiler.errors import CompilationError
 
-        def restore() -> None:
-            copies = [replace(each) for each in buffers]  # `on_host` fills in a device buffer
-            with gpu.on_host(copies):
-                contents = [each.host for each in copies if each.host is not None]
-                originals[:] = originals or [each.copy() for each in contents]
-                for content, original in zip(contents, originals, strict=True):
-                    content[:] = original
+        from labkit.foreign.frontends.triton_tuning import UNFIT
 
-        return list(self._runs(grid, args, kwargs, restore))
-
-    def _runs(
-        self,
-        grid: Any,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        before_each: Callable[[], None] = lambda: None,
-    ) -> Iterator[Run]:
-        ours = [name for name in LAUNCH_OPTIONS if name not in self._jitted.arg_names]
-        options = self._options | {name: kwargs[name] for name in ours if name in kwargs}
-        args = triton_arguments.for_triton(args)
-        kwargs = {k: triton_arguments.for_triton(v) for k, v in kwargs.items() if k not in ours}
-        unfit, has_run = None, False
-        for config, settled in _configurations(self._outer, args, kwargs):
-            name = f"{self.name} [{config}]" if config else self.name
-            try:
-                compiled = self._compile(args, settled)
-            except _Unfit as why:
-                if config:
-                    warnings.warn(f"{name} is passed over: {why}", CompileWarning, stacklevel=3)
-                unfit = why
-                continue
-            before_each()
-            has_run = True
-            yield self._launch(name, compiled, grid, self._bound(args, settled), options)
-        if not has_run:
-            raise CompileError(str(unfit))
-
-    def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        own = {name: value for name, value in kwargs.items() if name in self._jitted.arg_names}
+        function = _untuned(self._function) if each_config else self._function
+        ours = [name for name in LAUNCH_OPTIONS if name not in function.arg_names]
+        backend = self._backend
+        backend.options = self._options | {name: kwargs[name] for name in ours if name in kwargs}
+        backend.each_config, backend.runs = each_config, []
+        kwargs = {name: _for_triton(value) for name, value in kwargs.items() if name not in ours}
         try:
-            bound = self._jitted.signature.bind(*args, **own)
-        except TypeError as error:
-            raise TypeError(f"{self.name}({', '.join(self._jitted.arg_names)}): {error}") from None
-        bound.apply_defaults()
-        return dict(bound.arguments)
-
-    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
-        from triton.runtime.errors import PTXASError
-
-        self._bound(args, kwargs)
-        kwargs = {"ptx_version": _ptx_version(self._target), **kwargs}
-        try:
-            with _compiling_for(self._target):
-                compiled = self._jitted.run(*args, grid=None, warmup=True, **kwargs)
-        except (CompileTimeAssertionFailure, PTXASError) as error:
-            raise _Unfit(str(error)) from None
+            with self._driver.active(), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "TRITON_DEFAULT_FP_FUSION")  # of a later Triton
+                function[partial(_sizes, grid)](*_for_triton(args), **kwargs)
+        except UNFIT as error:
+            raise CompileError(str(error)) from None
         except CompilationError as error:
             raise CompileError("\n".join(_causes(error))) from None
-        if (shared := compiled.metadata.shared) > (most := self._target.max_shared_bytes):
-            raise _Unfit(f"it needs {shared} bytes of shared memory, and {self._target} has {most}")
-        return compiled
-
-    def _launch(
-        self, name: str, compiled: Any, grid: Any, values: dict[str, Any], options: dict[str, Any]
-    ) -> Run:
-        about, sizes = compiled.metadata, grid(values) if callable(grid) else grid
-        sizes = sizes if isinstance(sizes, tuple | list) else (sizes,)
-        x, *others = (whole_number("a grid size", each) for each in sizes)
-        blocks = (x * about.num_ctas, *others)
-        if not math.prod(blocks):
-            return Run(name, emulator.device(str(self._target)))
-        return Prepared(name, self._entry(compiled))(
-            blocks,
-            WARP * about.num_warps,
-            place(triton_arguments.parameters(compiled, values, math.prod(blocks))),
-            about.shared,
-            cluster=about.num_ctas if about.num_ctas > 1 else None,
-            cooperative=bool(about.launch_cooperative_grid),
-            **options,
-        )
-
-    def _entry(self, compiled: Any) -> Entry:
-        import triton
-
-        if compiled.hash not in self._entries:
-            main, library = self._jitted.fn.__code__.co_filename, Path(triton.__file__).parent
-            binary = prepared.assembled(compiled.asm["ptx"], str(self._target), main, f"{library}/")
-            language: Language = "gluon" if self._jitted.is_gluon() else "triton"
-            self._entries[compiled.hash] = Entry(
-                binary, compiled.name, Variables(binary), language=language
-            )
-        self._latest = self._entries[compiled.hash]
-        return self._latest
+        return backend.runs
 
 
-def _configurations(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], config: str = ""
-) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The keyword arguments that the decorators around a kernel can give it, each with a label."""
-    from unittest import mock
+class _OnArrays(Backend):
+    """Each launch goes through the core, which chooses between a GPU and the emulator."""
 
-    from triton.runtime import Autotuner, Heuristics
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.options: dict[str, Any] = {}
+        self.runs: list[Run] = []
+        self.latest: Entry | None = None
 
-    named = dict(zip(function.arg_names, args, strict=False))
-    if isinstance(function, Heuristics):
-        for name, rule in function.values.items():
-            kwargs = kwargs | {name: rule(named | kwargs)}
-        yield from _configurations(function.fn, args, kwargs, config)
-    elif isinstance(function, Autotuner):
-        with mock.patch.object(function, "nargs", named, create=True):
-            pruned = function.prune_configs(kwargs)
-        for each in pruned:
-            chosen = each.all_kwargs()
-            if clash := chosen.keys() & kwargs.keys():
-                raise TypeError(f"{min(clash)} is autotuned, so a launch cannot set it")
-            if each.pre_hook:
-                each.pre_hook(named | kwargs | chosen)
-            label = ", ".join(f"{name}={value}" for name, value in chosen.items())
-            yield from _configurations(function.fn, args, kwargs | chosen, label)
-    else:
-        yield config, kwargs
+    def device(self) -> str:
+        return f"labkit's {self.target}"
+
+    def stream(self, device: Any) -> None:
+        """It is among the `options`."""
+
+    def launch(self, launch: TritonLaunch) -> None:
+        self.latest, run = launch.entry, Run(launch.name, emulator.device(str(self.target)))
+        values = [(name, _converted(name, value)) for name, value in launch.parameters]
+        if launch.casts_to_pointers and (refusals := list(_tables_of_host_addresses(values))):
+            raise KernelError(replace(run, findings=refusals))
+        if math.prod(launch.grid):
+            geometry = launch.grid, launch.threads, place(values), launch.shared_mem
+            run = Prepared(launch.name, launch.entry)(*geometry, **launch.options, **self.options)
+        self.runs.append(run)
+
+    @contextmanager
+    def memory_of(self, arrays: dict[str, Any]) -> Iterator[dict[str, emulator.Region]]:
+        buffers, _ = gather({name: ArrayInfo.of(_array(name, a)) for name, a in arrays.items()})
+        buffers = [each for each in buffers if each.writable]
+        with gpu.on_host(buffers):
+            yield {  # arguments that overlap share a buffer, which has all their names
+                each.name.partition(" and ")[0]: emulator.Region(each.name, "global", 0, each.host)
+                for each in buffers
+                if each.host is not None
+            }
+
+    @contextmanager
+    def repeating(self) -> Iterator[None]:
+        with redirect_stdout(io.StringIO()):
+            yield
+        self.runs.pop()
+
+    def report(self, finding: Finding) -> None:
+        """It is no mistake in this launch, which labkit makes only once."""
+        if self.runs[-1].checked:  # on a GPU, atomics can make any two runs differ
+            text, site = f"{finding.message}. To mend it, {finding.fix}", finding.sites[0]
+            warnings.warn_explicit(text, UserWarning, site.file, site.line)
+
+    def pass_over(self, name: str, why: Exception) -> None:
+        warnings.warn(f"{name} is passed over: {why}", CompileWarning, stacklevel=2)
 
 
-def _ptx_version(target: Target) -> int:
-    """The newest that both Triton's assembler and labkit's can read."""
-    from triton.backends.nvidia.compiler import get_ptxas, ptx_get_version
-
-    return min(_NEWEST_PTX, ptx_get_version(get_ptxas(target.capability).version))
-
-
-@contextmanager
-def _compiling_for(target: Target) -> Iterator[None]:
-    """Triton's own cache is left out, since its line numbers can be those of another file."""
-    from unittest import mock
-
+def _untuned(function: Any) -> Any:
+    """With autotuners of its own, so that the caller's never remember labkit's choices."""
     import triton
-    from triton.backends.compiler import GPUTarget
 
-    driver = SimpleNamespace(
-        get_current_device=lambda: f"labkit's {target}",
-        get_current_stream=lambda _: None,
-        get_current_target=lambda: GPUTarget("cuda", target.capability, WARP),
-    )
-    with (
-        mock.patch.object(triton.runtime.driver, "_active", driver),
-        tempfile.TemporaryDirectory(prefix="labkit-") as scratch,
-        triton.knobs.cache.scope(),
-        warnings.catch_warnings(),
-    ):
-        warnings.filterwarnings("ignore", "TRITON_DEFAULT_FP_FUSION")  # it is about a later Triton
-        triton.knobs.cache.dir = scratch
-        yield
+    if isinstance(function, triton.JITFunction):
+        return function
+    if not isinstance(function, triton.runtime.Autotuner | triton.runtime.Heuristics):
+        raise TypeError(
+            "from_triton takes a @triton.jit or @gluon.jit function, with Triton's interpreter "
+            f"off, not {function!r}"
+        )
+    own = copy.copy(function)
+    own.fn, own.cache = _untuned(function.fn), {}
+    return own
+
+
+def _sizes(grid: Any, arguments: dict[str, Any]) -> tuple[int, ...]:
+    sizes = grid(arguments) if callable(grid) else grid
+    sizes = sizes if isinstance(sizes, tuple | list) else (sizes,)
+    if not 1 <= len(sizes) <= 3:
+        raise ValueError(f"a grid has one to three dimensions, not {len(sizes)}")
+    return tuple(whole_number("a grid size", each) for each in sizes)
+
+
+def _for_triton(value: Any) -> Any:
+    if isinstance(value, tuple):
+        items = map(_for_triton, value)
+        return value._make(items) if hasattr(value, "_make") else tuple(items)
+    if isinstance(value, np.generic):
+        return value.item()
+    if is_descriptor(value):
+        return copy.copy(value)  # a configuration's pre_hook sets its block_shape
+    is_ready = hasattr(value, "data_ptr") or (array := array_in(value)) is None
+    return value if is_ready else Tensor(array)
+
+
+def _converted(name: str, value: Any) -> bytes | ArrayInfo | TensorMap:
+    if isinstance(value, ArrayPointer):
+        return ArrayInfo.of(_array(name, value.array))
+    if isinstance(value, ArrayMap):
+        return TensorMap(_array(name, value.array), value.layout)
+    return ArrayInfo.of(np.zeros(value.size, np.uint8)) if isinstance(value, Scratch) else value
+
+
+def _array(name: str, value: Any) -> Any:
+    if (array := array_in(value)) is None:
+        kind = type(value).__name__
+        raise TypeError(f"{name} must be a NumPy, torch or CuPy array, not a {kind}")
+    return array
+
+
+def _tables_of_host_addresses(values: list[tuple[str, Any]]) -> Iterator[Finding]:
+    """A kernel sees each array at another address than the host's `data_ptr()`."""
+    for name, value in values:
+        is_host_array = isinstance(value, ArrayInfo) and not value.on_device
+        if is_host_array and value.dtype in (np.int64, np.uint64):
+            table = value.owner
+            if ((table >= _HOST_ADDRESSES.start) & (table < _HOST_ADDRESSES.stop)).any():
+                message = f"from_triton cannot follow the host addresses in {name}"
+                fix = 'put the tensors on "cuda", and use labkit exec or labkit.emulate()'
+                yield Finding("unsupported", "error", message, fix=fix)
 
 
 def _causes(error: BaseException | None) -> Iterator[str]:

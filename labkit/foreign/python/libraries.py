@@ -28,6 +28,7 @@ FRONT_ENDS: list[FrontEnd] = [
     FrontEnd("torch", "pytorch"),
     # numba, CuPy, CuTe DSL and CUDA's own bindings
     # Triton and Gluon
+    FrontEnd("triton", "triton_backend"),
 ]
 
 

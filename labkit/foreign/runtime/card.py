@@ -53,6 +53,10 @@ class Card:
             ("ClusterLaunch", "clusterLaunch", int(target.max_cluster > 1)),
         ]
 
+    def attribute(self, name: str) -> int:
+        """By CUDA's name for it, less the `cudaDevAttr`."""
+        return int(self._attributes[name])
+
     @cached_property
     def attributes(self) -> dict[int, int]:
         """By number. Those that were not recorded, such as the PCI bus, are 0."""
