@@ -14,7 +14,8 @@ from labkit.foreign.python.lines import here
 from labkit.foreign.python.pytorch import precision, randomness, tensors
 from labkit.foreign.python.pytorch.signatures import Arguments, Signature
 from labkit.foreign.python.pytorch.storages import Storages
-from labkit.foreign.python.pytorch.tensors import CPU, TensorOperand, replacing, tensors_in
+from labkit.foreign.python.pytorch.tensors import CPU, TensorOperand, tensors_in
+from labkit.support.nested import replacing
 
 __tracebackhide__ = True
 _META = torch.device("meta")

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from labkit.foreign.python.pytorch.signatures import Arguments, Signature
-from labkit.foreign.python.pytorch.tensors import replacing, tensors_in
+from labkit.foreign.python.pytorch.tensors import tensors_in
+from labkit.support.nested import replacing
 
 _HALVES = (torch.float16, torch.bfloat16)
 _IN_FLOAT32 = {

@@ -1,6 +1,5 @@
 """Tensors as operands, and operands as tensors on the CPU."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 import torch
 
 from labkit.device.operands import Operand
+from labkit.support.nested import replacing
 
 CPU = torch.device("cpu")
 
@@ -67,15 +67,6 @@ def as_array(tensor: torch.Tensor) -> np.ndarray:
     )
     data = flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy()
     return data.view(numpy_type(tensor.dtype)).reshape(tensor.shape)
-
-
-def replacing(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
-    """An operator's argument or result, with each thing of that kind converted."""
-    if isinstance(value, kind):
-        return convert(value)
-    if type(value) in (list, tuple):
-        return type(value)([replacing(each, kind, convert) for each in value])
-    return value
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
