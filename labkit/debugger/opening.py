@@ -1,5 +1,6 @@
 """From a kernel and its arguments, or from a launch that is over, to a stepper."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ class ShownStepper(Stepper):
 
 
 def debug(
-    kernel: Kernel | KernelError | Run | ProgramRun,
+    kernel: Kernel | KernelError | Run | ProgramRun | None = None,
     grid: Dimensions | None = None,
     block: Dimensions | None = None,
     args: Sequence[Any] = (),
@@ -43,7 +44,10 @@ def debug(
 
     It works on copies of the arrays. `check` and `trace` are taken, and change nothing. It steps
     through a debug build, which has names for its variables, unless `optimised` is true.
+    With no kernel, it opens the error that the last failed cell raised.
     """
+    if kernel is None and not isinstance(kernel := getattr(sys, "last_value", None), KernelError):
+        raise TypeError("no cell has just raised a KernelError, so give debug a kernel or a run")
     if isinstance(kernel, KernelError | Run | ProgramRun):
         if grid is not None or block is not None:
             raise TypeError("a launch that is over has its own grid and block: give it alone")

@@ -24,7 +24,6 @@ from labkit.job import Binary, Value
 from labkit.results import Finding, Run
 from labkit.support.words import counted
 
-__tracebackhide__ = True  # pytest then shows a KernelError at the program's own line
 _ADVICE = Advice(
     streams=(
         "have {second_lane} wait for {first_lane} before {second}, with wait_stream or with an "

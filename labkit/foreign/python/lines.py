@@ -3,7 +3,7 @@
 import linecache
 import sys
 from functools import cache, lru_cache, partial
-from types import FrameType
+from types import FrameType, TracebackType
 
 from labkit.device.work import Where
 from labkit.job import excerpt_of
@@ -29,6 +29,17 @@ def here() -> Where:
         frame = frame.f_back
     del lines[_MOST_LINES - 1 : -1]
     return partial(_sites, tuple(lines))
+
+
+def end_at_program(traceback: TracebackType | None) -> None:
+    """Cut off the frames that lie between the program's last line and the error."""
+    last = None
+    while traceback:
+        if _package_of(traceback.tb_frame.f_globals.get("__name__")) not in _GO_BETWEENS:
+            last = traceback
+        traceback = traceback.tb_next
+    if last:
+        last.tb_next = None
 
 
 @cache

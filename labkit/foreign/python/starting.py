@@ -91,6 +91,9 @@ def start(choices: Choices, remedy: str, log: children.Log | None = None) -> Sta
     started = Started(emulation, log or new_log())
     os.register_at_fork(after_in_child=_after_fork)
     atexit.register(_finish, emulation)
+    if shell := "IPython" in sys.modules and sys.modules["IPython"].get_ipython():
+        # What a cell's kernels printed belongs under that cell, even if it never waits for them.
+        shell.events.register("post_run_cell", lambda _: emulation.context.take_output())
     libraries.take_over(emulation)
     return started
 

@@ -9,8 +9,9 @@ import pytest
 
 from labkit.foreign.python import starting
 from labkit.foreign.python.choices import Choices
+from labkit.foreign.python.lines import end_at_program
 from labkit.results import Finding, KernelError
-from labkit.results.ignoring import rules_from
+from labkit.results.ignoring import KINDS, rules_from
 from labkit.support.words import counted
 
 _REMEDY = "start pytest with `labkit exec -m pytest --labkit`, and give both the same target"
@@ -62,8 +63,12 @@ class Plugin:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
+        """pytest shows the tensors of a failed test, and those reads are not the test's."""
+        news, checking = self._take_news(), self._observer.checking
+        self._observer.checking = replace(checking, ignore=rules_from(KINDS))
         report = yield
-        report.labkit = self._take_news()
+        self._observer.checking, report.labkit = checking, news
+        self._observer.forget()
         return report
 
     def pytest_runtest_logreport(self, report: Any) -> None:
@@ -94,6 +99,7 @@ class Plugin:
         except (Exception, pytest.fail.Exception) as raised:
             if raised is self._observer.latest_error:
                 self._observer.latest_error = None
+                end_at_program(raised.__traceback__)
             item.add_report_section(phase, "labkit errors", self._unraised_errors())
             raise
         self._fail_for_unraised_errors()

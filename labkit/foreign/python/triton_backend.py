@@ -22,7 +22,6 @@ from labkit.hardware import map_bits
 from labkit.job import Value
 from labkit.results import Finding
 
-__tracebackhide__ = True
 _MOST_THREADS_IN_A_REPORT = 2**15
 _for_good = ExitStack()
 
