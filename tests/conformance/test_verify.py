@@ -72,7 +72,7 @@ def test_an_older_gpu_skips_what_it_lacks():
 def test_a_case_runs_on_the_oldest_and_the_newest_chip_that_it_claims(name):
     chips = "sm_75 sm_80 sm_89 sm_90a sm_100a sm_103a sm_110a sm_121a sm_120a".split()
     claimed = list(filter(verify.CASES[name].runs_on, chips))
-    for arch in {claimed[0], claimed[-1]}:
+    for arch in {claimed[0], claimed[-1]} - {"sm_90a"}:  # test_conformance.py has that one
         assert verify.CASES[name](arch=arch, check=True).run.device.arch == arch
 
 
