@@ -72,8 +72,8 @@ class Binary:
     @cached_property
     def fuses(self) -> bool:
         """Whether ptxas fuses products with sums. It leaves its options in a note in the cubin."""
-        options = re.search(rb"[ -~]*-arch sm_[ -~]*", self.cubin)
-        if options and re.search(rb"-fmad false|-O 0|-Ofc max", options[0]):
+        options = next((text for text in self.cubin.split(b"\0") if b"-arch sm_" in text), b"")
+        if re.search(rb"-fmad false|-O 0|-Ofc max", options):
             return False
         return not self.syntax.has_debug_info
 
