@@ -14,7 +14,7 @@ from labkit.hardware.tensor_maps import TensorLayout
 from labkit.ptx.library_calls import place_library_calls
 from labkit.ptx.parser import parse
 from labkit.ptx.syntax import Instruction, Location, PtxModule
-from labkit.results.findings import Dim3, Finding
+from labkit.results.findings import Dim3, Finding, Site
 from labkit.results.ignoring import Rule
 from labkit.results.languages import Language
 
@@ -234,6 +234,7 @@ class Job:
     checking: Checking = Checking()
     outlasts_races: bool = False  # as on a GPU, only a fault ends it, even without `keep_going`
     language: Language = "cuda"  # for the advice
+    launched_at: Callable[[], tuple[Site, ...]] = tuple  # the host's line, in a whole program
     # Each parameter's name and the type that it points to, where debug information cannot say.
     declared: Sequence[tuple[str, np.dtype | None]] = ()
 

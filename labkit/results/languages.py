@@ -10,6 +10,7 @@ _OVERLAP = (
     "use {atomics}, or separate launches. If the blocks are not meant to share this element, "
     "check that its index depends on {index}"
 )
+_MAKE_ZEROS = "torch.empty does not clear what it allocates: use torch.zeros, or write it first"
 _FLAG = (
     "each writer calls {fence} after its stores, and the block passes a barrier before one thread "
     "sets the flag. A reader calls {fence} after it has seen the flag"
@@ -29,6 +30,9 @@ class Terms:
     atomics: str = "atomics"
     int64: str = "long long"
     guard: str = "guard the index, or check the sizes, strides and shared_mem of the launch"
+    clear: str = (
+        "CUDA does not clear what it allocates: call cudaMemset, or put the data there first"
+    )
     volatile_load: str = "make the load volatile"
     acquire: str = "add __threadfence() after reading the flag, or read it with acquire semantics"
     flag: str = _FLAG.format(fence="__threadfence()")
@@ -51,6 +55,7 @@ def _tile_language(module: str, barrier: str) -> Terms:
         atomics=f"{module}.atomic_add or another atomic",
         int64=f".to({module}.int64)",
         guard="give the access a mask=, or check the sizes and strides of the launch",
+        clear=_MAKE_ZEROS,
         volatile_load="load it with volatile=True",
         acquire='read the flag with an atomic that has sem="acquire"',
         flag=(
@@ -70,6 +75,7 @@ TERMS: dict[Language, Terms] = {
         warp_barrier="cuda.syncwarp()",
         atomics="cuda.atomic",
         int64="numba.int64",
+        clear="device_array does not clear what it allocates: copy zeros or the data there first",
         volatile_load="read it with cuda.atomic too",
     ),
     "triton": _tile_language("tl", "tl.debug_barrier()"),
@@ -81,6 +87,7 @@ TERMS: dict[Language, Terms] = {
         warp_barrier="cute.arch.sync_warp()",
         proxy_fence="cute.arch.fence_view_async_shared()",
         int64="cutlass.Int64",
+        clear=_MAKE_ZEROS,
     ),
 }
 

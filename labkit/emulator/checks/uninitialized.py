@@ -18,7 +18,6 @@ from labkit.hardware.tmem import COLUMNS
 
 _FIXES = {
     "local": "give the array or struct a value where it is declared",
-    "global": "CUDA does not clear what it allocates: call cudaMemset, or put the data there first",
     "heap": "write it first: malloc and new do not clear what they allocate",
     "shared": "write it first: shared memory starts with whatever an earlier block left there",
 }
@@ -150,7 +149,7 @@ class Uninitialized(Listener):
             return Suspect(
                 self._report.site(pieces.ids[rows[0]], note="reads it"),
                 lambda: _TOO_EARLY.format(on_heap or places.element(region, offset)),
-                _FIXES["heap" if region.is_heap else region.space],
+                _FIXES.get("heap" if region.is_heap else region.space, self._report.terms.clear),
                 space=region.space,
                 doubt=int(marks.max()) if pieces.space == "global" else 0,
                 may_be_padding=int(np.count_nonzero(rows == rows[0])) < pieces.size,

@@ -18,6 +18,7 @@ from labkit.emulator.schedule.deadline import Deadline
 from labkit.emulator.schedule.launch import Launch
 from labkit.emulator.schedule.reruns import Difference, OutOfTime, compare, in_sandbox
 from labkit.emulator.state.region import NEVER_WRITTEN, Region, zeros
+from labkit.job import Job
 from labkit.ptx.padding import loads_of_padding
 from labkit.ptx.syntax import Location
 from labkit.results.findings import Finding, Severity, Site
@@ -137,15 +138,17 @@ class _Trials:
             suspects = [each for line, each in self._suspects.items() if line in lines]
             difference, memory = self._try(fill, lines), self._first.plan.memory
             assert difference
-            effect = memory.doubts.get(suspects[0].doubt) or _Effect.of(suspects, difference)
+            earlier, own = memory.doubts.get(suspects[0].doubt), _Effect.of(suspects, difference)
             if suspects[0].doubt and (differences := self._in_memory_alone(self._lines)):
                 # Only a whole program's copies to the host are seen, but no host sees the heap.
                 changed = (region for each in differences.values() for region in each.memory)
                 if memory.starts_unwritten or all(region.is_heap for region in changed):
-                    return _marks(differences, memory.doubt(effect))
+                    return _marks(
+                        differences, memory.doubt(earlier or own.at(self._first.plan.job))
+                    )
             if all(each.may_be_padding for each in suspects) and self._only_moves_padding(lines):
                 continue
-            self._report.add(finding := effect())
+            self._report.add(finding := (earlier or own)())
             if finding.severity == "error" and not (
                 self._report.goes_on or self._report.ignores(finding)
             ):
@@ -217,6 +220,10 @@ class _Effect:
     def of(cls, suspects: list[Suspect], difference: Difference) -> "_Effect":
         sites = (*(each.site for each in suspects[:_LINES_TRIED]), *difference.stores)
         return cls(sites, suspects[0], len(suspects) > 1, difference.what)
+
+    def at(self, job: Job) -> "_Effect":
+        """With the line of its launch, which is long over when the result reaches the host."""
+        return replace(self, sites=(*self.sites, *job.launched_at()))
 
     def __call__(self) -> Finding:
         """The first such read and the first byte that differs need not belong together."""

@@ -94,12 +94,17 @@ class Reporter(Observer):
         whole = replace(finding, sites=(*finding.sites, *also))
         is_ignored = is_ignored or self.checking.ignores(whole)  # perhaps by the launch's line
         if finding.severity == "error" and not is_ignored and self.raises_errors:
-            self._unraised.append(whole)
+            if not any(_lines_of(each) == _lines_of(whole) for each in self._unraised):
+                self._unraised.append(whole)
             return
         known = len(self.findings)
         super()._keep(finding, also, is_ignored)
         if self.log and finding.severity == "error" and len(self.findings) > known:
             self.log.add_error(whole)
+
+
+def _lines_of(finding: Finding) -> object:
+    return finding.kind, [(site.file, site.line) for site in finding.sites] or finding.message
 
 
 def _is_same(own: Finding, reported: Finding) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Container
 from dataclasses import replace
+from functools import partial
 
 from labkit.core.options import Options
 from labkit.device.launches import Launch
@@ -32,6 +33,7 @@ def launch_of(context: Context, binary: Binary, job: Job, options: Options, wher
     """With the program's settings."""
     settings = context.settings
     job.checking, job.timeout, job.outlasts_races = settings.checking, settings.timeout, True
+    job.launched_at = partial(where, f"launches {job.name}")
 
     def traced_blocks() -> Container[int] | None:
         wanted = settings.traced_blocks(len(context.observer.runs), job.name)

@@ -41,7 +41,7 @@ def add_up(x, total):
 
 def test_unwritten(mended):
     total = (torch.zeros if mended else torch.empty)(1, device="cuda")
-    add_up[(1,)](torch.ones(64, device="cuda"), total)
+    add_up[(1,)](torch.ones(64, device="cuda"), total)  # unwritten
     assert total.item() != 0
 
 
