@@ -34,6 +34,7 @@ class Resources:
     spill_loads: int
     stack_bytes: int
     shared_bytes: int  # static: `shared_mem` comes on top
+    barriers: int = 1
 
     @classmethod
     def from_log(cls, log: str, entry: str) -> "Resources":
@@ -49,6 +50,7 @@ class Resources:
             spill_loads=figure("bytes spill loads"),
             stack_bytes=figure("bytes stack frame"),
             shared_bytes=figure("bytes smem"),
+            barriers=figure("barriers"),
         )
 
 

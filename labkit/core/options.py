@@ -197,7 +197,9 @@ class Options:
     def check_residency(self, resources: Resources, target: Target, card: str, sms: int) -> None:
         """All the blocks of a cooperative launch must run at once."""
         shared = resources.shared_bytes + self.shared_mem
-        fit = occupancy(target, math.prod(self.block), resources.registers, shared)
+        fit = occupancy(
+            target, math.prod(self.block), resources.registers, shared, barriers=resources.barriers
+        )
         if (blocks := math.prod(self.blocks)) > fit.blocks * sms:
             raise ValueError(
                 f"a cooperative launch of {blocks} blocks cannot be resident: the {sms} SMs of "

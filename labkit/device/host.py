@@ -25,6 +25,7 @@ def as_words(arguments: Sequence[int]) -> list[int]:
 class Host(ABC):
     def __init__(self) -> None:
         self._strings: dict[bytes, int] = {}
+        self._callbacks: dict[int, Callable[[], bool]] = {}  # what `call_on_thread` gave, by thread
 
     @abstractmethod
     def read(self, address: int, size: int) -> bytearray: ...
@@ -60,6 +61,15 @@ class Host(ABC):
 
     def store(self, region: Region) -> None:  # noqa: B027
         """Afterwards."""
+
+    def runs_callback_on(self, thread: int) -> bool:
+        """Whether `call_on_thread` started that thread. A later one can get the same number."""
+        return thread in self._callbacks and not self._callbacks[thread]()
+
+    def watch(self, address: int) -> Callable[[], bool]:
+        """The result says whether that memory is known to have been freed, or to have gone from
+        the stack."""
+        return lambda: False
 
     def run(self, name: str, *arguments: int) -> int:
         return self.call(self.symbol(name), *arguments)
@@ -101,7 +111,8 @@ class ThisProcess(Host):
     def call_on_thread(self, function: int, *arguments: int) -> Callable[[], bool]:
         thread = threading.Thread(target=self.call, args=(function, *arguments), daemon=True)
         thread.start()
-        return lambda: not thread.is_alive()
+        self._callbacks[thread.ident or 0] = has_returned = lambda: not thread.is_alive()
+        return has_returned
 
     def running_threads(self) -> int:
         """Daemons, such as those of Jupyter, are taken to have no part in the program."""

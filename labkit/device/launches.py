@@ -101,7 +101,10 @@ class Launch(Task):
         allocation, device = self.machine.memory.at(touches.base), self.machine.devices[work.device]
         if not (allocation and allocation.placement == "device" and touches.site_of):
             return None
-        if allocation.device == device.number or allocation.device in device.peers:
+        is_shared = allocation.device in device.peers
+        if allocation.pool_peers is not None:
+            is_shared = device.number in allocation.pool_peers
+        if allocation.device == device.number or is_shared:
             return None
         message = (
             f"{self.name} runs on device {device.number}, but uses {touches.name}, which is the "

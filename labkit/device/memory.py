@@ -50,6 +50,7 @@ class Allocation:
     freed: tuple[Site, ...] | None = None
     is_variable: bool = False
     is_from_pool: bool = False  # so it is allocated and freed in a stream's order
+    pool_peers: set[int] | None = None  # the devices that may use it, in place of peer access
 
     @property
     def history(self) -> tuple[Site, ...]:

@@ -19,6 +19,7 @@ class Stream(Lane):
 @dataclass(eq=False)
 class Event:
     recorded: Work | None = None
+    time: float = 0.0  # at which that last ran
 
 
 @dataclass(eq=False)

@@ -1,6 +1,6 @@
 """Copies and fills, with their checks. Either side can be rows in a larger volume."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,12 +36,13 @@ class Copy(Task):
         super().__init__("the copy", where)
         self._memory, self.target, self.source, self.extent = memory, target, source, extent
         self._staged: list[np.ndarray] | None = None
-        self.into, self.out_of = self._sides()  # None for pageable memory
+        self._has_died: dict[str, Callable[[], bool]] = {}  # by what it does to that side
+        self.into, self.out_of = self._sides(has_begun=False)  # None for pageable memory
 
-    def _sides(self) -> tuple[Allocation | None, Allocation | None]:
+    def _sides(self, has_begun: bool = True) -> tuple[Allocation | None, Allocation | None]:
         return (
-            checked(self._memory, self.target, self.extent, "writes"),
-            checked(self._memory, self.source, self.extent, "reads"),
+            checked(self._memory, self.target, self.extent, "writes", has_begun),
+            checked(self._memory, self.source, self.extent, "reads", has_begun),
         )
 
     def stage(self) -> None:
@@ -49,7 +50,21 @@ class Copy(Task):
         starts, width = self.source.row_starts(self.extent), self.extent[0]
         self._staged = [_read(self._memory, None, start, width)[0] for start in starts]
 
+    def watch_pageable_memory(self) -> None:
+        """For a graph's copy, which uses the host's buffer again at each launch."""
+        if not self.into:
+            self._has_died["writes"] = self._memory.host.watch(self.target.address)
+        if not self.out_of:
+            self._has_died["reads"] = self._memory.host.watch(self.source.address)
+
     def do(self, work: Work) -> None:
+        for verb, has_died in self._has_died.items():
+            if has_died():
+                message = (
+                    f"in a graph {verb} host memory that has been freed, or whose function has "
+                    "returned. A graph keeps the buffer's address, and not its contents"
+                )
+                raise Misuse("lifetime", message, fix="keep the buffer until the graph's last use")
         memory, extent, (into, out_of) = self._memory, self.extent, self._sides()
         staged, self._staged = self._staged, None
         work.touch(*touches(out_of, self.source, extent, 0))
@@ -75,7 +90,7 @@ class Fill(Task):
     ) -> None:
         super().__init__("the fill", where)
         self._memory, self.target, self.extent, self._element = memory, target, extent, element
-        self.into = checked(memory, target, extent, "writes")
+        self.into = checked(memory, target, extent, "writes", has_begun=False)
 
     def do(self, work: Work) -> None:
         into, element = checked(self._memory, self.target, self.extent, "writes"), self._element
@@ -97,7 +112,9 @@ def touches(
     return [Touches.of_rows(region.name, region.base, starts, extent[0], mode)]
 
 
-def checked(memory: Memory, place: Place, extent: Extent, verb: str) -> Allocation | None:
+def checked(
+    memory: Memory, place: Place, extent: Extent, verb: str, has_begun: bool = True
+) -> Allocation | None:
     """None for the host's pageable memory, of which nothing is known."""
     address, size = place.address, place.span(extent)
     if not address:
@@ -114,7 +131,8 @@ def checked(memory: Memory, place: Place, extent: Extent, verb: str) -> Allocati
         fix = "the target comes first and the source second: check them against the direction"
         raise Misuse("out-of-bounds", message, fix=fix)
     what, history = f"{verb} {size} bytes at {allocation.describe(address)}", allocation.history
-    if allocation.freed is not None:
+    # A graph that is still to run may allocate a pool's memory again.
+    if allocation.freed is not None and (has_begun or not allocation.is_from_pool):
         raise Misuse("lifetime", f"{what}, which was freed", *history, fix=AFTER_LAST_USE)
     if not 0 <= address - allocation.region.base <= allocation.size - size:
         fix = "count bytes, not elements, both where it is allocated and here"

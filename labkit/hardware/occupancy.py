@@ -12,6 +12,7 @@ _REGISTER_STEP = 8  # a thread's registers are rounded up to a multiple of this
 _SLOTS = {75: (32, 16), 80: (64, 32), 86: (48, 16), 87: (48, 16), 88: (48, 16)}
 _SLOTS |= dict.fromkeys((90, 100, 103), (64, 32))
 _SLOTS_ELSEWHERE = (48, 24)
+_CARVEOUTS = (8, 16, 32, 64, 100, 132, 164, 196, 228)  # the KiB that shared memory can be given
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,24 @@ def reserved_shared_bytes(target: Target) -> int:
     return 1024 if target.capability >= 80 else 0
 
 
-def occupancy(target: Target, threads: int, registers: int, shared_bytes: int) -> Occupancy:
+def _carved_out(target: Target, percentage: int, least: int) -> int:
+    """The shared memory of an SM: the smallest of its sizes that has that share, and one block."""
+    most = target.max_shared_bytes + reserved_shared_bytes(target)
+    wanted = most if percentage < 0 else max(most * percentage // 100, least)
+    sizes = (1024 * each for each in _CARVEOUTS if each >= 32 or target.capability >= 80)
+    return min([most, *(each for each in sizes if each >= wanted)])
+
+
+def occupancy(
+    target: Target,
+    threads: int,
+    registers: int,
+    shared_bytes: int,
+    *,
+    barriers: int = 1,
+    carveout: int = -1,
+) -> Occupancy:
+    """The carveout is the percentage of the most shared memory that the kernel prefers, if any."""
     warp_slots, block_slots = slots(target)
     warps = math.ceil(threads / WARP)
     reserved, step = reserved_shared_bytes(target), 128 if target.capability >= 80 else 256
@@ -49,7 +67,9 @@ def occupancy(target: Target, threads: int, registers: int, shared_bytes: int) -
         "threads": warp_slots // warps,
         "block slots": block_slots,
         "registers": threads_by_registers(registers) // WARP // warps,
-        "shared memory": (target.max_shared_bytes + reserved) // shared,
+        "shared memory": _carved_out(target, carveout, shared) // shared,
     }
+    if barriers and target.capability >= 90:
+        limits["barriers"] = block_slots * (2 if target.capability < 110 else 1) // barriers
     tightest = min(limits, key=limits.__getitem__)
     return Occupancy(limits[tightest], limits[tightest] * warps / warp_slots, tightest)

@@ -92,6 +92,8 @@ class DeviceMemory:
         self._newest = 0
         self.heap = Heap(self.reserve)
         self.launches = 0
+        # All the copies of a module share these. The key is its identity and a variable's name.
+        self.managed_variables: dict[tuple[str, str], Region] = {}
         self._addresses: dict[Hashable, int] = {}  # by where the caller has the array
         self._arrays: dict[int, _HostArray] = {}  # by window, as are the variables
         self._variables: weakref.WeakValueDictionary[int, Region] = weakref.WeakValueDictionary()
@@ -183,7 +185,12 @@ class DeviceMemory:
             names = dict.fromkeys(name for each in copies for name in each.syntax.functions)
             start = self.reserve()
             code = {name: start + 16 * number for number, name in enumerate(names)}
-            self._modules[binary] = self._place(binary.syntax, code, {})
+            managed = {
+                _identity(variable): region
+                for variable in binary.syntax.variables
+                if (region := self.managed_variables.get((binary.identity, variable.name)))
+            }
+            self._modules[binary] = self._place(binary.syntax, code, managed)
             if twin := binary.unoptimised:
                 variables = self._modules[binary].by_identity()
                 self._modules[twin] = self._place(twin.syntax, code, variables)

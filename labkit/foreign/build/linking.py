@@ -10,8 +10,8 @@ from labkit.foreign.build import tools
 from labkit.foreign.build.program import Build
 from labkit.results import CompileError
 
-_LIBRARIES = """cublas cufft cufile cupti curand cusolver cusparse cudnn cutensor nccl npp nvrtc
-    nvjpeg nvml nvJitLink""".split()
+_LIBRARIES = """cublas cufft cufile cupti curand cusolver cusparse cudnn cutensor nccl npp nvjpeg
+    nvml""".split()
 _NVIDIAS_LIBRARY = re.compile(
     rf"(-l|-l:lib|(.*/)?lib)(cuda|cudart|cudadevrt|culibos|nvidia-ml|nvToolsExt|nvtx3interop"
     rf"|npp[cis][a-z]*|{'|'.join(_LIBRARIES)})(Lt|w|Mg)?(_static)?(\.a|\.so[.\d]*)?"
@@ -28,7 +28,8 @@ def for_gpu(build: Build, scratch: Path) -> Path:
 
 def with_stand_in(build: Build, stand_in: Path, scratch: Path) -> Path:
     """Each of NVIDIA's functions that the stand-in lacks will stop the program by its name."""
-    libraries = [each for each in build.line.libraries if not _NVIDIAS_LIBRARY.fullmatch(each)]
+    named = (each for each in build.line.libraries if not _NVIDIAS_LIBRARY.fullmatch(each))
+    libraries = list(map(_installed, named))  # NVRTC needs no GPU, so it is the real one
     # nvcc can also be given one of them by an options file, by -Xlinker or by its environment.
     for name in ("cuda", "cudart", "cudart_static", "cublasLt", *_LIBRARIES):
         (scratch / f"lib{name}.a").write_bytes(_EMPTY_ARCHIVE)

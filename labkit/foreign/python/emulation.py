@@ -15,9 +15,10 @@ from labkit.foreign.python.choices import Choices
 from labkit.foreign.python.lines import here
 from labkit.foreign.python.reporting import Reporter
 from labkit.foreign.runtime.card import Card
-from labkit.foreign.runtime.context import Context, Process
+from labkit.foreign.runtime.context import Context
 from labkit.foreign.runtime.in_process import CudaCalls
 from labkit.foreign.runtime.launching import launch_of
+from labkit.foreign.runtime.states import Process
 from labkit.foreign.settings import Settings, Traced
 from labkit.hardware.targets import Target
 from labkit.job import Binary, Value

@@ -15,7 +15,7 @@ from labkit.results import CompileError, Finding
 from labkit.results.findings import Kind
 
 # These work in any process.
-_NEEDS_NO_DEVICE = re.compile(r"^labkit|^__cuda(?!LaunchKernel)|Error|GetVersion")
+_NEEDS_NO_DEVICE = re.compile(r"^labkit|^__cuda(?!LaunchKernel)|Error|GetVersion|GetProcAddress")
 # On an H100, these start CUDA all the same, so a child that is forked after them cannot use it.
 _STARTS_CUDA_ANYWAY = re.compile(r"^cuda(.*Error|DriverGetVersion)")
 _GAP_FIX = "the program may be right: run it with `--backend gpu`, or leave this part out"
@@ -39,8 +39,9 @@ def answer(context: Context, call: Call) -> int | None:
             step()
         (name, result, error), thread.outcome = thread.outcome, None
         thread.conditions, thread.last_steps = [], []
-    if context.fault and context.has_seen_fault and EXPORTS[name].fails_after_fault:
-        error = context.fault
+    state = context.states[thread.device_of_call]
+    if state.fault and state.has_seen_fault and EXPORTS[name].fails_after_fault:
+        error = state.fault
     if error and name.startswith(("cuda", "__cuda")):  # the driver has no last error
         thread.last_error = error
     return error or result
@@ -70,7 +71,8 @@ def _answering(context: Context, call: Call) -> Iterator[None]:
 
 def _begin(context: Context, call: Call) -> tuple[str, int, int]:
     """Returns the call's name, its result and its error."""
-    name = plain_name(call.name)
+    name, thread = plain_name(call.name), context.thread
+    thread.device_of_call = thread.device
     try:
         return name, _carry_out(context, name, call) or 0, 0
     except Refused as refusal:
@@ -94,22 +96,30 @@ def _report(context: Context, name: str, finding: Finding | None) -> None:
 
 def _carry_out(context: Context, name: str, call: Call) -> int | None:
     if not _NEEDS_NO_DEVICE.search(name):
-        _start_cuda(context)
+        _start_cuda(context, call)
     elif _STARTS_CUDA_ANYWAY.search(name):
         context.process.uses_cuda = True
     if not (export := EXPORTS.get(name)):
         raise Lacking(name)
+    if export.fails_after_fault and not name.startswith("labkit"):  # so it needs a context
+        if context.host.runs_callback_on(call.thread):
+            raise Refused(Error.NOT_PERMITTED, "a host function or a callback must not call CUDA")
+        if not call.is_for_driver:
+            context.start_runtime()
     # After a fault, a call is still checked for mistakes, though it does no work.
     return export.handler(context, *export.arguments(call.arguments, context.host))
 
 
-def _start_cuda(context: Context) -> None:
+def _start_cuda(context: Context, call: Call) -> None:
     process = context.process
     if process.other_executable:
         raise Lacking(f"a way to check {process.other_executable}, which labkit did not build")
     if process.was_forked_too_late:
         why = "this process was forked after its parent began to use CUDA, so it cannot use it"
         raise Refused(Error.INITIALIZATION, why)
+    is_too_early = call.is_for_driver and call.name != "cuInit" and not process.uses_cuda
+    if is_too_early and process.shows_every_call:
+        raise Refused(Error.INITIALIZATION, "cuInit has not been called")
     process.uses_cuda = True
 
 

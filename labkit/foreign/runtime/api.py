@@ -5,12 +5,12 @@ A function can leave out the last arguments, if it has no use for them.
 
 import inspect
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, get_args
 
 from labkit.device.host import Host
-from labkit.device.work import Where
+from labkit.device.work import Task, Where
 from labkit.foreign.runtime.errors import Error, Refused
 
 Handler = TypeVar("Handler", bound=Callable[..., int | None])
@@ -24,6 +24,10 @@ class Call:
     arguments: bytes
     where: Where
     is_result_ignored: Callable[[], bool] = lambda: False
+
+    @property
+    def is_for_driver(self) -> bool:
+        return self.name.startswith("cu") and not self.name.startswith("cuda")
 
 
 @dataclass(frozen=True)
@@ -80,12 +84,42 @@ def export(*names: str, fails_after_fault: bool = True) -> Callable[[Handler], H
     """The function takes the context first, and returns None for success."""
 
     def register(handler: Handler) -> Handler:
-        _, *parameters = inspect.signature(handler).parameters.values()
-        layouts = tuple(get_args(each.annotation) or (int, "i") for each in parameters)
+        layouts = tuple(map(_layout, _annotations(handler)))
         EXPORTS.update(dict.fromkeys(names, Export(handler, layouts, fails_after_fault)))
         return handler
 
     return register
+
+
+def export_with_task(
+    names: Iterable[str], handler: Callable[..., None], make: Callable[..., Task]
+) -> None:
+    """Where the handler takes a task, these calls take the arguments from which to make one.
+
+    So one description of a copy serves cudaMemcpy, cudaMemcpyAsync and a graph's node.
+    """
+    own, for_task = _annotations(handler), _annotations(make)
+    start = own.index(Task)
+    end = start + len(for_task)
+
+    def combined(context: Any, *values: Any) -> None:
+        handler(context, *values[:start], make(context, *values[start:end]), *values[end:])
+
+    layouts = tuple(map(_layout, [*own[:start], *for_task, *own[start + 1 :]]))
+    EXPORTS.update(dict.fromkeys(names, Export(combined, layouts, True)))
+
+
+def both(*names: str) -> list[str]:
+    """For calls whose names differ only in their prefix. Only the driver's can have a version."""
+    return [each for name in names for each in (f"cuda{name.partition('_')[0]}", f"cu{name}")]
+
+
+def _annotations(handler: Callable[..., object]) -> list[Any]:
+    return [each.annotation for each in inspect.signature(handler).parameters.values()][1:]
+
+
+def _layout(annotation: Any) -> tuple[Any, ...]:
+    return get_args(annotation) or (int, "i")
 
 
 def plain_name(name: str) -> str:

@@ -59,16 +59,20 @@ class Card:
 
     @cached_property
     def attributes(self) -> dict[int, int]:
-        """By number. Those that were not recorded, such as the PCI bus, are 0."""
+        """By number. Those that were not recorded are 0."""
         return {
             each.value: self._attributes.get(each.name.removeprefix("cudaDevAttr"), 0)
             for each in runtime.cudaDeviceAttr
         }
 
-    @cached_property
-    def properties(self) -> bytes:
+    def uuid(self, device: int) -> bytes:
+        return f"labkit card {device:4}".encode()
+
+    def properties(self, device: int) -> bytes:
         """A cudaDeviceProp."""
         filled = runtime.cudaDeviceProp()
+        filled.pciBusID = device
+        ctypes.memmove(filled.uuid.getPtr(), self.uuid(device), len(self.uuid(device)))
         filled.name = self.name.encode().ljust(_NAME_BYTES, b"\0")
         for field, value in self._properties.items():
             setattr(filled, field, value)

@@ -2,14 +2,20 @@
 
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from labkit.foreign.runtime.errors import Lacking
+from labkit.foreign.runtime.errors import Lacking, require
 from labkit.results.findings import Dim3
 
 _FIELDS = struct.Struct("7IQQI")
 _ATTRIBUTE = struct.Struct("i4x3I52x")
-_COOPERATIVE, _CLUSTER, _OVERLAP, _UPDATABLE_FROM_DEVICE = 2, 4, 6, 13
+COOPERATIVE, CLUSTER, _OVERLAP = 2, 4, 6
+TIMING_ATTRIBUTES = (0, 1, 3, 5, 8, 9, 10, 11, 14, 16)  # priorities, caching and placement
+_LACKING = {
+    7: "the launch attribute ProgrammaticEvent",
+    12: "the launch attribute LaunchCompletionEvent",
+    13: "a launch that the device can update",
+}
 
 
 @dataclass(frozen=True)
@@ -24,13 +30,24 @@ class Configuration:
 
     @classmethod
     def read(cls, read: Callable[[int, int], bytes | bytearray], address: int) -> "Configuration":
-        """A cudaLaunchConfig_t or a CUlaunchConfig. The other attributes only change the timing."""
+        """A cudaLaunchConfig_t or a CUlaunchConfig."""
+        require(address, "its configuration is a null pointer")
         fields = _FIELDS.unpack(read(address, _FIELDS.size))
         shared_bytes, stream, start, count = fields[6:]
         listed = _ATTRIBUTE.iter_unpack(read(start, count * _ATTRIBUTE.size))
-        given = {number: (x, y, z) for number, x, y, z in listed}
-        if given.get(_UPDATABLE_FROM_DEVICE, (0,))[0]:
-            raise Lacking("a launch that the device can update")
-        cooperative = bool(given.get(_COOPERATIVE, (0,))[0])
-        overlap, cluster = bool(given.get(_OVERLAP, (0,))[0]), given.get(_CLUSTER)
-        return cls(fields[:3], fields[3:6], shared_bytes, stream, cluster, cooperative, overlap)
+        asked = cls(fields[:3], fields[3:6], shared_bytes, stream)
+        for number, x, y, z in listed:
+            asked = asked.with_attribute(number, (x, y, z))
+        return asked
+
+    def with_attribute(self, number: int, value: Dim3) -> "Configuration":
+        if number == CLUSTER:
+            return replace(self, cluster=value)
+        if number == COOPERATIVE:
+            return replace(self, cooperative=bool(value[0]))
+        if number == _OVERLAP:
+            return replace(self, overlap=bool(value[0]))
+        if number in _LACKING and value[0]:
+            raise Lacking(_LACKING[number])
+        require(number in (*TIMING_ATTRIBUTES, *_LACKING), f"there is no attribute {number}")
+        return self

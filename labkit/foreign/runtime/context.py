@@ -1,79 +1,35 @@
 """All that the stand-in knows of one process that makes CUDA's calls."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TypeVar
+from functools import partial
+from weakref import WeakKeyDictionary
 
+from labkit.device.graphs import Graph, Node
 from labkit.device.guard import Guard
 from labkit.device.host import Host
 from labkit.device.launches import Launch
 from labkit.device.machine import Machine
+from labkit.device.memory import Allocation
 from labkit.device.streams import Device, Stream
+from labkit.device.transfers import Copy
 from labkit.device.wording import Advice
 from labkit.device.work import Task, Where, Work
 from labkit.foreign.observer import Observer
 from labkit.foreign.runtime.api import PER_THREAD_SUFFIXES, Call
-from labkit.foreign.runtime.captures import RELAXED, Capture
+from labkit.foreign.runtime.captures import Capture
 from labkit.foreign.runtime.card import Card
-from labkit.foreign.runtime.errors import Error, Refused, Stopped, error_for
+from labkit.foreign.runtime.errors import Error, Lacking, Refused, Stopped, error_for, require
+from labkit.foreign.runtime.handles import Handles
 from labkit.foreign.runtime.modules import Function, Module
+from labkit.foreign.runtime.states import DeviceState, HostThread, Pool, Process
 from labkit.foreign.settings import Settings
 from labkit.job import Binary
-from labkit.results import Finding, Site
-from labkit.results.findings import Dim3
+from labkit.results import Site
+from labkit.support.words import counted
 
-Thing = TypeVar("Thing")
 _LEGACY, _PER_THREAD = 1, 2  # the handles of the default streams
-
-
-class Handles:
-    """The numbers by which the program knows streams, events, graphs and the like."""
-
-    def __init__(self) -> None:
-        self._things: dict[int, object] = {}
-        self._numbers: dict[object, int] = {}
-        self._unused = itertools.count(0x1000, 0x10)
-
-    def of(self, thing: object) -> int:
-        if thing not in self._numbers:
-            self._numbers[thing] = next(self._unused)
-            self._things[self._numbers[thing]] = thing
-        return self._numbers[thing]
-
-    def get(self, handle: int, kind: type[Thing]) -> Thing:
-        if not isinstance(thing := self._things.get(handle), kind):
-            why = f"its {kind.__name__.lower()} was never created, or has been destroyed"
-            raise Refused(Error.INVALID_HANDLE, why)
-        return thing
-
-    def destroy(self, handle: int, kind: type) -> None:
-        del self._numbers[self.get(handle, kind)], self._things[handle]
-
-
-@dataclass
-class HostThread:
-    device: int = 0
-    last_error: int = 0
-    unnoticed: list[tuple[Error, Finding]] = field(default_factory=list)  # see lost_work.py
-    streams: dict[int, Stream] = field(default_factory=dict)  # its own default one, by device
-    configurations: list[tuple[Dim3, Dim3, int, int, Call]] = field(default_factory=list)
-    launched_by: Call | None = None  # the <<<...>>> whose launch is the next call
-    # Its present call returns once all these are true, and first does those.
-    conditions: list[Callable[[], bool]] = field(default_factory=list)
-    last_steps: list[Callable[[], object]] = field(default_factory=list)
-    outcome: tuple[str, int, int] | None = None  # of a call that waits: its name, result and error
-
-
-@dataclass
-class Process:
-    is_child: bool = False
-    other_executable: Path | None = None  # if it runs one that is not the program
-    registrations: list[Call] = field(default_factory=list)  # of its modules, kernels and variables
-    uses_cuda: bool = False
-    was_forked_too_late: bool = False
 
 
 @dataclass
@@ -81,7 +37,7 @@ class Context:
     process: Process
     host: Host
     card: Card
-    binary_for: Callable[[bytes], Binary | None]  # given a fat binary
+    binary_for: Callable[[bytes], Binary | None]  # given a fat binary or a cubin
     settings: Settings
     observer: Observer
     print: Callable[[str], object]  # as if the program had
@@ -94,15 +50,14 @@ class Context:
         self.calls: list[Call] = []  # the last is being answered, within the others
         self.guard: Guard | None = None  # where the host's own accesses can be watched
         self.handles = Handles()
-        self.modules: list[Module] = []
-        self.functions: dict[int, Function] = {}  # by host address, as are the variables
-        self.variables: dict[int, tuple[Module, str]] = {}
+        self.functions: dict[int, Function] = {}  # by host address, or else by handle
+        self.variables: dict[int, tuple[Module, str]] = {}  # by host address
+        self.pools: dict[Allocation, Pool] = {}
         self.captures: list[Capture] = []
+        self.captured_by = WeakKeyDictionary[Task, Capture]()  # for captures that work escaped
         self.streams_made = 0
-        self.device_flags = 0
+        self.states = [DeviceState(n, self.card.limits) for n in range(self.settings.devices)]
         self.unprinted = ""  # what kernels printed, which a GPU shows when the host next waits
-        self.fault: Error | None = None  # that ended a kernel
-        self.has_seen_fault = False
         self.threads: dict[int, HostThread] = defaultdict(HostThread)
 
     @property
@@ -111,7 +66,39 @@ class Context:
 
     @property
     def device(self) -> Device:
-        return self.machine.devices[self.thread.device]
+        """That of the thread's current context."""
+        thread = self.thread
+        if not thread.contexts:
+            if self.calls[-1].is_for_driver and self.process.shows_every_call:
+                raise Refused(Error.INVALID_CONTEXT, "this thread has no current context")
+            thread.make_current(self.states[thread.device].primary)
+        state = self.states[thread.device]
+        if state.context is not thread.contexts[-1]:
+            if any(each.device == thread.device for each in self.memory.live):
+                raise Lacking("two contexts that are in use on one device")
+            state.context = thread.contexts[-1]
+        return self.machine.devices[thread.device]
+
+    @property
+    def state(self) -> DeviceState:
+        return self.states[self.device.number]
+
+    @property
+    def fault(self) -> Error | None:
+        """On any device."""
+        return next((each.fault for each in self.states if each.fault), None)
+
+    def start_runtime(self) -> None:
+        """The runtime takes the thread's current context, or else the device's primary one."""
+        state = self.state
+        state.is_used_by_runtime |= state.context is state.primary
+
+    def state_of(self, device: int) -> DeviceState:
+        if not 0 <= device < len(self.states):
+            there = counted(len(self.states), "device")
+            why = f"there is no device {device}, since labkit emulates {there}. --devices sets that"
+            raise Refused(Error.INVALID_DEVICE, why)
+        return self.states[device]
 
     @property
     def where(self) -> Where:
@@ -126,8 +113,7 @@ class Context:
         return self.calls[-1].is_result_ignored()
 
     def function(self, address: int) -> Function:
-        if address not in self.functions:
-            raise Refused(Error.INVALID_HANDLE, "that function is not a kernel")
+        require(address in self.functions, "that function is not a kernel", Error.INVALID_HANDLE)
         return self.functions[address]
 
     def stream(self, handle: int) -> Stream:
@@ -136,51 +122,65 @@ class Context:
         if handle == _LEGACY:
             return self.device.default_stream
         if handle != _PER_THREAD:
-            return self.handles.get(handle, Stream)
-        thread, number = self.thread, list(self.threads).index(self.calls[-1].thread) + 1
-        fresh = Stream(f"the default stream of thread {number}", device=thread.device)
-        return thread.streams.setdefault(thread.device, fresh)
+            stream = self.handles.get(handle, Stream)
+            self.thread.device_of_call = stream.device
+            return stream
+        device, number = self.device.number, list(self.threads).index(self.calls[-1].thread) + 1
+        fresh = Stream(f"the default stream of thread {number}", device=device)
+        return self.thread.streams.setdefault(device, fresh)
 
     def is_legacy(self, stream: Stream) -> bool:
         return stream is self.machine.devices[stream.device].default_stream
 
-    def submit(self, handle: int, task: Task) -> Work | None:
+    def submit(self, handle: int, task: Task, after: Iterable[Work] = ()) -> Work | None:
         """None if a capture has taken it."""
         stream = self.stream(handle)
         if capture := self.capture_for_work(stream):
-            node = capture.graph.add(task, stream.device, capture.latest[stream])
+            node = self.add_node(capture.graph, task, stream.device, capture.latest[stream])
             capture.latest[stream] = [node]
             return None
-        if isinstance(task, Launch) and self.is_legacy(stream):
-            self._warn_of_escape(task)
-        return self.machine.submit(stream, task)
-
-    def _warn_of_escape(self, launch: Launch) -> None:
+        work = self.machine.submit(stream, task, after)
         for capture in (each for each in self.captures if each.thread == self.calls[-1].thread):
-            message = (
-                f"{launch.name} is launched on the default stream while {capture.origin.name} is "
-                "being captured. So it runs now, once, and the graph leaves it out"
-            )
-            sites = (*self.here(f"launches {launch.name}"), *capture.began)
-            fix = "pass the stream that is being captured to this launch too"
-            self.observer.report(Finding("race", "warning", message, sites, fix))
+            if isinstance(task, Launch) and self.is_legacy(stream):  # it was given no stream
+                self.observer.report(capture.escape_finding(work))
+            else:
+                capture.note_escape(work)
+        return work
+
+    def add_node(self, graph: Graph, task: Task, device: int, after: Iterable[Node]) -> Node:
+        if isinstance(task, Copy):
+            task.watch_pageable_memory()
+        return graph.add(task, device, after)
 
     def capture_of(self, stream: Stream) -> Capture | None:
         return next((each for each in self.captures if stream in each.latest), None)
 
-    def capture_for_work(self, stream: Stream) -> Capture | None:
-        """For a stream that is about to get work."""
+    def capture_that_blocks(self, stream: Stream) -> Capture | None:
+        """The default stream cannot wait for a stream that is being captured."""
         for capture in self.captures if self.is_legacy(stream) else ():
             if any(each.is_blocking and each.device == stream.device for each in capture.latest):
-                why = "the default stream would have to wait for one that is being captured"
-                raise capture.spoil(Error.CAPTURE_IMPLICIT, why)
+                return capture
+        return None
+
+    def capture_for_work(self, stream: Stream) -> Capture | None:
+        """For a stream that is about to get work."""
+        if capture := self.capture_that_blocks(stream):
+            why = "the default stream would have to wait for one that is being captured"
+            raise capture.spoil(Error.CAPTURE_IMPLICIT, why)
         if (own := self.capture_of(stream)) and own.is_invalid:
             raise Refused(Error.CAPTURE_INVALIDATED)
         return own
 
-    def refuse_in_capture(self, even_if_relaxed: bool = False) -> None:
+    def uncaptured_stream(self, handle: int) -> Stream:
+        """For a call that a capture cannot take."""
+        if capture := self.capture_for_work(stream := self.stream(handle)):
+            raise capture.spoil(Error.CAPTURE_UNSUPPORTED, "the stream is being captured")
+        return stream
+
+    def refuse_in_capture(self) -> None:
+        """For the calls that CUDA counts as unsafe while any stream is being captured."""
         for capture in self.captures:
-            if even_if_relaxed or capture.mode != RELAXED:
+            if capture.forbids_unsafe_calls(self.calls[-1].thread, self.thread.capture_mode):
                 raise capture.spoil(Error.CAPTURE_UNSUPPORTED, "a stream is being captured")
 
     def wait_for(self, awaited: Iterable[Work], task: Task | None = None) -> None:
@@ -189,7 +189,8 @@ class Context:
         The host then also learns what the kernels printed, and whether one failed.
         """
         self.return_after(self.machine.begin_wait(awaited, task or Task("a wait", self.where)))
-        self.thread.last_steps.append(self.take_output)
+        state = self.states[self.thread.device_of_call]
+        self.thread.last_steps += [self.take_output, partial(_learn_of_fault, state)]
 
     def return_after(self, work: Work) -> None:
         """By itself, this orders nothing."""
@@ -197,7 +198,7 @@ class Context:
 
     def take_output(self) -> None:
         self.print(self.unprinted)
-        self.unprinted, self.has_seen_fault = "", bool(self.fault)
+        self.unprinted = ""
 
     def _work_done(self, work: Work) -> None:
         if run := work.run:
@@ -208,6 +209,9 @@ class Context:
         if run and run.ended_early and run.findings[-1].kind in ("unsupported", "limit"):
             raise Stopped
         if work.fault:
-            self.fault = error_for(work.fault)
-            for device in self.machine.devices:
-                device.has_failed = True
+            self.states[work.device].fault = error_for(work.fault)
+            self.machine.devices[work.device].has_failed = True
+
+
+def _learn_of_fault(state: DeviceState) -> None:
+    state.has_seen_fault = bool(state.fault)

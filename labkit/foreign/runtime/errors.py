@@ -17,22 +17,36 @@ class Error(IntEnum):
     INVALID_SYMBOL = 13
     INVALID_DIRECTION = 21
     INVALID_DEVICE = 101
+    INVALID_IMAGE = 200
+    INVALID_CONTEXT = 201
     UNSUPPORTED_LIMIT = 215
+    INVALID_PTX = 218
+    FILE_NOT_FOUND = 301
     INVALID_HANDLE = 400
     ILLEGAL_STATE = 401
+    NOT_FOUND = 500
     NOT_READY = 600  # an answer, and so never the last error
     ILLEGAL_ADDRESS = 700
     OUT_OF_RESOURCES = 701
+    PEER_ACCESS_ENABLED = 704
+    PEER_ACCESS_NOT_ENABLED = 705
     ASSERT = 710
     ALREADY_REGISTERED = 712
     NOT_REGISTERED = 713
     MISALIGNED_ADDRESS = 716
     LAUNCH_FAILURE = 719
     COOPERATIVE_TOO_LARGE = 720
+    NOT_PERMITTED = 800
+    NOT_SUPPORTED = 801
     CAPTURE_UNSUPPORTED = 900
     CAPTURE_INVALIDATED = 901
+    CAPTURE_MERGE = 902
+    CAPTURE_UNMATCHED = 903
     CAPTURE_UNJOINED = 904
+    CAPTURE_ISOLATION = 905
     CAPTURE_IMPLICIT = 906
+    CAPTURED_EVENT = 907
+    CAPTURE_WRONG_THREAD = 908
     GRAPH_UPDATE_FAILURE = 910
     INVALID_CLUSTER_SIZE = 912
 
@@ -41,7 +55,7 @@ class Refused(Exception):
     """The call returns this error. Programs often ignore that, so a reason becomes a warning."""
 
     def __init__(self, error: Error, why: str = "") -> None:
-        self.error = error
+        self.error, self.why = error, why
         self.finding = Finding("fault", "warning", f"fails: {why}") if why else None
 
 
@@ -51,6 +65,15 @@ class Lacking(Exception):
 
 class Stopped(Exception):
     """The program is not to go on, and a finding already says why."""
+
+
+def require(condition: object, why: str, error: Error = Error.INVALID_VALUE) -> None:
+    if not condition:
+        raise Refused(error, why)
+
+
+def check_flags(flags: int, known: int = 0) -> None:
+    require(not flags & ~known, f"there is no flag {flags & ~known:#x}")
 
 
 def error_for(fault: Finding) -> Error:

@@ -7,24 +7,50 @@ from functools import partial
 
 from labkit.core.options import Options
 from labkit.device.launches import Launch
-from labkit.device.work import Where
+from labkit.device.work import Misuse, Where
 from labkit.foreign.runtime.configurations import Configuration
 from labkit.foreign.runtime.context import Context
-from labkit.foreign.runtime.errors import Error, Refused, refusing
-from labkit.foreign.runtime.modules import Function
+from labkit.foreign.runtime.errors import Error, Refused, refusing, require
+from labkit.foreign.runtime.modules import CLUSTER_WIDTH, DYNAMIC_BYTES, Function
+from labkit.hardware.targets import align_up
 from labkit.job import Binary, Job, Value
 
+_BUFFER, _BUFFER_SIZE = 1, 2  # the keys in a launch's `extra`
 
-def launch(context: Context, function: Function, asked: Configuration, arguments: int) -> Launch:
-    """Check it and take its arguments now. `arguments` is the address of a list of pointers."""
-    entry, options = function.entry, _options(context, function, asked)
-    variables = entry.binary.syntax.kernels[entry.symbol].parameters
-    places = context.host.unpack(f"{len(variables)}Q", arguments)
-    parameters: list[Value] = [
-        bytes(context.host.read(place, each.size))
-        for place, each in zip(places, variables, strict=True)
-    ]
-    job = entry.job(function.name, options, [], parameters)
+
+def arguments_of(
+    context: Context, function: Function, pointers: int, extra: int = 0
+) -> list[Value]:
+    """From a list of pointers to them, or else from one buffer that `extra` describes."""
+    host, spans = context.host, function.parameters
+    if not spans:
+        return []
+    require(bool(pointers) != bool(extra), "the kernel needs arguments, in just one of two forms")
+    if pointers:
+        places = host.unpack(f"{len(spans)}Q", pointers)
+    else:
+        given: dict[int, int] = {}
+        while key := host.unpack("Q", extra)[0]:
+            given[key], extra = host.unpack("Q", extra + 8)[0], extra + 16
+            require(key in (_BUFFER, _BUFFER_SIZE), f"`extra` has the unknown key {key}")
+        require(
+            given.get(_BUFFER) and given.get(_BUFFER_SIZE), "`extra` needs a buffer and its size"
+        )
+        (size,), needed = host.unpack("Q", given[_BUFFER_SIZE]), spans[-1].stop
+        if not needed <= size <= align_up(needed, 8):
+            message = f"passes {size} bytes of arguments, but {function.name} takes {needed}"
+            raise Misuse("fault", message, fix="lay them out as the kernel's parameters are")
+        places = tuple(given[_BUFFER] + span.start for span in spans)
+    return [bytes(host.read(at, len(span))) for at, span in zip(places, spans, strict=True)]
+
+
+def launch(
+    context: Context, function: Function, asked: Configuration, arguments: list[Value], device: int
+) -> Launch:
+    why = f"{function.name} was loaded for another device than {device}"
+    require(function.module.device in (None, device), why, Error.INVALID_HANDLE)
+    entry, options = function.entry, _options(context, function, asked, device)
+    job = entry.job(function.name, options, [], arguments)
     job.overlap = asked.overlap
     return launch_of(context, entry.binary, job, options, context.where)
 
@@ -44,28 +70,30 @@ def launch_of(context: Context, binary: Binary, job: Job, options: Options, wher
     )
 
 
-def _options(context: Context, function: Function, asked: Configuration) -> Options:
+def _options(context: Context, function: Function, asked: Configuration, device: int) -> Options:
     entry, card, shared = function.entry, context.card, asked.shared_bytes
-    code, resources = entry.binary.syntax.kernels[entry.symbol], entry.resources
+    code, resources, attributes = function.code, entry.resources, function.attributes(device)
     with refusing(Error.INVALID_VALUE):
         options = Options.checked(asked.grid, asked.block, shared, backend="emulator")
         options.check_block(code)
     with refusing(Error.OUT_OF_RESOURCES):
         options.check_registers(resources)
-    if shared > function.most_dynamic_bytes:
+    if shared > attributes[DYNAMIC_BYTES]:
         raise Refused(
             Error.INVALID_VALUE,
             f"it asks for {shared} bytes of dynamic shared memory, but {function.name} may have "
-            f"{function.most_dynamic_bytes}. cudaFuncSetAttribute raises that limit",
+            f"{attributes[DYNAMIC_BYTES]}. cudaFuncSetAttribute raises that limit for one device",
         )
-    x, y, z = function.cluster
+    x, y, z = attributes[CLUSTER_WIDTH : CLUSTER_WIDTH + 3]
     cluster = asked.cluster or ((x, y, z) if x else None)
     with refusing(Error.INVALID_CLUSTER_SIZE):
         if cluster and 0 in cluster:
             raise ValueError(f"a cluster of {cluster} has no blocks")
         options = entry.settled(replace(options, cluster=cluster, cooperative=asked.cooperative))
         options.check_fit(code, resources, card.target)
-        if math.prod(options.cluster or ()) > (most := function.largest_cluster(card.target)):
+        if math.prod(options.cluster or ()) > (
+            most := function.largest_cluster(device, card.target)
+        ):
             raise ValueError(f"a cluster of over {most} blocks must be allowed as not portable")
     if options.cooperative:
         with refusing(Error.COOPERATIVE_TOO_LARGE):

@@ -13,7 +13,8 @@ NAME = "libcuda.so.1"  # the driver's, so that a program that opens it by name g
 
 def link_with_stand_in(build: Build, scratch: Path) -> Path:
     text = source_with(Path(__file__).with_name("shim.cpp"))
-    text += "\n" + Path(__file__).with_name("faults.cpp").read_text()
+    for name in ("faults.cpp", "lifetimes.cpp"):
+        text += "\n" + Path(__file__).with_name(name).read_text()
     return linking.with_stand_in(build, linking.shared_library(text, scratch / NAME), scratch)
 
 

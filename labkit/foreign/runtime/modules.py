@@ -1,5 +1,6 @@
-"""The device code that a program registers as it starts: its kernels and its variables."""
+"""A program's device code: its modules, and the kernels in them."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -7,17 +8,23 @@ from labkit.compiler.signatures import signature_of
 from labkit.core.launch import Entry
 from labkit.core.variables import Variables
 from labkit.foreign.runtime.errors import Lacking
-from labkit.hardware.targets import PORTABLE_CLUSTER, Target
+from labkit.hardware.occupancy import threads_by_registers
+from labkit.hardware.targets import MAX_THREADS, PORTABLE_CLUSTER, Target, align_up
 from labkit.job import Binary
+from labkit.ptx import syntax
 from labkit.support.mangling import plain_name
 
 DEFAULT_SHARED_BYTES = 48 * 1024  # that a block can have without asking
+# The numbers of a kernel's attributes, which are the same for the runtime and the driver.
+MOST_THREADS, DYNAMIC_BYTES, CARVEOUT, NEEDS_CLUSTER, CLUSTER_WIDTH = 0, 8, 9, 10, 11
+LARGE_CLUSTERS, CLUSTER_POLICY = 14, 15
 _LONGEST_NAME = 80
 
 
 @dataclass(eq=False)
 class Module:
     built: Binary | None  # None for code from an object file or a library
+    device: int | None = None  # if it was loaded for only one, as by cuModuleLoad
 
     @property
     def binary(self) -> Binary:
@@ -31,33 +38,70 @@ class Module:
             raise Lacking("device code that was not built from source")
         return self.binary
 
+    @cached_property
+    def kernels(self) -> dict[str, "Function"]:
+        return {symbol: Function(self, symbol) for symbol in self.binary.syntax.kernels}
+
 
 @dataclass(eq=False)
 class Function:
-    """A kernel, with what cudaFuncSetAttribute has said of it."""
+    """A kernel. Each device has its own copy of the attributes that a program can set."""
 
     module: Module
     symbol: str
-    asked_shared_bytes: int | None = None
-    carveout: int = -1
-    allows_large_clusters: bool = False
-    cluster: list[int] = field(default_factory=lambda: [0, 0, 0])
+    by_device: dict[int, list[int]] = field(default_factory=dict)
 
     @cached_property
     def entry(self) -> Entry:
         binary = self.module.binary_with(self.symbol)
-        return Entry(binary, self.symbol, Variables(binary))
+        return Entry(binary, self.symbol, Variables(binary), language=binary.language)
 
     @cached_property
     def name(self) -> str:
-        name = signature_of(self.module.binary, self.symbol).name
+        binary = self.module.binary
+        given = (name for name, symbol in binary.symbols.items() if symbol == self.symbol)
+        name = next(given, None) or signature_of(binary, self.symbol).name
         return plain_name(self.symbol) if len(name) > _LONGEST_NAME else name
 
     @property
-    def most_dynamic_bytes(self) -> int:
-        unasked = DEFAULT_SHARED_BYTES - self.entry.resources.shared_bytes
-        return unasked if self.asked_shared_bytes is None else self.asked_shared_bytes
+    def code(self) -> syntax.Function:
+        return self.entry.binary.syntax.kernels[self.symbol]
 
-    def largest_cluster(self, target: Target) -> int:
+    @cached_property
+    def parameters(self) -> list[range]:
+        """The bytes of each, when all are packed together."""
+        spans: list[range] = []
+        for each in self.code.parameters:
+            start = align_up(spans[-1].stop if spans else 0, each.align)
+            spans.append(range(start, start + each.size))
+        return spans
+
+    def attributes(self, device: int) -> list[int]:
+        """By number."""
+        if device not in self.by_device:
+            self.by_device[device] = self._first_attributes()
+        return self.by_device[device]
+
+    def _first_attributes(self) -> list[int]:
+        code, binary, resources = self.code, self.entry.binary, self.entry.resources
+        bound = code.dimensions("maxntid") or code.dimensions("reqntid") or (MAX_THREADS,)
+        return [
+            min(math.prod(bound), threads_by_registers(resources.registers)),
+            resources.shared_bytes,
+            sum(each.size for each in binary.syntax.variables if each.space == "const"),
+            resources.stack_bytes,
+            resources.registers,
+            binary.ptx_target.capability,
+            Target.parse(binary.arch).capability,
+            False,  # whether it was compiled with -dlcm=ca
+            DEFAULT_SHARED_BYTES - resources.shared_bytes,
+            -1,  # no carveout is preferred
+            ".explicitcluster" in code.attributes,
+            *(code.dimensions("reqnctapercluster") or (0, 0, 0)),
+            False,  # whether it may have a cluster that is not portable
+            0,  # the default policy for placing clusters
+        ]
+
+    def largest_cluster(self, device: int, target: Target) -> int:
         most = target.max_cluster
-        return most if self.allows_large_clusters else min(most, PORTABLE_CLUSTER)
+        return most if self.attributes(device)[LARGE_CLUSTERS] else min(most, PORTABLE_CLUSTER)

@@ -23,9 +23,11 @@ from labkit.foreign.runtime.answers import answer
 from labkit.foreign.runtime.api import Call
 from labkit.foreign.runtime.calls.faults import protect_pages
 from labkit.foreign.runtime.card import Card
-from labkit.foreign.runtime.context import Context, Handles, Process
+from labkit.foreign.runtime.context import Context
+from labkit.foreign.runtime.handles import Handles
 from labkit.foreign.runtime.host_lines import HostLines
 from labkit.foreign.runtime.return_values import ReturnValues
+from labkit.foreign.runtime.states import Process
 from labkit.foreign.runtime.wire import Ended, OtherProcess, Request
 from labkit.foreign.settings import Settings
 from labkit.hardware.targets import Target
@@ -122,7 +124,7 @@ class Session:
         connection, _ = listener.accept()
         peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         process_id, _, _ = _CREDENTIALS.unpack(peer)
-        process = Process(is_child=process_id != self._console.process_id)
+        process = Process(is_child=process_id != self._console.process_id, shows_every_call=True)
         with suppress(OSError):  # it has been killed already
             if not (executable := Path(f"/proc/{process_id}/exe")).samefile(self._executable):
                 process.other_executable = executable.readlink()
@@ -166,7 +168,7 @@ class Session:
         had_used_cuda, result = process.uses_cuda, answer(context, call)
         if is_registration := call.name.startswith("__cudaRegister"):
             process.registrations.append(call)
-            self._has_kernels |= bool(context.functions)
+        self._has_kernels |= bool(context.functions)
         if is_registration or process.uses_cuda != had_used_cuda:
             is_too_late = process.uses_cuda or process.was_forked_too_late
             now = _Inheritance(process.registrations, len(process.registrations), is_too_late)

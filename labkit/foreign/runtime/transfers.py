@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 from labkit.device.memory import Allocation
+from labkit.device.streams import Stream
 from labkit.device.transfers import Copy, Extent, Fill, Place
 from labkit.device.work import Task
+from labkit.foreign.runtime.api import Word
 from labkit.foreign.runtime.context import Context
-from labkit.foreign.runtime.errors import Error, Refused
+from labkit.foreign.runtime.errors import Error, Refused, require
 
 HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, DEFAULT = range(5)
 _CAVEAT = "{} returns before it is over, although its name has no Async"
@@ -22,9 +24,13 @@ def copy(context: Context, target: Place, source: Place, extent: Extent, directi
     return Copy(context.memory, target, source, extent, context.where)
 
 
-def fill(context: Context, target: Place, extent: Extent, element: bytes) -> Task:
+def fill(context: Context, target: Place, extent: Extent, value: int, size: int) -> Task:
+    """With elements of that size."""
     if 0 in extent:
         return Task("the fill", context.where)
+    require(extent[1] == 1 or target.pitch >= extent[0], "its rows are longer than their pitch")
+    require(target.address % size == 0, f"its address is not a multiple of {size}")
+    element = (value % 256**size).to_bytes(size, "little")
     return Fill(context.memory, _checked(target, extent, True), extent, element, context.where)
 
 
@@ -41,6 +47,12 @@ def _is_on_device(allocation: Allocation | None) -> bool:
 
 def submit(context: Context, task: Task) -> None:
     """For cudaMemcpy and cudaMemset, which wait less than their names suggest."""
+    if isinstance(task, Copy) and task.into and task.out_of:
+        sides = task.into, task.out_of
+        if all(map(_is_on_device, sides)) and len(ends := {each.device for each in sides}) > 1:
+            return _submit_between_devices(context, task, ends | {context.device.number})
+    if isinstance(task, Copy):
+        context.uncaptured_stream(0)
     earlier = context.machine.work_of(context.stream(0))
     if not ((work := context.submit(0, task)) and isinstance(task, Copy | Fill)):
         return
@@ -58,7 +70,18 @@ def submit(context: Context, task: Task) -> None:
         context.return_after(work)
 
 
-def submit_async(context: Context, stream: int, task: Task) -> None:
+def _submit_between_devices(context: Context, task: Copy, numbers: set[int]) -> None:
+    """The host does not wait for it, but it comes between all the work of those devices."""
+    machine, own = context.machine, context.uncaptured_stream(0)
+    devices = [machine.devices[number] for number in numbers]
+    work = machine.submit(own, task, [each for d in devices for each in machine.work_of(d)])
+    task.caveat = _CAVEAT.format("A copy between two devices")
+    for stream in [*(each.default_stream for each in devices), *context.handles.every(Stream)]:
+        if stream.device in numbers and not context.capture_of(stream):
+            machine.submit(stream, Task("a wait", context.where), [work])
+
+
+def submit_async(context: Context, task: Task, stream: Word) -> None:
     """For cudaMemcpyAsync, which is not always asynchronous."""
     if not ((work := context.submit(stream, task)) and isinstance(task, Copy)):
         return

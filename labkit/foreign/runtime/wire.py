@@ -86,7 +86,13 @@ class OtherProcess(Host):
 
     def call_on_thread(self, function: int, *arguments: int) -> Callable[[], bool]:
         thread = self._ask(_RUN_ON_THREAD, function, struct.pack("6Q", *as_words(arguments)))
-        return lambda: not os.path.exists(f"{self._threads}/{thread}")
+        self._callbacks[thread] = lambda: not os.path.exists(f"{self._threads}/{thread}")
+        return self._callbacks[thread]
+
+    def watch(self, address: int) -> Callable[[], bool]:
+        word = self.run("labkitWatch", address)
+        while_alive = self.read(word, 8)
+        return lambda: self.read(word, 8) != while_alive
 
     def running_threads(self) -> int:
         return len(os.listdir(self._threads)) - self.has_attendant

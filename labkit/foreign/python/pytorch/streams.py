@@ -47,7 +47,9 @@ class Streams:
     def set_device(self, device: int) -> None:
         if not 0 <= device < len(self._machine.devices):
             raise cuda_error(Error.INVALID_DEVICE)
-        self._context.threads[threading.get_ident()].device = device
+        self._context.threads[threading.get_ident()].make_current(
+            self._context.states[device].primary
+        )
 
     def current_handle(self, device: int) -> int:
         return self._library.labkit_current_stream(device)
@@ -87,12 +89,12 @@ class Streams:
         self._call_on(device, "cudaDeviceSynchronize")
 
     def record_event(self, device: int, handle: int, event: int) -> int:
-        event = event or self.call("cudaEventCreate")
+        event = event or self._context.handles.of(Event(device=device))
         self._call_on(device, "cudaEventRecord", event, handle)
         return event
 
     def wait_for_event(self, device: int, handle: int, event: int) -> None:
-        self._call_on(device, "cudaStreamWaitEvent", handle, event)
+        self._call_on(device, "cudaStreamWaitEvent", handle, event, 0)
 
     def query_event(self, event: int) -> bool:
         return self._query(self._context.handles.get(event, Event))
@@ -104,7 +106,7 @@ class Streams:
         return self.call("cudaEventElapsedTime", start, end)
 
     def destroy_event(self, event: int) -> None:
-        self._context.handles.destroy(event, Event)
+        self._context.handles.forget(self._context.handles.get(event, Event))
 
     def _query(self, asked_of: Stream | Event) -> bool:
         """To be told that work is over is as good as a wait."""

@@ -2,12 +2,22 @@
 
 from labkit.foreign.runtime.calls import (  # noqa: F401
     allocations,
+    capturing,
+    contexts,
     copies,
     devices,
-    driver,
+    entry_points,
     faults,
     graphs,
     kernels,
+    last_errors,
     launches,
+    loading,
+    nodes,
     ordering,
+    pointers,
+    pools,
+    tensor_maps,
 )
+
+entry_points.export_the_rest()

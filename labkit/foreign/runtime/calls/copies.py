@@ -1,44 +1,53 @@
-"""cudaMemcpy and cudaMemset in all their forms, and the variables that they can name."""
+"""cudaMemcpy and cudaMemset in all their forms. Each function here describes one as a task."""
 
+from collections.abc import Callable
 from typing import Annotated
 
-from labkit import emulator
-from labkit.device.memory import Allocation
 from labkit.device.transfers import Place
 from labkit.device.work import Task
 from labkit.foreign.runtime import transfers
-from labkit.foreign.runtime.api import Extent, Word, WordOut, export
+from labkit.foreign.runtime.api import Extent, Word, export_with_task
+from labkit.foreign.runtime.calls.loading import variable
 from labkit.foreign.runtime.context import Context
-from labkit.foreign.runtime.errors import Error, Lacking, Refused
-from labkit.foreign.runtime.transfers import DEFAULT, DEVICE_TO_HOST, HOST_TO_DEVICE
-from labkit.support.mangling import variable_name
+from labkit.foreign.runtime.errors import Error, Lacking, Refused, require
+from labkit.foreign.runtime.transfers import (
+    DEFAULT,
+    DEVICE_TO_DEVICE,
+    DEVICE_TO_HOST,
+    HOST_TO_DEVICE,
+    HOST_TO_HOST,
+)
 
 Pitched = Annotated[tuple[int, int, int, int], "4Q"]  # address, pitch, width and height
+_HOST, _DEVICE, _ARRAY, _UNIFIED = range(1, 5)  # the driver's types of memory
 
 
-def linear(context: Context, to: int, start: int, size: int, direction: int) -> Task:
+def linear(context: Context, to: Word, start: Word, size: Word, direction: int) -> Task:
     return transfers.copy(context, Place(to), Place(start), (size, 1, 1), direction)
 
 
-@export("cudaMemcpy")
-def copy(context: Context, to: Word, start: Word, size: Word, direction: int) -> None:
-    transfers.submit(context, linear(context, to, start, size, direction))
+def _linear_in(direction: int) -> Callable[..., Task]:
+    def describe(context: Context, to: Word, start: Word, size: Word) -> Task:
+        return linear(context, to, start, size, direction)
+
+    return describe
 
 
-@export("cudaMemcpyAsync")
-def copy_in_stream(
-    context: Context, to: Word, start: Word, size: Word, direction: int, stream: Word
-) -> None:
-    transfers.submit_async(context, stream, linear(context, to, start, size, direction))
+def _between_devices(
+    context: Context, to: Word, to_device: int, start: Word, device: int, size: Word
+) -> Task:
+    context.state_of(to_device)
+    context.state_of(device)
+    return linear(context, to, start, size, DEVICE_TO_DEVICE)
 
 
-@export("cuMemcpy", "cuMemcpyHtoD_v2", "cuMemcpyDtoH_v2", "cuMemcpyDtoD_v2")
-def copy_for_driver(context: Context, to: Word, start: Word, size: Word) -> None:
-    copy(context, to, start, size, DEFAULT)
+def _between_contexts(
+    context: Context, to: Word, to_context: Word, start: Word, from_context: Word, size: Word
+) -> Task:
+    return linear(context, to, start, size, DEVICE_TO_DEVICE)
 
 
-@export("cudaMemcpy2DAsync")
-def copy_rows_in_stream(
+def _rows(
     context: Context,
     to: Word,
     to_pitch: Word,
@@ -47,155 +56,125 @@ def copy_rows_in_stream(
     width: Word,
     height: Word,
     direction: int,
-    stream: Word,
-) -> None:
+) -> Task:
+    require(height != 1 or width <= min(pitch, to_pitch), "its row is longer than a pitch")
     places = Place(to, to_pitch), Place(start, pitch)
-    task = transfers.copy(context, *places, (width, height, 1), direction)
-    transfers.submit_async(context, stream, task)
+    return transfers.copy(context, *places, (width, height, 1), direction)
 
 
-@export("cudaMemcpy2D")
-def copy_rows(
-    context: Context,
-    to: Word,
-    to_pitch: Word,
-    start: Word,
-    pitch: Word,
-    width: Word,
-    height: Word,
-    direction: int,
-) -> None:
-    places = Place(to, to_pitch), Place(start, pitch)
-    transfers.submit(context, transfers.copy(context, *places, (width, height, 1), direction))
+def _place(start: int, x: int, y: int, z: int, pitch: int, height: int) -> Place:
+    return Place(start + x + pitch * (y + height * z), pitch, pitch * height)
 
 
-def volume(context: Context, parameters: int) -> Task:
+def volume(context: Context, parameters: Word) -> Task:
     """From a cudaMemcpy3DParms."""
 
     def place(array: int, x: int, y: int, z: int, start: int, pitch: int, *size: int) -> Place:
         if array:
             raise Lacking("CUDA arrays")
-        return Place(start + x + pitch * (y + size[1] * z), pitch, pitch * size[1])
+        return _place(start, x, y, z, pitch, size[1])
 
+    require(parameters, "its parameters are a null pointer")
     *sides, width, height, depth, direction = context.host.unpack("19Qi", parameters)
     places = place(*sides[8:]), place(*sides[:8])
     return transfers.copy(context, *places, (width, height, depth), direction)
 
 
-@export("cudaMemcpy3D")
-def copy_volume(context: Context, parameters: Word) -> None:
-    transfers.submit(context, volume(context, parameters))
+def _address(kind: int, on_host: int, on_device: int) -> int:
+    if kind == _ARRAY:
+        raise Lacking("CUDA arrays")
+    require(kind in (_HOST, _DEVICE, _UNIFIED), f"there is no type of memory {kind}")
+    return on_host if kind == _HOST else on_device
 
 
-@export("cudaMemcpy3DAsync")
-def copy_volume_in_stream(context: Context, parameters: Word, stream: Word) -> None:
-    transfers.submit_async(context, stream, volume(context, parameters))
+def _drivers_rows(context: Context, parameters: Word) -> Task:
+    """From a CUDA_MEMCPY2D."""
+
+    def place(x: int, y: int, kind: int, on_host: int, on_device: int, pitch: int) -> Place:
+        return _place(_address(kind, on_host, on_device), x, y, 0, pitch, 0)
+
+    *sides, width, height = context.host.unpack("2Qi2Q8xQ" * 2 + "2Q", parameters)
+    places = place(*sides[6:]), place(*sides[:6])
+    return transfers.copy(context, *places, (width, height, 1), DEFAULT)
 
 
-def _filling(context: Context, to: tuple[int, int, int, int], byte: int, extent: Extent) -> Task:
-    address, pitch, _, height = to
-    return transfers.fill(
-        context, Place(address, pitch, pitch * height), extent, bytes([byte % 256])
-    )
+def drivers_volume(context: Context, parameters: Word) -> Task:
+    """From a CUDA_MEMCPY3D or a CUDA_MEMCPY3D_PEER."""
 
+    def place(
+        x: int, y: int, z: int, kind: int, on_host: int, on_device: int, *shape: int
+    ) -> Place:
+        return _place(_address(kind, on_host, on_device), x, y, z, *shape)
 
-@export("cudaMemset3DAsync")
-def fill_volume_in_stream(
-    context: Context, to: Pitched, byte: int, extent: Extent, stream: Word
-) -> None:
-    context.submit(stream, _filling(context, to, byte, extent))
-
-
-@export("cudaMemset3D")
-def fill_volume(context: Context, to: Pitched, byte: int, extent: Extent) -> None:
-    transfers.submit(context, _filling(context, to, byte, extent))
-
-
-@export("cudaMemset2DAsync")
-def fill_rows_in_stream(
-    context: Context, to: Word, pitch: Word, byte: int, width: Word, height: Word, stream: Word
-) -> None:
-    fill_volume_in_stream(context, (to, pitch, width, height), byte, (width, height, 1), stream)
-
-
-@export("cudaMemset2D")
-def fill_rows(
-    context: Context, to: Word, pitch: Word, byte: int, width: Word, height: Word
-) -> None:
-    fill_volume(context, (to, pitch, width, height), byte, (width, height, 1))
-
-
-@export("cudaMemsetAsync", "cuMemsetD8Async")
-def fill_in_stream(context: Context, to: Word, byte: int, size: Word, stream: Word) -> None:
-    fill_rows_in_stream(context, to, size, byte, size, 1, stream)
-
-
-@export("cudaMemset", "cuMemsetD8_v2")
-def fill(context: Context, to: Word, byte: int, size: Word) -> None:
-    fill_rows(context, to, size, byte, size, 1)
-
-
-@export("cuMemsetD32Async")
-def fill_words_in_stream(context: Context, to: Word, word: int, count: Word, stream: Word) -> None:
-    element = word.to_bytes(4, "little", signed=True)
-    context.submit(stream, transfers.fill(context, Place(to), (4 * count, 1, 1), element))
-
-
-def variable(context: Context, symbol: int, is_managed: bool = False) -> Allocation:
-    if symbol not in context.variables:
-        if (known := context.memory.at(symbol)) and known.is_variable:
-            return known  # a __managed__ one, whose address is the same on both sides
-        why = "that is not a __device__ or __constant__ variable. Pass it with no & and no quotes"
-        raise Refused(Error.INVALID_SYMBOL, why)
-    module, name = context.variables[symbol]
-    region = emulator.variable(
-        context.device.module(module.binary_with(name)), name, context.memory
-    )
-    region.name = variable_name(name)
-    return context.memory.add_variable(region, context.device.number, is_managed)
-
-
-@export("cudaGetSymbolAddress")
-def variable_address(context: Context, result: WordOut, symbol: Word) -> None:
-    result.set(variable(context, symbol).region.base)
-
-
-@export("cudaGetSymbolSize")
-def variable_size(context: Context, result: WordOut, symbol: Word) -> None:
-    result.set(variable(context, symbol).size)
+    *sides, width, height, depth = context.host.unpack("3Q8xi2Q16x2Q" * 2 + "3Q", parameters)
+    places = place(*sides[8:]), place(*sides[:8])
+    return transfers.copy(context, *places, (width, height, depth), DEFAULT)
 
 
 def _within(context: Context, symbol: int, offset: int, direction: int, wrong: int) -> int:
-    if direction in (transfers.HOST_TO_HOST, wrong):
+    if direction in (HOST_TO_HOST, wrong):
         raise Refused(Error.INVALID_DIRECTION, "its cudaMemcpyKind puts the variable on the host")
     return variable(context, symbol).region.base + offset
 
 
-@export("cudaMemcpyToSymbolAsync")
-def write_variable_in_stream(
-    context: Context, symbol: Word, start: Word, size: Word, offset: Word, kind: int, stream: Word
-) -> None:
-    to = _within(context, symbol, offset, kind, DEVICE_TO_HOST)
-    copy_in_stream(context, to, start, size, kind, stream)
+def to_symbol(
+    context: Context, symbol: Word, start: Word, size: Word, offset: Word, direction: int
+) -> Task:
+    to = _within(context, symbol, offset, direction, DEVICE_TO_HOST)
+    return linear(context, to, start, size, direction)
 
 
-@export("cudaMemcpyToSymbol")
-def write_variable(
-    context: Context, symbol: Word, start: Word, size: Word, offset: Word, kind: int
-) -> None:
-    copy(context, _within(context, symbol, offset, kind, DEVICE_TO_HOST), start, size, kind)
+def from_symbol(
+    context: Context, to: Word, symbol: Word, size: Word, offset: Word, direction: int
+) -> Task:
+    start = _within(context, symbol, offset, direction, HOST_TO_DEVICE)
+    return linear(context, to, start, size, direction)
 
 
-@export("cudaMemcpyFromSymbolAsync")
-def read_variable_in_stream(
-    context: Context, to: Word, symbol: Word, size: Word, offset: Word, kind: int, stream: Word
-) -> None:
-    start = _within(context, symbol, offset, kind, HOST_TO_DEVICE)
-    copy_in_stream(context, to, start, size, kind, stream)
+def _fill_volume(context: Context, to: Pitched, byte: int, extent: Extent) -> Task:
+    address, pitch, _, height = to
+    return transfers.fill(context, Place(address, pitch, pitch * height), extent, byte, 1)
 
 
-@export("cudaMemcpyFromSymbol")
-def read_variable(
-    context: Context, to: Word, symbol: Word, size: Word, offset: Word, kind: int
-) -> None:
-    copy(context, to, _within(context, symbol, offset, kind, HOST_TO_DEVICE), size, kind)
+def _fill_rows_of(size: int) -> Callable[..., Task]:
+    def describe(
+        context: Context, to: Word, pitch: Word, value: int, width: Word, height: Word
+    ) -> Task:
+        return transfers.fill(context, Place(to, pitch), (width * size, height, 1), value, size)
+
+    return describe
+
+
+def _fill_of(size: int) -> Callable[..., Task]:
+    def describe(context: Context, to: Word, value: int, count: Word) -> Task:
+        return transfers.fill(context, Place(to), (count * size, 1, 1), value, size)
+
+    return describe
+
+
+# The calls that take no stream, those that do, and what they all describe.
+_FORMS: list[tuple[str, str, Callable[..., Task]]] = [
+    ("cudaMemcpy", "cudaMemcpyAsync", linear),
+    ("cuMemcpy", "cuMemcpyAsync", _linear_in(DEFAULT)),
+    ("cuMemcpyHtoD_v2", "cuMemcpyHtoDAsync_v2", _linear_in(HOST_TO_DEVICE)),
+    ("cuMemcpyDtoH_v2", "cuMemcpyDtoHAsync_v2", _linear_in(DEVICE_TO_HOST)),
+    ("cuMemcpyDtoD_v2", "cuMemcpyDtoDAsync_v2", _linear_in(DEVICE_TO_DEVICE)),
+    ("cudaMemcpyPeer", "cudaMemcpyPeerAsync", _between_devices),
+    ("cuMemcpyPeer", "cuMemcpyPeerAsync", _between_contexts),
+    ("cudaMemcpy2D", "cudaMemcpy2DAsync", _rows),
+    ("cuMemcpy2D_v2 cuMemcpy2DUnaligned_v2", "cuMemcpy2DAsync_v2", _drivers_rows),
+    ("cudaMemcpy3D", "cudaMemcpy3DAsync", volume),
+    ("cuMemcpy3D_v2 cuMemcpy3DPeer", "cuMemcpy3DAsync_v2 cuMemcpy3DPeerAsync", drivers_volume),
+    ("cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync", to_symbol),
+    ("cudaMemcpyFromSymbol", "cudaMemcpyFromSymbolAsync", from_symbol),
+    ("cudaMemset cuMemsetD8_v2", "cudaMemsetAsync cuMemsetD8Async", _fill_of(1)),
+    ("cuMemsetD16_v2", "cuMemsetD16Async", _fill_of(2)),
+    ("cuMemsetD32_v2", "cuMemsetD32Async", _fill_of(4)),
+    ("cudaMemset2D cuMemsetD2D8_v2", "cudaMemset2DAsync cuMemsetD2D8Async", _fill_rows_of(1)),
+    ("cuMemsetD2D16_v2", "cuMemsetD2D16Async", _fill_rows_of(2)),
+    ("cuMemsetD2D32_v2", "cuMemsetD2D32Async", _fill_rows_of(4)),
+    ("cudaMemset3D", "cudaMemset3DAsync", _fill_volume),
+]
+for _plain, _in_stream, _describe in _FORMS:
+    export_with_task(_plain.split(), transfers.submit, _describe)
+    export_with_task(_in_stream.split(), transfers.submit_async, _describe)

@@ -1,171 +1,288 @@
-"""Graphs: building them by hand, and launching them."""
+"""Whole graphs: their edges, and instantiating, updating and launching them."""
 
+from collections.abc import Iterable, Iterator
+from graphlib import CycleError
 from typing import Annotated
 
-from labkit.device.graphs import Graph, Node, ReadyGraph, Subgraph
-from labkit.device.transfers import Place
+from labkit.device.graphs import Graph, Node, ReadyGraph
+from labkit.device.launches import Launch
+from labkit.device.tasks import Allocate
+from labkit.device.transfers import Copy, Fill
 from labkit.device.work import Task
-from labkit.foreign.runtime import transfers
-from labkit.foreign.runtime.api import Out, Word, WordOut, export
-from labkit.foreign.runtime.calls import copies
-from labkit.foreign.runtime.calls.ordering import host_function_task
-from labkit.foreign.runtime.configurations import Configuration
+from labkit.foreign.runtime.api import Out, Word, WordOut, both, export
+from labkit.foreign.runtime.calls.pools import Release, account_for
 from labkit.foreign.runtime.context import Context
-from labkit.foreign.runtime.errors import Error, Lacking, Refused, refusing
-from labkit.foreign.runtime.launching import launch
+from labkit.foreign.runtime.errors import Error, Lacking, Refused, check_flags, require
 
-_TOPOLOGY_CHANGED = 2
+_AUTO_FREE, _UPLOAD, _DEVICE_LAUNCH, _NODE_PRIORITIES = 1, 2, 4, 8  # flags
+_TOPOLOGY_CHANGED, _TYPE_CHANGED, _PARAMETERS_CHANGED, _ATTRIBUTES_CHANGED = 2, 3, 5, 8
 
 
-@export("cudaGraphCreate")
-def create(context: Context, result: WordOut) -> None:
+class ExecutableGraph(ReadyGraph):
+    def __init__(self, graph: Graph, flags: int = 0) -> None:
+        try:
+            super().__init__(graph)
+        except CycleError:
+            raise Refused(Error.INVALID_VALUE, "the graph's edges form a cycle") from None
+        self.graph, self.flags = graph, flags
+
+
+class Difference(Exception):
+    """Why an update fails: CUDA's code for that, and the new graph's node."""
+
+
+def graph_of(context: Context, handle: int) -> Graph:
+    return context.handles.get(handle, Graph, Error.INVALID_VALUE)
+
+
+def node_of(context: Context, handle: int) -> Node:
+    return context.handles.get(handle, Node, Error.INVALID_VALUE)
+
+
+def executable_of(context: Context, handle: int) -> ExecutableGraph:
+    return context.handles.get(handle, ExecutableGraph, Error.INVALID_VALUE)
+
+
+def nodes_in(
+    context: Context, graph: Graph, address: int, count: int, edges: int = 0
+) -> list[Node]:
+    require(address or not count, "its list of nodes is a null pointer")
+    if edges and any(context.host.read(edges, 8 * count)):
+        raise Lacking("a graph's edges with data, such as programmatic ones")
+    nodes = [node_of(context, each) for each in context.host.unpack(f"{count}Q", address)]
+    require(all(node.graph is graph for node in nodes), "a node is another graph's")
+    return nodes
+
+
+def require_no_memory_nodes(graph: Graph) -> None:
+    has_some = any(isinstance(node.task, Allocate | Release) for node in graph.nodes)
+    require(not has_some, "the graph allocates or frees memory", Error.NOT_SUPPORTED)
+
+
+@export(*both("GraphCreate"))
+def create(context: Context, result: WordOut, flags: int) -> None:
+    check_flags(flags)
     result.set(context.handles.of(Graph()))
 
 
-@export("cudaGraphClone")
-def clone(context: Context, result: WordOut, graph: Word) -> None:
-    result.set(context.handles.of(context.handles.get(graph, Graph).clone()))
+@export(*both("GraphClone"))
+def clone(context: Context, result: WordOut, handle: Word) -> None:
+    require_no_memory_nodes(graph := graph_of(context, handle))
+    result.set(context.handles.of(graph.clone()))
 
 
-@export("cudaGraphDestroy")
-def destroy(context: Context, graph: Word) -> None:
-    context.handles.destroy(graph, Graph)
+@export(*both("GraphNodeFindInClone"))
+def find_in_clone(context: Context, result: WordOut, original: Word, graph: Word) -> None:
+    wanted = node_of(context, original)
+    twins = [each for each in graph_of(context, graph).nodes if each.original is wanted]
+    require(twins, "that graph has no clone of the node")
+    result.set(context.handles.of(twins[0]))
 
 
-def _nodes(context: Context, address: int, count: int) -> list[Node]:
-    return [context.handles.get(each, Node) for each in context.host.unpack(f"{count}Q", address)]
+@export(*both("GraphDestroy"))
+def destroy(context: Context, handle: Word) -> None:
+    graph = graph_of(context, handle)
+    is_in_use = any(each.graph is graph for each in context.captures)
+    require(not is_in_use, "the graph is being captured", Error.ILLEGAL_STATE)
+    context.handles.forget(graph, *graph.nodes)
 
 
-def _kernel(context: Context, parameters: int) -> Task:
-    kernel, *fields = context.host.unpack("Q7IQQ", parameters)
-    blocks_x, blocks_y, blocks_z, x, y, z, shared, arguments, extra = fields
-    if extra:
-        raise Lacking("a launch whose arguments are in `extra`")
-    asked = Configuration((blocks_x, blocks_y, blocks_z), (x, y, z), shared)
-    return launch(context, context.function(kernel), asked, arguments)
+@export(*both("GraphDestroyNode"))
+def destroy_node(context: Context, handle: Word) -> None:
+    node = node_of(context, handle)
+    require_no_memory_nodes(node.graph)
+    node.graph.nodes.remove(node)
+    for other in node.graph.nodes:
+        other.after = [each for each in other.after if each is not node]
+    context.handles.forget(node)
 
 
-def _fill(context: Context, parameters: int) -> Task:
-    to, pitch, value, size, width, height = context.host.unpack("QQIIQQ", parameters)
-    element = value.to_bytes(4, "little")[:size]
-    return transfers.fill(context, Place(to, pitch), (width * size, height, 1), element)
+def _edges(
+    context: Context, handle: int, firsts: int, thens: int, data: int, count: int
+) -> Iterator[tuple[Node, Node]]:
+    graph = graph_of(context, handle)
+    ends = (nodes_in(context, graph, each, count, data) for each in (firsts, thens))
+    return zip(*ends, strict=True)
 
 
-def _host_function(context: Context, parameters: int) -> Task:
-    function, data = context.host.unpack("QQ", parameters)
-    return host_function_task(context, function, data)
-
-
-def _child(context: Context, graph: int) -> Task:
-    _instantiated(context, graph)  # which refuses a cycle
-    return Subgraph(context.handles.get(graph, Graph), context.where)
-
-
-_TASK_OF = {
-    "Kernel": _kernel,
-    "Memcpy": copies.volume,
-    "Memset": _fill,
-    "Host": _host_function,
-    "ChildGraph": _child,
-    "Empty": lambda context, _: Task("an empty node", context.where),
-}
-
-
-def _described(context: Context, parameters: int) -> Task:
-    """The call's name says which kind of node these are for."""
-    (kind,) = (each for each in _TASK_OF if f"{each}Node" in context.calls[-1].name)
-    return _TASK_OF[kind](context, parameters)
-
-
-def _add(context: Context, result: Out, graph: int, after: int, count: int, task: Task) -> None:
-    node = context.handles.get(graph, Graph).add(
-        task, context.device.number, _nodes(context, after, count)
-    )
-    result.set(context.handles.of(node))
-
-
-@export(*(f"cudaGraphAdd{kind}Node" for kind in _TASK_OF))
-def add(
-    context: Context, result: WordOut, graph: Word, after: Word, count: Word, parameters: Word
+@export(*both("GraphAddDependencies_v2"))
+def connect(
+    context: Context, graph: Word, firsts: Word, thens: Word, data: Word, count: Word
 ) -> None:
-    _add(context, result, graph, after, count, _described(context, parameters))
-
-
-@export("cudaGraphAddMemcpyNode1D")
-def add_copy(
-    context: Context,
-    result: WordOut,
-    graph: Word,
-    after: Word,
-    count: Word,
-    to: Word,
-    start: Word,
-    size: Word,
-    direction: int,
-) -> None:
-    _add(context, result, graph, after, count, copies.linear(context, to, start, size, direction))
-
-
-@export("cudaGraphAddDependencies")
-def connect(context: Context, graph: Word, firsts: Word, thens: Word, _: Word, count: Word) -> None:
-    ends = (_nodes(context, each, count) for each in (firsts, thens))
-    for first, then in zip(*ends, strict=True):
+    for first, then in _edges(context, graph, firsts, thens, data, count):
+        require(first not in (then, *then.after), "the edge exists already, or is a loop")
         then.after.append(first)
 
 
-@export("cudaGraphGetNodes")
+@export(*both("GraphRemoveDependencies_v2"))
+def disconnect(
+    context: Context, graph: Word, firsts: Word, thens: Word, data: Word, count: Word
+) -> None:
+    require_no_memory_nodes(graph_of(context, graph))
+    for first, then in _edges(context, graph, firsts, thens, data, count):
+        require(first in then.after, "there is no such edge")
+        then.after.remove(first)
+
+
+def _give_lists(
+    context: Context, count: Out, *lists: tuple[int, list[Node]], data: int = 0
+) -> None:
+    """Each list has an address to go to. With none, the program only wants their length."""
+    length = len(lists[0][1])
+    if lists[0][0]:
+        (room,) = context.host.unpack("Q", count.address)
+        length = min(length, room)
+        for address, nodes in (*lists, (data, [])):
+            handles = [*map(context.handles.of, nodes), *[0] * room]
+            Out(context.host, address, f"{room}Q").offer(*handles[:room])
+    count.set(length)
+
+
+def _check_plain_edges(to: Iterable[Node]) -> None:
+    if any(isinstance(node.task, Launch) and node.task.job.overlap for node in to):
+        raise Lacking("a graph's edges with data, such as programmatic ones")
+
+
+@export(*both("GraphGetNodes"))
 def list_nodes(context: Context, graph: Word, into: Word, count: WordOut) -> None:
-    nodes = context.handles.get(graph, Graph).nodes
-    if into:
-        nodes = nodes[: context.host.unpack("Q", count.address)[0]]
-        Out(context.host, into, f"{len(nodes)}Q").set(*map(context.handles.of, nodes))
-    count.set(len(nodes))
+    _give_lists(context, count, (into, graph_of(context, graph).nodes))
 
 
-_CHANGEABLE = ("Kernel", "Memcpy", "Memset", "Host")
+@export(*both("GraphGetRootNodes"))
+def list_roots(context: Context, graph: Word, into: Word, count: WordOut) -> None:
+    roots = [node for node in graph_of(context, graph).nodes if not node.after]
+    _give_lists(context, count, (into, roots))
 
 
-@export(*(f"cudaGraph{kind}NodeSetParams" for kind in _CHANGEABLE))
-def change(context: Context, node: Word, parameters: Word) -> None:
-    context.handles.get(node, Node).task = _described(context, parameters)
+@export(*both("GraphGetEdges_v2"))
+def list_edges(
+    context: Context, graph: Word, firsts: Word, thens: Word, data: Word, count: WordOut
+) -> None:
+    nodes = graph_of(context, graph).nodes
+    starts, ends = [each for n in nodes for each in n.after], [n for n in nodes for _ in n.after]
+    _check_plain_edges(ends if firsts else ())
+    _give_lists(context, count, (firsts, starts), (thens, ends), data=data)
 
 
-@export(*(f"cudaGraphExec{kind}NodeSetParams" for kind in _CHANGEABLE))
-def change_ready(context: Context, ready: Word, handle: Word, parameters: Word) -> None:
-    tasks, node = context.handles.get(ready, ReadyGraph).tasks, context.handles.get(handle, Node)
-    if node not in tasks:
-        raise Refused(Error.INVALID_VALUE, "that node is another graph's")
-    tasks[node] = _described(context, parameters)
+@export(*both("GraphNodeGetDependencies_v2"))
+def list_earlier(context: Context, handle: Word, into: Word, data: Word, count: WordOut) -> None:
+    node = node_of(context, handle)
+    _check_plain_edges([node] if into else ())
+    _give_lists(context, count, (into, node.after), data=data)
 
 
-def _instantiated(context: Context, graph: int) -> ReadyGraph:
-    with refusing(Error.INVALID_VALUE):
-        return ReadyGraph(context.handles.get(graph, Graph))
+@export(*both("GraphNodeGetDependentNodes_v2"))
+def list_later(context: Context, handle: Word, into: Word, data: Word, count: WordOut) -> None:
+    node = node_of(context, handle)
+    later = [each for each in node.graph.nodes if node in each.after]
+    _check_plain_edges(later if into else ())
+    _give_lists(context, count, (into, later), data=data)
 
 
-@export("cudaGraphInstantiate", "cudaGraphInstantiateWithFlags")
-def instantiate(context: Context, result: WordOut, graph: Word) -> None:
-    result.set(context.handles.of(_instantiated(context, graph)))
+@export("cudaGraphInstantiate", *both("GraphInstantiateWithFlags"))
+def instantiate(context: Context, result: WordOut, handle: Word, flags: Word) -> None:
+    check_flags(flags, _AUTO_FREE | _DEVICE_LAUNCH | _NODE_PRIORITIES)
+    if flags & _DEVICE_LAUNCH:
+        raise Lacking("a graph that a kernel can launch")
+    graph = graph_of(context, handle)
+    if any(each.graph is graph for each in context.handles.every(ExecutableGraph)):
+        require_no_memory_nodes(graph)
+    result.set(context.handles.of(ExecutableGraph(graph, flags)))
 
 
-@export("cudaGraphExecUpdate")
-def update(context: Context, ready: Word, graph: Word, result: Annotated[Out, "iQQ"]) -> None:
-    old, new = context.handles.get(ready, ReadyGraph), _instantiated(context, graph)
-    is_alike = list(map(len, old.edges.values())) == list(map(len, new.edges.values()))
-    result.offer(0 if is_alike else _TOPOLOGY_CHANGED, 0, 0)
-    if not is_alike:
-        raise Refused(Error.GRAPH_UPDATE_FAILURE)
-    old.tasks = dict(zip(old.tasks, new.tasks.values(), strict=True))
+@export(*both("GraphInstantiateWithParams"))
+def instantiate_with(context: Context, result: WordOut, graph: Word, parameters: Word) -> None:
+    (flags,) = context.host.unpack("Q", parameters)
+    Out(context.host, parameters + 16, "Qi").set(0, True)  # the node at fault, and whether it fails
+    instantiate(context, result, graph, flags & ~_UPLOAD)
+    Out(context.host, parameters + 16, "Qi").set(0, False)
 
 
-@export("cudaGraphLaunch")
-def launch_graph(context: Context, handle: Word, stream: Word) -> None:
-    ready = context.handles.get(handle, ReadyGraph)
-    if capture := context.capture_for_work(context.stream(stream)):
-        raise capture.spoil(Error.CAPTURE_UNSUPPORTED, "the stream is being captured")
-    ready.launch(context.machine, context.stream(stream), context.where)
+@export(*both("GraphExecGetFlags"))
+def flags_of(context: Context, handle: Word, result: WordOut) -> None:
+    result.set(executable_of(context, handle).flags)
 
 
-@export("cudaGraphExecDestroy")
-def destroy_ready(context: Context, ready: Word) -> None:
-    context.handles.destroy(ready, ReadyGraph)
+@export(*both("GraphExecDestroy"))
+def destroy_executable(context: Context, handle: Word) -> None:
+    context.handles.forget(executable_of(context, handle))
+
+
+def _last_nodes(ready: ReadyGraph) -> list[Node]:
+    followed = {each for after in ready.edges.values() for each in after}
+    return [node for node in ready.edges if node not in followed]
+
+
+def changes(old: ReadyGraph, new: ReadyGraph) -> Iterator[tuple[ReadyGraph, Node, Task]]:
+    """CUDA pairs the last nodes in order, and then the nodes that each pair waits for."""
+    if len(old.tasks) != len(new.tasks):
+        raise Difference(_TOPOLOGY_CHANGED, None)
+    paired: dict[Node, Node] = {}
+    lists: list[tuple[list[Node], list[Node], Node | None]]
+    lists = [(_last_nodes(old), _last_nodes(new), None)]
+    while lists:
+        these, those, follower = lists.pop()
+        if len(these) != len(those):
+            raise Difference(_TOPOLOGY_CHANGED, follower or those[-1])
+        for node, twin in zip(these, those, strict=True):
+            if node not in paired:
+                lists.append((old.edges[node], new.edges[twin], twin))
+            if paired.setdefault(node, twin) is not twin:
+                raise Difference(_TOPOLOGY_CHANGED, follower)
+    for node, twin in paired.items():
+        if reason := why_unchangeable(old.tasks[node], twin.task):
+            raise Difference(reason, twin)
+        yield old, node, twin.task
+        if node in old.children:
+            yield from changes(old.children[node], new.children[twin])
+
+
+def why_unchangeable(old: Task, new: Task) -> int:
+    """For a node of an executable graph. Returns 0 if the one task may replace the other."""
+    if type(old) is not type(new):
+        return _TYPE_CHANGED
+    if isinstance(old, Launch) and isinstance(new, Launch):
+        return _ATTRIBUTES_CHANGED if old.job.cooperative != new.job.cooperative else 0
+    return _PARAMETERS_CHANGED if _fixed_parameters(old) != _fixed_parameters(new) else 0
+
+
+def _fixed_parameters(task: Task) -> object:
+    if not isinstance(task, Copy | Fill):
+        return None
+    sides = [task.into, task.out_of] if isinstance(task, Copy) else [task.into]
+    devices = [each.device if each and each.placement == "device" else None for each in sides]
+    return devices, task.extent if task.extent[1:] != (1, 1) else None
+
+
+@export(*both("GraphExecUpdate_v2"))
+def update(context: Context, handle: Word, graph: Word, result: Annotated[Out, "iQQ"]) -> None:
+    old, new = executable_of(context, handle), ExecutableGraph(graph_of(context, graph))
+    try:
+        for ready, node, task in list(changes(old, new)):
+            ready.tasks[node] = task
+    except Difference as difference:
+        reason, at_fault = difference.args
+        result.set(reason, context.handles.of(at_fault) if at_fault else 0, 0)
+        raise Refused(Error.GRAPH_UPDATE_FAILURE) from None  # programs then instantiate it afresh
+    result.set(0, 0, 0)
+
+
+@export(*both("GraphUpload"))
+def upload(context: Context, handle: Word, stream: Word) -> None:
+    executable_of(context, handle)
+    context.machine.submit(context.uncaptured_stream(stream), Task("the upload", context.where))
+
+
+@export(*both("GraphLaunch"))
+def launch_graph(context: Context, handle: Word, stream_handle: Word) -> None:
+    ready, stream = executable_of(context, handle), context.uncaptured_stream(stream_handle)
+    for task in ready.tasks.values():
+        if isinstance(task, Allocate) and task.allocation in context.pools[task.allocation].in_use:
+            why = f"its last launch allocated {task.allocation.region.name}, which was not freed"
+            require(ready.flags & _AUTO_FREE, why)
+            release = Release(context, task.allocation.region.base)
+            context.machine.submit(stream, release, ready.latest)
+    for work in ready.launch(context.machine, stream, context.where):
+        account_for(context, work.task)
+        if capture := context.captured_by.get(work.task):
+            capture.compare_with_escapes(work)

@@ -6,14 +6,21 @@ from labkit.device.work import Misuse
 from labkit.foreign.runtime.api import Dim3, Out, Word, WordOut, export
 from labkit.foreign.runtime.configurations import Configuration
 from labkit.foreign.runtime.context import Context
-from labkit.foreign.runtime.errors import Lacking
-from labkit.foreign.runtime.launching import launch
+from labkit.foreign.runtime.errors import Error, Refused
+from labkit.foreign.runtime.launching import arguments_of, launch
 
 Dim3Out = Annotated[Out, "3I"]
 
 
-def _submit(context: Context, kernel: int, asked: Configuration, arguments: int) -> None:
-    context.submit(asked.stream, launch(context, context.function(kernel), asked, arguments))
+def _submit(
+    context: Context, kernel: int, asked: Configuration, pointers: int, extra: int = 0
+) -> None:
+    function, stream = context.function(kernel), context.stream(asked.stream)
+    if not context.calls[-1].is_for_driver and stream.device != context.device.number:
+        why = f"{stream.name} is device {stream.device}'s, and that is not the current device"
+        raise Refused(Error.INVALID_HANDLE, why)
+    arguments = arguments_of(context, function, pointers, extra)
+    context.submit(asked.stream, launch(context, function, asked, arguments, stream.device))
 
 
 # kernel<<<...>>>(...) pushes, and calls a function that nvcc wrote, which pops and launches.
@@ -49,12 +56,19 @@ def cooperative(
     _submit(context, kernel, Configuration(grid, block, shared, stream, cooperative=True), args)
 
 
-@export("cudaLaunchKernelExC", "cuLaunchKernelEx")
+@export("cudaLaunchKernelExC")
 def with_attributes(context: Context, configuration: Word, kernel: Word, args: Word) -> None:
-    _submit(context, kernel, Configuration.read(context.host.read, configuration), args)
+    with_attributes_for_driver(context, configuration, kernel, args, 0)
 
 
-@export("cuLaunchKernel")
+@export("cuLaunchKernelEx")
+def with_attributes_for_driver(
+    context: Context, configuration: Word, kernel: Word, args: Word, extra: Word
+) -> None:
+    _submit(context, kernel, Configuration.read(context.host.read, configuration), args, extra)
+
+
+@export("cuLaunchKernel", "cuLaunchCooperativeKernel")
 def for_driver(
     context: Context,
     kernel: Word,
@@ -69,6 +83,7 @@ def for_driver(
     args: Word,
     extra: Word,
 ) -> None:
-    if extra:
-        raise Lacking("a launch whose arguments are in `extra`")
-    plain(context, kernel, (blocks_x, blocks_y, blocks_z), (x, y, z), args, shared, stream)
+    is_cooperative = "Cooperative" in context.calls[-1].name  # which has no `extra`
+    grid, block = (blocks_x, blocks_y, blocks_z), (x, y, z)
+    asked = Configuration(grid, block, shared % 2**32, stream, cooperative=is_cooperative)
+    _submit(context, kernel, asked, args, 0 if is_cooperative else extra)

@@ -1,29 +1,38 @@
-"""Streams, events and host functions, and the capture of a stream's work as a graph."""
+"""Streams, events and host functions."""
 
 import re
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated
 
+from labkit.device.graphs import RecordEvent, WaitForEvent
 from labkit.device.streams import Stream
 from labkit.device.tasks import HostFunction
-from labkit.foreign.runtime.api import IntOut, Out, Word, WordOut, export
-from labkit.foreign.runtime.captures import Capture, Event
+from labkit.device.work import Work
+from labkit.foreign.runtime.api import IntOut, Out, Word, WordOut, both, export
+from labkit.foreign.runtime.captures import Event
 from labkit.foreign.runtime.context import Context
-from labkit.foreign.runtime.errors import Error, Refused
+from labkit.foreign.runtime.errors import Error, check_flags, require
+from labkit.results import Finding
 
 _LOWEST_PRIORITY, _HIGHEST_PRIORITY = 0, -5
 _NON_BLOCKING = 1  # a stream's flag
-_NO_TIMING = 2  # an event's flag
+_PRIORITY = 8
+_ATTRIBUTES = (1, 3, _PRIORITY, 9, 10)  # of a stream. They change only its speed
+_BLOCKING_SYNC, _NO_TIMING, _INTERPROCESS = 1, 2, 4  # an event's flags
+_EXTERNAL = 1  # a flag: a capture is to make a node of this record or wait, and not an edge
 
 
-@export("cudaStreamCreateWithPriority")
+@export(*both("StreamCreateWithPriority"))
 def create_with_priority(context: Context, result: WordOut, flags: int, priority: int) -> None:
-    priority = min(max(priority, _HIGHEST_PRIORITY), _LOWEST_PRIORITY)
-    stream = Stream(_next_name(context), device=context.device.number, priority=priority)
-    stream.is_blocking = not flags & _NON_BLOCKING
+    check_flags(flags, _NON_BLOCKING)
+    stream = Stream(_next_name(context), device=context.device.number, priority=_clamped(priority))
+    stream.is_blocking = not flags
     result.set(context.handles.of(stream))
+
+
+def _clamped(priority: int) -> int:
+    return min(max(priority, _HIGHEST_PRIORITY), _LOWEST_PRIORITY)
 
 
 def _next_name(context: Context) -> str:
@@ -45,52 +54,83 @@ def create(context: Context, result: WordOut) -> None:
     create_with_flags(context, result, 0)
 
 
-@export("cudaStreamDestroy", "cuStreamDestroy_v2")
-def destroy(context: Context, stream: Word) -> None:
-    context.handles.destroy(stream, Stream)
+@export(*both("StreamDestroy_v2"))
+def destroy(context: Context, handle: Word) -> None:
+    context.handles.forget(context.handles.get(handle, Stream))
 
 
-@export("cudaDeviceGetStreamPriorityRange")
+@export("cudaDeviceGetStreamPriorityRange", "cuCtxGetStreamPriorityRange")
 def priorities(context: Context, lowest: IntOut, highest: IntOut) -> None:
     lowest.offer(_LOWEST_PRIORITY)
     highest.offer(_HIGHEST_PRIORITY)
 
 
-@export("cudaStreamGetPriority")
+@export(*both("StreamGetPriority"))
 def priority_of(context: Context, stream: Word, result: IntOut) -> None:
     result.set(context.stream(stream).priority)
 
 
-@export("cudaStreamGetFlags")
+@export(*both("StreamGetFlags"))
 def flags_of(context: Context, stream: Word, result: IntOut) -> None:
     result.set(0 if context.stream(stream).is_blocking else _NON_BLOCKING)
 
 
-@export("cudaStreamGetDevice")
+@export(*both("StreamGetDevice"))
 def device_of(context: Context, stream: Word, result: IntOut) -> None:
     result.set(context.stream(stream).device)
 
 
-def _outside_capture(context: Context, handle: int, why: str) -> Stream:
-    if capture := context.capture_for_work(stream := context.stream(handle)):
-        raise capture.spoil(Error.CAPTURE_UNSUPPORTED, why)
-    return stream
+@export(*both("StreamGetId"))
+def identity_of(context: Context, stream: Word, result: WordOut) -> None:
+    result.set(id(context.stream(stream)))
 
 
-@export("cudaStreamSynchronize", "cuStreamSynchronize")
-def synchronize(context: Context, handle: Word) -> None:
-    stream = _outside_capture(context, handle, "the stream is being captured")
-    context.wait_for(context.machine.work_of(stream))
+@export(*both("StreamSetAttribute"))
+def set_attribute(context: Context, handle: Word, number: int, value: Word) -> None:
+    stream = context.stream(handle)
+    require(number in _ATTRIBUTES and value, f"a stream has no attribute {number}")
+    if number == _PRIORITY:
+        stream.priority = _clamped(*context.host.unpack("i", value))
 
 
-@export("cudaStreamQuery")
-def query(context: Context, handle: Word) -> int:
-    return _query(context, _outside_capture(context, handle, "the stream is being captured"))
+def _work_of_stream(context: Context, handle: int) -> list[Work]:
+    stream = context.uncaptured_stream(handle)
+    context.refuse_in_capture()
+    return context.machine.work_of(stream)
 
 
-def _query(context: Context, asked_of: Stream | Event) -> int:
+def _work_of_event(context: Context, handle: int) -> list[Work]:
+    event = context.handles.get(handle, Event)
+    context.thread.device_of_call = event.device
+    if event.capture:
+        require(event.capture in context.captures, "the event was last recorded in a capture")
+        raise event.capture.spoil(Error.CAPTURED_EVENT, "the event is part of a capture")
+    context.refuse_in_capture()
+    return context.machine.work_of(event)
+
+
+@export(*both("StreamSynchronize"))
+def synchronize(context: Context, stream: Word) -> None:
+    context.wait_for(_work_of_stream(context, stream))
+
+
+@export(*both("EventSynchronize"))
+def synchronize_event(context: Context, event: Word) -> None:
+    context.wait_for(_work_of_event(context, event))
+
+
+@export(*both("StreamQuery"))
+def query(context: Context, stream: Word) -> int:
+    return _query(context, _work_of_stream(context, stream))
+
+
+@export(*both("EventQuery"))
+def query_event(context: Context, event: Word) -> int:
+    return _query(context, _work_of_event(context, event))
+
+
+def _query(context: Context, awaited: list[Work]) -> int:
     """To be told that work is over is as good as a wait, if the program looks at the answer."""
-    awaited = context.machine.work_of(asked_of)
     if not all(work.is_done for work in awaited):
         return Error.NOT_READY
     context.wait_for([] if context.ignores_result() else awaited)
@@ -98,21 +138,25 @@ def _query(context: Context, asked_of: Stream | Event) -> int:
 
 
 def host_function_task(context: Context, function: int, *arguments: int) -> HostFunction:
+    require(function, "its function is a null pointer")
     start = partial(context.host.call_on_thread, function, *arguments)
     return HostFunction(context.machine, start, context.where)
 
 
-@export("cudaLaunchHostFunc")
+@export(*both("LaunchHostFunc"))
 def host_function(context: Context, stream: Word, function: Word, data: Word) -> None:
     context.submit(stream, host_function_task(context, function, data))
 
 
-@export("cudaStreamAddCallback")
-def callback(context: Context, stream: Word, function: Word, data: Word) -> None:
-    def start() -> Callable[[], bool]:
-        return context.host.call_on_thread(function, stream, context.fault or 0, data)
+@export(*both("StreamAddCallback"))
+def callback(context: Context, stream: Word, function: Word, data: Word, flags: int) -> None:
+    check_flags(flags)
+    require(function, "its function is a null pointer")
+    state = context.states[context.uncaptured_stream(stream).device]
 
-    _outside_capture(context, stream, "a callback cannot be captured")
+    def start() -> Callable[[], bool]:
+        return context.host.call_on_thread(function, stream, state.fault or 0, data)
+
     task = HostFunction(context.machine, start, context.where)
     task.runs_after_fault = True
     context.submit(stream, task)
@@ -124,9 +168,11 @@ def attend(context: Context) -> None:
     context.thread.conditions.append(lambda: not context.machine.pending)
 
 
-@export("cudaEventCreateWithFlags")
+@export("cudaEventCreateWithFlags", "cuEventCreate")
 def create_event_with_flags(context: Context, result: WordOut, flags: int) -> None:
-    result.set(context.handles.of(Event(flags=flags)))
+    check_flags(flags, _BLOCKING_SYNC | _NO_TIMING | _INTERPROCESS)
+    require(flags & _NO_TIMING or not flags & _INTERPROCESS, "a shared event cannot have timing")
+    result.set(context.handles.of(Event(device=context.device.number, flags=flags)))
 
 
 @export("cudaEventCreate")
@@ -134,75 +180,65 @@ def create_event(context: Context, result: WordOut) -> None:
     create_event_with_flags(context, result, 0)
 
 
-@export("cudaEventDestroy")
+@export(*both("EventDestroy_v2"))
 def destroy_event(context: Context, event: Word) -> None:
-    context.handles.destroy(event, Event)
+    context.handles.forget(context.handles.get(event, Event))
 
 
-@export("cudaEventRecord", "cudaEventRecordWithFlags")
-def record(context: Context, handle: Word, stream_handle: Word) -> None:
+@export(*both("EventRecord"))
+def record(context: Context, event: Word, stream: Word) -> None:
+    record_with_flags(context, event, stream, 0)
+
+
+@export(*both("EventRecordWithFlags"))
+def record_with_flags(context: Context, handle: Word, stream_handle: Word, flags: int) -> None:
+    check_flags(flags, _EXTERNAL)
     event, stream = context.handles.get(handle, Event), context.stream(stream_handle)
-    event.capture = context.capture_for_work(stream)
-    if event.capture:
-        event.nodes, event.time = event.capture.latest[stream], None
-    else:
-        context.machine.record(event, stream, context.where)
-        event.time = time.perf_counter()
+    why = f"the event is device {event.device}'s, and {stream.name} is device {stream.device}'s"
+    require(event.device == stream.device, why, Error.INVALID_HANDLE)
+    capture = context.capture_for_work(stream)
+    require(capture or not flags, "the stream is not being captured", Error.ILLEGAL_STATE)
+    if capture and not flags:
+        event.capture, event.nodes = capture, capture.latest[stream]
+    elif work := context.submit(stream_handle, RecordEvent(event, context.where)):
+        event.capture, event.recorded = None, work
 
 
-@export("cudaStreamWaitEvent")
-def wait_for_event(context: Context, stream_handle: Word, handle: Word) -> None:
+@export(*both("StreamWaitEvent"))
+def wait_for_event(context: Context, stream_handle: Word, handle: Word, flags: int) -> None:
+    check_flags(flags, _EXTERNAL)
     event, stream = context.handles.get(handle, Event), context.stream(stream_handle)
-    if event.capture and event.capture in context.captures:
-        latest = event.capture.latest
-        latest[stream] = list(dict.fromkeys([*latest.get(stream, ()), *event.nodes]))
-    elif not context.capture_of(stream):
+    own, theirs = context.capture_for_work(stream), event.capture
+    if flags:
+        require(own, "the stream is not being captured", Error.ILLEGAL_STATE)
+        context.submit(stream_handle, WaitForEvent(event, context.where))
+    elif theirs:
+        require(theirs in context.captures, "the event was recorded in a capture that has ended")
+        if context.is_legacy(stream):
+            raise theirs.spoil(Error.CAPTURE_IMPLICIT, "the default stream cannot join a capture")
+        if own and own is not theirs:
+            theirs.is_invalid = True
+            raise own.spoil(Error.CAPTURE_MERGE, "the event is part of another capture")
+        theirs.latest[stream] = list(dict.fromkeys([*theirs.latest.get(stream, ()), *event.nodes]))
+    elif not own:
         context.machine.wait_for_event(stream, event, context.where)
+    elif event.recorded:
+        raise own.spoil(Error.CAPTURE_ISOLATION, "the event was recorded outside the capture")
 
 
-@export("cudaEventSynchronize")
-def synchronize_event(context: Context, event: Word) -> None:
-    context.wait_for(context.machine.work_of(context.handles.get(event, Event)))
-
-
-@export("cudaEventQuery")
-def query_event(context: Context, event: Word) -> int:
-    return _query(context, context.handles.get(event, Event))
-
-
-@export("cudaEventElapsedTime")
-def elapsed(context: Context, result: Annotated[Out, "f"], first: Word, second: Word) -> None:
+@export(*both("EventElapsedTime_v2"))
+def elapsed(context: Context, result: Annotated[Out, "f"], first: Word, second: Word) -> int:
     start, end = (context.handles.get(each, Event) for each in (first, second))
-    if start.time is None or end.time is None or (start.flags | end.flags) & _NO_TIMING:
-        raise Refused(Error.INVALID_HANDLE, "both events must have been recorded, with timing")
+    records = [*_work_of_event(context, first), *_work_of_event(context, second)]
+    is_timed = len(records) == 2 and not (start.flags | end.flags) & _NO_TIMING
+    require(is_timed, "both events must have been recorded, with timing", Error.INVALID_HANDLE)
+    require(start.device == end.device, "the events are two devices'", Error.INVALID_HANDLE)
+    if not all(work.is_known_to(context.machine.host_clock) for work in records):
+        message = "the host has not waited for both events, so a GPU may have no time to give yet"
+        fix = "call cudaEventSynchronize on the later event first"
+        context.observer.report(Finding("race", "warning", message, context.here(), fix))
+    if not_ready := _query(context, records):
+        return not_ready
     context.observer.note("the times between events are the emulator's, and not a GPU's")
     result.set(1000 * (end.time - start.time))
-
-
-@export("cudaStreamBeginCapture")
-def begin_capture(context: Context, handle: Word, mode: int) -> None:
-    if context.is_legacy(stream := context.stream(handle)):
-        raise Refused(Error.CAPTURE_UNSUPPORTED, "the default stream cannot be captured")
-    if context.capture_of(stream):
-        raise Refused(Error.ILLEGAL_STATE, "the stream is already being captured")
-    began, thread = context.here("begins the capture"), context.calls[-1].thread
-    context.captures.append(Capture(stream, mode, began, thread, latest={stream: []}))
-
-
-@export("cudaStreamEndCapture")
-def end_capture(context: Context, handle: Word, result: WordOut) -> None:
-    if not (capture := context.capture_of(context.stream(handle))):
-        raise Refused(Error.ILLEGAL_STATE, "the stream is not being captured")
-    context.captures.remove(capture)
-    result.set(0)
-    if capture.is_invalid:
-        raise Refused(Error.CAPTURE_INVALIDATED)
-    if not capture.is_joined():
-        raise Refused(Error.CAPTURE_UNJOINED, "the stream does not wait for all that it forked")
-    result.set(context.handles.of(capture.graph))
-
-
-@export("cudaStreamIsCapturing")
-def capture_status(context: Context, stream: Word, result: IntOut) -> None:
-    capture = context.capture_of(context.stream(stream))
-    result.set(1 + capture.is_invalid if capture else 0)
+    return 0

@@ -1,12 +1,12 @@
-"""Finding the driver's functions by name, and its tensor map encoders."""
+"""The driver's encoders of tensor maps."""
 
 from typing import Any
 
 from cuda.bindings import driver
 
-from labkit.foreign.runtime.api import EXPORTS, IntOut, Word, WordOut, export
+from labkit.foreign.runtime.api import Word, WordOut, export
 from labkit.foreign.runtime.context import Context
-from labkit.foreign.runtime.errors import Error, Lacking, Refused, refusing
+from labkit.foreign.runtime.errors import Error, Refused, refusing
 from labkit.hardware import map_bits
 from labkit.hardware.descriptors import CHUNK
 from labkit.hardware.tensor_maps import (
@@ -20,27 +20,9 @@ from labkit.hardware.tensor_maps import (
     TensorLayout,
 )
 
-_NOT_FOUND = 1
 # In the driver's order: the width of the swizzle, its atom, and whether that flips.
 _SWIZZLES = [(width, CHUNK, False) for width in (0, 32, 64, 128)]
 _SWIZZLES += [(128, 32, False), (128, 32, True), (128, 64, False)]
-
-
-@export("cudaGetDriverEntryPointByVersion", "cuGetProcAddress_v2", fails_after_fault=False)
-def find_for_version(
-    context: Context, name: Word, result: WordOut, version: int, flags: Word, status: IntOut
-) -> None:
-    wanted = context.host.text(name)
-    had = [each for each in (f"{wanted}_v2", wanted) if each in EXPORTS]
-    if not had and hasattr(driver, wanted):
-        raise Lacking(wanted)
-    result.set(context.host.symbol(had[0]) if had else 0)
-    status.offer(0 if had else _NOT_FOUND)
-
-
-@export("cudaGetDriverEntryPoint", fails_after_fault=False)
-def find(context: Context, name: Word, result: WordOut, flags: Word, status: IntOut) -> None:
-    find_for_version(context, name, result, 0, flags, status)
 
 
 @export("cuTensorMapEncodeTiled", fails_after_fault=False)
