@@ -1,6 +1,6 @@
 """A kernel's launch, as a task."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Generator, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -12,9 +12,19 @@ from labkit.compiler.removed_bodies import note_removed_code, refusal_to_start
 from labkit.device.machine import Machine
 from labkit.device.memory import Allocation
 from labkit.device.overlap import earliest_start, early_races
+from labkit.device.repeats import Outcome, Series
 from labkit.device.wording import finding_for
 from labkit.device.work import Hold, Task, Trigger, Where, Work, join, nowhere
-from labkit.emulator import LONGEST_PADDING, NEVER_WRITTEN, WORD, Execution, Pause, Replay, Touches
+from labkit.emulator import (
+    LONGEST_PADDING,
+    NEVER_WRITTEN,
+    WORD,
+    Execution,
+    Pause,
+    Plan,
+    Replay,
+    Touches,
+)
 from labkit.job import Binary, Job
 from labkit.results import Finding, Run
 
@@ -36,66 +46,96 @@ class Launch(Task):
     def steps(self, work: Work) -> Iterator[Hold]:
         memory, job = self.machine.memory, self.job
         binary = self.machine.devices[work.device].module(self.binary)
-        described = emulator.device(binary.arch)
-        if refusal := refusal_to_start(binary, job, described):
+        if refusal := refusal_to_start(binary, job, emulator.device(binary.arch)):
             work.run, work.fault = refusal, refusal.findings[-1]
             return
 
+        start = work.number - 1  # the latest work in its lane that is over before it begins
+        if job.overlap:
+            start = max(earliest_start(work), self.machine.host_clock.get(work.lane, 0))
+        plan, traced = emulator.plan(binary, job, self.seed, memory), self.traced_blocks()
+        series = None
+        if traced is None:
+            series = self.machine.repeats.series_of(plan, (work.is_alone, start < work.number - 1))
+        outcome = self._repeat(work, plan, series) if series and series.recordings else None
+        if not outcome:
+            outcome = yield from self._run(work, plan, traced, start, series)
+        run = work.run = outcome.run
+        follows = work.number - 1 if outcome.waits_before_trigger else start
+        work.trigger = Trigger(follows, outcome.late_instructions)
+        if run.ended_early:
+            work.fault = run.findings[-1]
+
+    def _repeat(self, work: Work, plan: Plan, series: Series) -> Outcome | None:
+        with self.machine.memory.for_launch():
+            if not (repeated := self.machine.repeats.repeat(series, plan, work.clock)):
+                return None
+        outcome, touched = repeated
+        if not work.is_alone:
+            self._note_touches(work, touched)
+        return outcome
+
+    def _run(
+        self,
+        work: Work,
+        plan: Plan,
+        traced: Container[int] | None,
+        start: int,
+        series: Series | None,
+    ) -> Generator[Hold, None, Outcome]:
+        memory, history = self.machine.memory, self.machine.history
+        early_accesses: dict[tuple[int, int], bool] = {}  # by region and instruction: if it raced
+
         def on_poll(base: int, starts: np.ndarray, ends: np.ndarray) -> None:
             """Another launch's flag orders what that launch did before with what follows here."""
-            if news := self.machine.history.announced(work.clock, base, starts, ends):
-                self._note_touches(work, execution)
+            if news := history.announced(work.clock, base, starts, ends):
+                self._note_touches(work, execution.take_touches())
                 join(work.clock, news)
 
         def on_early(touches: Touches) -> None:
-            if (place := (touches.base, touches.instructions[0])) not in reported:
-                for race in islice(early_races(self.machine.history, work, start, touches), 1):
+            place = touches.base, touches.instructions[0]
+            if not early_accesses.setdefault(place, False):
+                for race in islice(early_races(history, work, start, touches), 1):
                     work.findings.append(finding_for(race, self.machine.advice))
-                    reported.add(place)
+                    early_accesses[place] = True
 
-        start, reported = work.number - 1, set[tuple[int, int]]()
-        if job.overlap:
-            start = max(earliest_start(work), self.machine.host_clock.get(work.lane, 0))
-        plan = emulator.plan(binary, job, self.seed, memory)
-        seconds = self.seconds_left() if self.seconds_left else job.timeout
+        seconds = self.seconds_left() if self.seconds_left else plan.job.timeout
         listeners = (
             None if work.is_alone else on_poll,
             on_early if start < work.number - 1 else None,
         )
-        with Execution(plan, self.traced_blocks(), seconds, *listeners) as execution:
+        with Execution(plan, traced, seconds, *listeners) as execution:
             while True:
                 with memory.for_launch() as on_host:
                     pause = execution.advance()
-                    self._note_touches(work, execution)
+                    if not work.is_alone:
+                        self._note_touches(work, execution.take_touches())
                     if pause is None:
-                        run = work.run = note_removed_code(binary, job, execution.finish(described))
-                if pause is None:
-                    break
+                        run = execution.finish(emulator.device(plan.binary.arch))
+                        break
                 yield Hold(partial(self._can_go_on, execution, pause), pause)
                 with memory.for_launch():
                     if work.had_company or on_host or execution.has_news():
                         execution.note_company()
-        follows = work.number - 1 if execution.waits_before_trigger else start
-        work.trigger = Trigger(follows, execution.late_instructions)
-        if run.ended_early:
-            work.fault = run.findings[-1]
-        for allocation in on_host:
-            undefined = self._undefined_on_host(
-                allocation, execution.written_spans(allocation.region)
-            )
-            work.findings += [] if work.fault else undefined
+        run = note_removed_code(plan.binary, plan.job, run)
+        outcome = Outcome(run, execution.late_instructions, execution.waits_before_trigger)
+        undefined = [f for each in on_host for f in self._undefined_on_host(each, execution)]
+        if not (work.fault or run.ended_early):
+            work.findings += undefined
+        if series and not (undefined or early_accesses):
+            self.machine.repeats.note_run(series, execution, outcome)
+        return outcome
 
     def _can_go_on(self, execution: Execution, pause: Pause) -> bool:
         with self.machine.memory.for_launch():
             return pause is Pause.BUSY or execution.has_news()
 
-    def _note_touches(self, work: Work, execution: Execution) -> None:
-        if not work.is_alone:
-            work.touch(*(touched := execution.take_touches()))
-            for touches in touched:
-                if finding := self._without_peer_access(work, touches):
-                    work.findings.append(finding)
-                    work.fault = finding
+    def _note_touches(self, work: Work, touched: list[Touches]) -> None:
+        work.touch(*touched)
+        for touches in touched:
+            if finding := self._without_peer_access(work, touches):
+                work.findings.append(finding)
+                work.fault = finding
 
     def _without_peer_access(self, work: Work, touches: Touches) -> Finding | None:
         allocation, device = self.machine.memory.at(touches.base), self.machine.devices[work.device]
@@ -114,11 +154,11 @@ class Launch(Task):
         sites = (use, *self.where(f"launches {self.name}"), *allocation.made)
         return Finding("out-of-bounds", "error", message, sites, self.machine.advice.peer_access)
 
-    def _undefined_on_host(self, allocation: Allocation, written: list[slice]) -> list[Finding]:
+    def _undefined_on_host(self, allocation: Allocation, execution: Execution) -> list[Finding]:
         """The host may never look at what nobody has written, so only what was stored counts."""
         region = allocation.region
         doubts, region.doubts = region.doubts, None
-        if doubts is None or not written:
+        if doubts is None or not (written := execution.written_spans(region)):
             return []
         stored = np.concatenate([doubts[span] for span in written])
         # Unwritten bytes that were only moved are padding, unless they fill a small allocation.

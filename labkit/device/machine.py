@@ -13,6 +13,7 @@ from dataclasses import replace
 from labkit.device.history import History, Race
 from labkit.device.host import Host, ThisProcess
 from labkit.device.memory import Memory
+from labkit.device.repeats import Repeats
 from labkit.device.streams import Device, Event, Stream
 from labkit.device.wording import Advice, finding_for
 from labkit.device.work import Clock, Hold, Lane, Misuse, Task, Where, Work, join, nowhere
@@ -35,6 +36,7 @@ class Machine:
     ) -> None:
         self.host, self.advice, self.on_done = host or ThisProcess(), advice, on_done
         self.memory, self.history = Memory(self.host, advice.host_pointer), History()
+        self.repeats = Repeats(self.memory, self.history)
         self.on_touch: Callable[[Touches], None] = lambda touches: None
         self.devices = [Device(n, _default_stream(n, devices)) for n in range(devices)]
         # Its threads count as one, since their own locks and joins cannot be seen.

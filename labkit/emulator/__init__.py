@@ -14,6 +14,7 @@ from labkit.emulator.isa.decode import Code
 from labkit.emulator.records.trace import trace_of
 from labkit.emulator.schedule.deadline import deadline_for
 from labkit.emulator.schedule.launch import Launch, Plan
+from labkit.emulator.schedule.touched import site_finder
 from labkit.emulator.schedule.trials import FILLS, LONGEST_PADDING, investigate
 from labkit.emulator.state.device import (
     AFTER_LAST_USE,
@@ -25,8 +26,9 @@ from labkit.emulator.state.device import (
 from labkit.emulator.state.grid import blocks_in_clusters_of
 from labkit.emulator.state.program import Program
 from labkit.emulator.state.region import NEVER_WRITTEN, WORD, Region, still_marked, unwritten
+from labkit.emulator.state.snapshot import Pages
 from labkit.emulator.state.source_names import SourceNames
-from labkit.emulator.state.touches import STRONG, SYSTEM, UNCHANGED, WRITES, Touches
+from labkit.emulator.state.touches import STRONG, SYSTEM, UNCHANGED, WRITES, Touches, stored_bytes
 from labkit.job import Binary, Job
 from labkit.results import CompileError, Device, Finding, Run, Trace
 
@@ -49,13 +51,17 @@ __all__ = [
     "Look",
     "MBarrierState",
     "Moment",
+    "Pages",
     "Pause",
     "Place",
+    "Plan",
     "Region",
     "Replay",
     "Touches",
     "Walk",
+    "site_finder",
     "still_marked",
+    "stored_bytes",
     "unwritten",
 ]
 

@@ -15,6 +15,7 @@ from labkit.emulator.schedule.schedules import explore
 from labkit.emulator.schedule.touched import touches_of, touches_since
 from labkit.emulator.schedule.trials import FILLS, give_up, investigate
 from labkit.emulator.state.region import Region
+from labkit.emulator.state.snapshot import Pages
 from labkit.emulator.state.touches import Touches
 from labkit.results import Device, Run
 
@@ -45,6 +46,7 @@ class Execution:
 
         `on_early` hears of each access that comes before a `griddepcontrol.wait`.
         """
+        self.plan = plan
         plan.memory.launches += 1
         with ExitStack() as stack:
             self._deadline = stack.enter_context(deadline_for(plan.job, seconds))
@@ -61,6 +63,7 @@ class Execution:
             self._dependency = DependentLaunch(launch.machine, tell)
             launch.machine.listeners.add(self._dependency)
         self._is_repeatable = True
+        self._has_paused = self._is_fully_checked = False
         self._touches_taken_at = 0
         self._deadline.begin_run(launch.scheduler.pace)
 
@@ -80,6 +83,7 @@ class Execution:
             launch.run_round(deadline=self._deadline)
             pause = self._reason_to_pause(polls, end_of_turn) if polls else None
             if pause is not None and not launch.is_over:
+                self._has_paused = True
                 return pause
         return None
 
@@ -121,16 +125,28 @@ class Execution:
         launch, deadline = self._launch, self._deadline
         if not self._is_repeatable:
             give_up(launch, "A launch that ran beside other work is not run again to see")
-        elif launch.suspects and launch.snapshot.has_aliases():
+        elif (launch.suspects or launch.suspects.masked) and launch.snapshot.has_aliases():
             give_up(launch, "A launch that has two addresses for an array is not run again to see")
         else:
             explore(launch, deadline)
             deadline.plan_trials(len(FILLS))
-            investigate(launch, deadline)
+            self._is_fully_checked = investigate(launch, deadline)
         run = launch.result(device)
         run.replay = Replay(launch) if self._is_repeatable else None
         self._drop_empty_doubts()
         return run
+
+    def all_touches(self) -> list[Touches]:
+        return list(touches_since(self._launch, 0))
+
+    def pages_that_decided_it(self) -> list[Pages] | None:
+        """For a launch that is over. None if the same job might not do the same on those bytes."""
+        snapshot, program = self._launch.snapshot, self._launch.machine.program
+        if self._has_paused or not self._is_fully_checked or program.has_hidden_state:
+            return None
+        if snapshot.has_aliases() or any(region.is_heap for region in snapshot.pages):
+            return None
+        return snapshot.lasting_pages()
 
     def written_spans(self, region: Region) -> list[slice]:
         """They hold all that it has written there, and other bytes of the same pages."""

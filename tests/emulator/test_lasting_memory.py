@@ -58,6 +58,7 @@ def test_pointers_inside_an_array_hold_wherever_it_is_among_the_arguments(module
 def test_a_launch_frees_its_memory_without_the_collector(module, threads, monkeypatch):
     # Otherwise numba might start while memory is being counted.
     monkeypatch.setattr("labkit.support.loops._work_before_compiling", 0)
+    monkeypatch.setattr("labkit.device.repeats.MOST_BYTES", 0)  # a recording is meant to stay
     a = np.zeros(32 * 4096, np.int32)
 
     def launch():

@@ -1,13 +1,13 @@
 """Which bytes a launch has touched, read from the tickets that its race check keeps anyway."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from labkit.emulator.schedule.launch import Launch
+from labkit.emulator.schedule.launch import Launch, Plan
 from labkit.emulator.state.access import Access, Form
 from labkit.emulator.state.footprints import Pieces
 from labkit.emulator.state.ordering import GPU_WIDE
@@ -33,7 +33,7 @@ def touches_since(launch: Launch, time: int) -> Iterator[Touches]:
     modes = modes_by_pc[pcs]
     epochs = _epochs(modes, machine.flags.release_times)
     kinds = np.where(epochs == UNFENCED, len(pcs), epochs) * len(modes_by_pc) + pcs
-    site_of = partial(_site, launch.plan.binary, machine.program.instructions)
+    site_of = site_finder(launch.plan)
     for region, shadow in launch.races.global_shadows():
         in_use = np.array(shadow.cells_in_use())
         for tickets, are_writes in ((shadow.written[0], True), (shadow.reads[0], False)):
@@ -58,7 +58,7 @@ def touches_of(launch: Launch, access: Access) -> Touches:
         _mode(program, pc, access.form),
     )
     touches = Touches.of_rows(region.name, region.base, starts, pieces.size, mode)
-    site_of = partial(_site, launch.plan.binary, program.instructions)
+    site_of = site_finder(launch.plan)
     return replace(touches, instructions=np.full(len(starts), pc), site_of=site_of)
 
 
@@ -118,6 +118,10 @@ def _find_runs(
                 runs[count - 1, 1] = cell + 1
             previous = kind
     return count
+
+
+def site_finder(plan: Plan) -> Callable[[int, str], Site]:
+    return partial(_site, plan.binary, plan.code.program.instructions)
 
 
 def _site(binary: Binary, instructions: Sequence[Instruction], pc: int, note: str) -> Site:

@@ -17,7 +17,7 @@ from labkit.emulator.schedule.allowance import Allowance
 from labkit.emulator.schedule.deadline import Deadline
 from labkit.emulator.schedule.launch import Launch
 from labkit.emulator.schedule.reruns import Difference, OutOfTime, compare, in_sandbox
-from labkit.emulator.state.region import NEVER_WRITTEN, Region, zeros
+from labkit.emulator.state.region import NEVER_WRITTEN, Region
 from labkit.job import Job
 from labkit.ptx.padding import loads_of_padding
 from labkit.ptx.syntax import Location
@@ -56,9 +56,8 @@ def investigate(first: Launch, deadline: Deadline) -> bool:
         if is_complete := allowance.covers(first.plan.unoptimised):
             _try_unoptimised(first, allowance, deadline)
     for region, span, added in marks:
-        if region.doubts is None:
-            region.doubts = zeros(region.data.shape, np.uint8, first.snapshot.threads)
-        region.doubts[span] = np.maximum(region.doubts[span], added)
+        doubts = region.ensure_doubts()
+        doubts[span] = np.maximum(doubts[span], added)
     return is_complete
 
 

@@ -22,6 +22,7 @@ from labkit.support.mangling import demangle
 SHARED_START = 0x400  # the first KiB of a block's shared memory is reserved
 ALLOCATORS = ("malloc", "__cuda_syscall_aligned_malloc")
 _NAME = re.compile(r"[A-Za-z_$%][\w$]*")
+_COUNTS_TIME = re.compile(r"%(clock|globaltimer|gridid)")
 _SYNCHRONISES = re.compile(r"atom|red\.|membar|fence\.(sc|acq)|(ld|st).*\.(volatile|acq|rel)")
 
 
@@ -157,6 +158,12 @@ class Program:
     def may_use_flags(self) -> bool:
         """Whether it has the atomics, fences or volatile accesses that pass data between blocks."""
         return any(map(_SYNCHRONISES.match, self._names))
+
+    @cached_property
+    def has_hidden_state(self) -> bool:
+        """Whether it may read or change something other than memory that outlives a launch."""
+        reads_time = any(map(_COUNTS_TIME.match, self.names_used))
+        return reads_time or self.changes_heap or "tensormap" in self.opcodes
 
     def has_any(self, *beginnings: str) -> bool:
         """Whether an instruction's name starts with one of these."""

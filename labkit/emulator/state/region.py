@@ -46,6 +46,11 @@ class Region:
             view = self._views[size, dtype] = whole.reshape(-1, size).view(dtype)
         return view
 
+    def ensure_doubts(self) -> np.ndarray:
+        if self.doubts is None:
+            self.doubts = zeros(self.data.shape, np.uint8, threads=0)
+        return self.doubts
+
     def drop_empty_doubts(self) -> None:
         """Once every byte is defined, launches are spared the work of following them."""
         if self.doubts is not None and not self.doubts.max(initial=0):

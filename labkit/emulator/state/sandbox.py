@@ -3,7 +3,7 @@
 import numpy as np
 
 from labkit.emulator.state.device import DeviceMemory, Statics
-from labkit.emulator.state.region import Region, still_marked, zeros
+from labkit.emulator.state.region import Region, still_marked
 from labkit.emulator.state.snapshot import Snapshot, blank_copy
 from labkit.job import Binary, Buffer
 from labkit.ptx.syntax import Function
@@ -26,9 +26,9 @@ class Sandbox(DeviceMemory):
         if region.base not in self._copies:
             source, threads = self._snapshot.arrays.get(region.base, region), self._snapshot.threads
             copy = blank_copy(self._snapshot.pages_of(source).original, threads)
-            if copy.marker is not None and copy.doubts is None:
-                copy.doubts = zeros(copy.data.shape, np.uint8, threads)
-            copy.marker = None  # no host can write here, so doubts can stand for the markers
+            if copy.marker is not None:  # no host can write here, so doubts can take its place
+                copy.marker = None
+                copy.ensure_doubts()
             self._copies[region.base], self._sources[copy] = copy, source
             if self._is_eager:
                 self._fill_in(copy, slice(0, len(copy.data)))
