@@ -14,6 +14,7 @@ from labkit.gpu.driver import (
     multiprocessors,
     needs_copies,
     on_host,
+    set_aside,
     why_absent,
 )
 from labkit.job import Job
@@ -27,6 +28,7 @@ __all__ = [
     "multiprocessors",
     "needs_copies",
     "on_host",
+    "set_aside",
     "why_absent",
 ]
 

@@ -29,6 +29,7 @@ _KIND_OF_ERROR: dict[int, Kind] = {
     721: "lifetime",
 }
 _NOT_READY = 600
+_why_set_aside = ""
 _modules: dict[tuple[str, int], Any] = {}  # by binary and GPU
 
 
@@ -59,13 +60,19 @@ def _has_driver() -> bool:
         return False
 
 
+def set_aside(why: str) -> None:
+    """From now on there is no GPU, whatever the driver and CuPy may say."""
+    global _why_set_aside
+    _why_set_aside = why
+
+
 def device() -> Device | None:
-    found = _has_driver() and _probe()  # CuPy is slow to import
+    found = not _why_set_aside and _has_driver() and _probe()  # CuPy is slow to import
     return found if isinstance(found, Device) else None
 
 
 def why_absent() -> str:
-    return str(_probe())
+    return _why_set_aside or str(_probe())
 
 
 def multiprocessors() -> int:

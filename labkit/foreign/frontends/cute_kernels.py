@@ -2,12 +2,10 @@
 
 import inspect
 import re
-import tempfile
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from labkit import emulator
 from labkit.core.launch import Entry, default_arch, gpu_for
@@ -61,7 +59,7 @@ class CuteFunction:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Run:
         """Returns the run of its last launch, with the findings and output of them all."""
-        from labkit.foreign.frontends.cute_host import launches_of  # it needs NVIDIA's packages
+        from labkit.foreign.frontends.cute_launches import launches_of  # it imports the DSL
 
         signature = inspect.signature(_method_of(self._function))
         ours = [name for name in LAUNCH_OPTIONS if name not in signature.parameters]
@@ -76,22 +74,21 @@ class CuteFunction:
             bound.arguments[name] = arguments.for_cute(name, value, wants_pointer)
         arguments.settle(self._arrays)
         with arguments.in_global_memory():
-            compiled, binary = self._compile(bound)
+            compiled = self._compile(bound)
             bound.apply_defaults()
             not_constant = compiled.execution_args.signature.parameters
             passed = {name: bound.arguments[name] for name in not_constant}
-            launches = launches_of(compiled, binary, passed, arguments.copies)
+            binary, jobs = launches_of(compiled, self._arch, passed, arguments.copies)
         self._latest, self.runs, variables = binary, [], Variables(binary)
-        for launch in launches:
-            kernel = Prepared(self.name, Entry(binary, launch.symbol, variables, language="cute"))
-            asked = launch.configuration
-            values = list(map(arguments.copies.relocated, launch.parameters))
-            has_cluster = asked.cluster not in (None, (1, 1, 1))
+        for job in jobs:
+            kernel = Prepared(self.name, Entry(binary, job.entry, variables, language="cute"))
+            values = list(map(arguments.copies.relocated, cast(list[bytes], job.parameters)))
+            has_cluster = job.cluster not in (None, (1, 1, 1))
             self.runs.append(
                 kernel(
-                    *(asked.grid, asked.block, (arguments.buffers, values), asked.shared_bytes),
-                    cluster=asked.cluster if has_cluster else None,
-                    cooperative=asked.cooperative,
+                    *(job.grid, job.block, (arguments.buffers, values), job.shared_mem),
+                    cluster=job.cluster if has_cluster else None,
+                    cooperative=job.cooperative,
                     **options,
                 )
             )
@@ -101,40 +98,19 @@ class CuteFunction:
         stdout = "".join(run.stdout for run in self.runs)
         return replace(last, findings=findings, ignored=ignored, stdout=stdout)
 
-    def _compile(self, bound: inspect.BoundArguments) -> tuple[Any, Binary]:
-        import cutlass
+    def _compile(self, bound: inspect.BoundArguments) -> Any:
+        from cutlass import cute
         from cutlass.base_dsl.common import DSLBaseError
 
-        with tempfile.TemporaryDirectory(prefix="labkit-") as scratch, _on_a_card(self._arch):
-            flags = f"--gpu-arch {self._arch} --keep-ptx --generate-line-info --dump-dir {scratch}"
+        from labkit.foreign.frontends.cute_compiler import describing_card, embedding_ptx
+
+        flags = f"--gpu-arch {self._arch} --generate-line-info"
+        has_gpu = gpu_for(self._arch, "auto")
+        with embedding_ptx(), nullcontext() if has_gpu else describing_card(self._arch):
             try:
-                compiled = cutlass.cute.compile(
-                    self._function, *bound.args, **bound.kwargs, options=flags
-                )
+                compiled = cute.compile(self._function, *bound.args, **bound.kwargs, options=flags)
             except DSLBaseError as error:
                 raise CompileError(re.sub(r"\x1b\[[\d;]*m", "", str(error)).strip()) from None
-        if not compiled.__ptx__:
+        if not compiled.has_gpu_module:
             raise CompileError(f"{self.name} launches no kernel")
-        main = inspect.unwrap(_method_of(self._function)).__code__.co_filename
-        library = f"{Path(cutlass.__file__).parent}/"
-        return compiled, prepared.assembled(compiled.__ptx__, self._arch, main, library)
-
-
-def _on_a_card(arch: str) -> AbstractContextManager[Any]:
-    """A function can ask the DSL about the GPU as it is compiled, which would need a driver."""
-    from unittest import mock
-
-    from cutlass.utils import HardwareInfo
-
-    from labkit.foreign.runtime.card import Card
-
-    if gpu_for(arch, "auto"):
-        return nullcontext()
-    card = Card(Target.parse(arch))
-    return mock.patch.multiple(
-        HardwareInfo,
-        __init__=lambda *_, **__: None,
-        get_device_multiprocessor_count=lambda _: card.multiprocessors,
-        get_l2_cache_size_in_bytes=lambda _: card.cache_bytes,
-        get_max_active_clusters=lambda _, cluster_size, *__: card.multiprocessors // cluster_size,
-    )
+        return compiled

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from labkit import emulator
 from labkit.core.launch import Entry
@@ -13,6 +14,7 @@ from labkit.device.wording import Advice
 from labkit.device.work import Task, Work
 from labkit.foreign.python.choices import Choices
 from labkit.foreign.python.lines import here
+from labkit.foreign.python.naming import assigned_name
 from labkit.foreign.python.reporting import Reporter
 from labkit.foreign.runtime.card import Card
 from labkit.foreign.runtime.context import Context
@@ -57,6 +59,7 @@ class Emulation:
             observer=self.observer,
             print=lambda text: sys.stdout.write(text),
             advice=_ADVICE,
+            assigned_name=assigned_name,
         )
         self.machine = self.context.machine
         self.machine.on_done = self._work_done  # the context's own would fail the device for good
@@ -115,6 +118,11 @@ class Emulation:
 
     def wait_for_all(self) -> None:
         self.wait([work for each in self.machine.devices for work in self.machine.work_of(each)])
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        """One of CUDA's calls, as `CudaCalls.call` makes it."""
+        with self.native_call():
+            return self.calls.call(name, *arguments)
 
     def raise_error(self) -> None:
         """If one is due. Call it after giving a finding to the observer."""

@@ -27,6 +27,16 @@ FRONT_ENDS: list[FrontEnd] = [
     # PyTorch and its extensions
     FrontEnd("torch", "pytorch"),
     # numba, CuPy, CuTe DSL and CUDA's own bindings
+    FrontEnd("cuda.bindings.driver", "bindings"),
+    FrontEnd("cuda.bindings.runtime", "bindings_runtime"),
+    FrontEnd("cuda.bindings.nvrtc", "bindings_nvrtc"),
+    FrontEnd("cuda.core", "driver", is_before_import=True),
+    FrontEnd("numba.cuda", "driver", is_before_import=True),
+    FrontEnd("numba.cuda", "numba_cuda"),
+    FrontEnd("cutlass", "cute_runtime", is_before_import=True),
+    FrontEnd("cutlass", "cute_dsl"),
+    FrontEnd("cupy", "cupy", is_before_import=True),
+    FrontEnd("cupyx", "cupy", is_before_import=True),
     # Triton and Gluon
     FrontEnd("triton", "triton_backend"),
 ]

@@ -24,7 +24,8 @@ def here() -> Where:
     lines = []
     frame: FrameType | None = sys._getframe(1)
     while frame and (package := _package_of(frame.f_globals.get("__name__"))) not in _RUNNERS:
-        if package not in _GO_BETWEENS:
+        is_generated = package == "None" and frame.f_code.co_filename == "<string>"
+        if package not in _GO_BETWEENS and not is_generated:
             lines.append((frame.f_code.co_filename, frame.f_lineno))
         frame = frame.f_back
     del lines[_MOST_LINES - 1 : -1]

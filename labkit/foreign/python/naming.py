@@ -7,7 +7,7 @@ from types import CodeType, FrameType
 
 _STORES = ("STORE_NAME", "STORE_FAST", "STORE_GLOBAL", "STORE_DEREF")
 _LOADS = ("LOAD_NAME", "LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF")
-_LIBRARIES = ("labkit.", "torch.", "cupy.", "numba.")
+_LIBRARIES = ("labkit.", "torch.", "cupy.", "numba.", "cuda.")
 
 
 def assigned_name() -> str | None:

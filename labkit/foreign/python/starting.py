@@ -10,6 +10,7 @@ from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
+from labkit import gpu
 from labkit.foreign.python import children
 from labkit.foreign.python.choices import Choices
 from labkit.foreign.python.reporting import say
@@ -94,6 +95,7 @@ def start(choices: Choices, remedy: str, log: children.Log | None = None) -> Sta
     if shell := "IPython" in sys.modules and sys.modules["IPython"].get_ipython():
         # What a cell's kernels printed belongs under that cell, even if it never waits for them.
         shell.events.register("post_run_cell", lambda _: emulation.context.take_output())
+    gpu.set_aside('"cuda" is the emulator in this process')
     libraries.take_over(emulation)
     return started
 

@@ -126,4 +126,4 @@ def _start_cuda(context: Context, call: Call) -> None:
 def _stop(context: Context, kind: Kind, why: str, fix: str = _GAP_FIX) -> Stopped:
     message = f"{why}, so the program was stopped"
     context.observer.report(Finding(kind, "error", message, context.here(), fix))
-    return Stopped()
+    return Stopped(message)

@@ -43,6 +43,7 @@ class Context:
     print: Callable[[str], object]  # as if the program had
     seconds_left: Callable[[], float] | None = None  # if the whole program has a time-out
     advice: Advice = field(default_factory=Advice)
+    assigned_name: Callable[[], str | None] = lambda: None  # of what a Python line is making
 
     def __post_init__(self) -> None:
         self.machine = Machine(self.settings.devices, self.host, self.advice, self._work_done)

@@ -21,8 +21,12 @@ from labkit.foreign.runtime.errors import Error
 from labkit.results import CompileError
 
 _POLL_SECONDS = 0.001
-_RELEASES = re.compile("Free|Destroy|Unload|Unregister|Release")
+RELEASES = re.compile("Free|Destroy|Unload|Unregister|Release")  # the calls that finalizers make
 _Answer = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
+
+
+def set_pointer(loaded: ctypes.CDLL, name: str, callback: Any) -> None:
+    ctypes.c_void_p.in_dll(loaded, name).value = ctypes.cast(callback, ctypes.c_void_p).value
 
 
 class CudaError(RuntimeError):
@@ -36,7 +40,7 @@ class CudaCalls:
         self.context, self._here = context, here
         self._failures: dict[int, BaseException] = {}  # by thread
         self._postponed: list[Call] = []
-        self._callback = _Answer(self._from_library)
+        self._callback = _Answer(self.guarded(self._from_library))
         self._library: ctypes.CDLL | None = None
 
     def call(self, name: str, *arguments: Any) -> Any:
@@ -64,29 +68,39 @@ class CudaCalls:
             with tempfile.TemporaryDirectory(prefix="labkit-") as scratch:
                 path = linking.shared_library(text, Path(scratch, library.NAME))
                 self._library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
-        address = ctypes.cast(self._callback, ctypes.c_void_p).value
-        ctypes.c_void_p.in_dll(self._library, "labkit_answer").value = address
+            set_pointer(self._library, "labkit_answer", self._callback)
+
+    @property
+    def is_the_driver(self) -> bool:
+        """Otherwise, the process had loaded a real driver first."""
+        return hasattr(ctypes.CDLL(library.NAME), "labkit_answer")
 
     @contextmanager
     def raising(self) -> Iterator[None]:
         """Around compiled code that makes calls: raises what could not pass through its frames."""
+        self._failures.pop(threading.get_ident(), None)  # its caller was given an error code
         try:
             yield
         finally:
             if failure := self._failures.pop(threading.get_ident(), None):
                 raise failure from None
 
-    def answer_compiled_code(self, name: str, arguments: bytes) -> int:
-        try:
-            return self.answer(name, arguments)
-        except BaseException as failure:
-            self._failures.setdefault(threading.get_ident(), failure)
-            return Error.LAUNCH_FAILURE
+    def guarded(self, function: Callable[..., int]) -> Callable[..., int]:
+        """For compiled code to call. It is given an error code in place of an exception."""
+
+        def call(*arguments: Any) -> int:
+            try:
+                return function(*arguments)
+            except BaseException as failure:
+                self._failures.setdefault(threading.get_ident(), failure)
+                return Error.LAUNCH_FAILURE
+
+        return call
 
     def answer(self, name: str, arguments: bytes) -> int:
         call = Call(name, threading.get_ident(), arguments, self._here())
         # The garbage collector can release something while this thread is inside the machine.
-        if self.context.machine.lock._is_owned() and _RELEASES.search(name):  # type: ignore[attr-defined]
+        if self.context.machine.lock._is_owned() and RELEASES.search(name):  # type: ignore[attr-defined]
             self._postponed.append(call)
             return 0
         while self._postponed:
@@ -112,4 +126,4 @@ class CudaCalls:
         return result
 
     def _from_library(self, name: bytes, arguments: int, size: int) -> int:
-        return self.answer_compiled_code(name.decode(), ctypes.string_at(arguments, size))
+        return self.answer(name.decode(), ctypes.string_at(arguments, size))

@@ -37,17 +37,18 @@ def allocate(
     context: Context, placement: Placement, size: int, device: int, at: int = 0
 ) -> Allocation:
     made, card = context.here("allocates it"), context.card
+    name = context.assigned_name() or _name(made)
     if size > (free := _free_bytes(context, device)):
         why = f"it asks for {size} bytes, and the {card.model} has {free} free"
         raise Refused(Error.MEMORY_ALLOCATION, why)
     if placement != "registered" and size > LARGEST_FOLLOWED:
         message = (
-            f"{_name(made)} has over {LARGEST_FOLLOWED >> 20} MiB, so it starts as zeros, and "
+            f"{name} has over {LARGEST_FOLLOWED >> 20} MiB, so it starts as zeros, and "
             "is not checked for bytes that were never written"
         )
         context.observer.report(Finding("limit", "warning", message, made, "use smaller sizes"))
     try:
-        return context.memory.allocate(placement, _name(made), size, device, made, at)
+        return context.memory.allocate(placement, name, size, device, made, at)
     except MemoryError:
         why = f"this machine has no room for {size} bytes, though the {card.model} would"
         raise Refused(Error.MEMORY_ALLOCATION, why) from None

@@ -14,7 +14,7 @@ from labkit.foreign.runtime.api import (
     plain_name,
 )
 from labkit.foreign.runtime.context import Context
-from labkit.foreign.runtime.errors import Lacking, check_flags
+from labkit.foreign.runtime.errors import Error, Lacking, check_flags
 
 _NOT_FOUND = 1
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2  # flags
@@ -58,6 +58,12 @@ def find_for_version(
 @export("cudaGetDriverEntryPoint", fails_after_fault=False)
 def find(context: Context, name: Word, result: WordOut, flags: Word, status: IntOut) -> None:
     find_for_version(context, name, result, _NEWEST, flags, status)
+
+
+@export("cuGetExportTable", fails_after_fault=False)
+def private_interfaces(context: Context) -> int:
+    """There are none. NVRTC asks for one, and does without it."""
+    return Error.NOT_SUPPORTED
 
 
 def _lacking(context: Context) -> None:

@@ -41,7 +41,8 @@ def _next_name(context: Context) -> str:
     line = "".join(site.source for site in context.here())
     variables = re.findall(r"StreamCreate\w*\s*\(\s*&\s*\(?([\w.>\[\]-]+)", line)
     name = f"stream {context.streams_made}"
-    return f"{name} ({variables[0]})" if len(variables) == 1 else name
+    variable = variables[0] if len(variables) == 1 else context.assigned_name()
+    return f"{name} ({variable})" if variable else name
 
 
 @export("cudaStreamCreateWithFlags", "cuStreamCreate")

@@ -1,0 +1,79 @@
+"""CuPy's arrays: their types, layouts and views, and what they refuse."""
+
+import cupy as cp
+import numpy as np
+
+
+def show(what, array):
+    print(what, type(array).__name__, array.dtype, array.shape, array.strides, array.tolist())
+
+
+def refused(what, action):
+    try:
+        action()
+    except Exception as error:
+        print(what, type(error).__name__)
+    else:
+        print(what, "is allowed")
+
+
+x = cp.arange(12, dtype=cp.float32).reshape(3, 4)
+show("sum", x.sum())
+show("element", x[1, 2])
+show("mean of rows", x.mean(axis=1))
+show("with a number", x[0] * 2.5 + 1)
+show("with a double", x[0] + cp.ones(4))
+show("integers", cp.arange(4, dtype=cp.int32) / 2)
+show("sum of bytes", cp.ones(3, cp.int8).sum())
+show("comparison", x[0] >= 2)
+show("product", x @ x.T)
+show("transposed", x.T)
+show("arithmetic on that", x.T + 1)
+show("its copy", x.T.copy())
+show("its conversion", x.T.astype(cp.int16))
+show("one like it", cp.zeros_like(x.T))
+show("reshaped", x.T.reshape(-1))
+show("from the host", cp.asarray(np.asfortranarray(np.eye(2, 3))))
+show("backwards", x[::-2, 1::2])
+show("by indices", x[cp.array([2, 0]), 1])
+show("by a mask", x[x > 8])
+show("joined", cp.concatenate([x[0], x[2]]))
+show("through NumPy", np.sum(np.sqrt(x[:1] * x[:1]), axis=0))
+show("all close", cp.allclose(x, x))
+show("as bits", x[0].view(cp.uint32))
+show("nothing", cp.empty((0, 3)).sum())
+
+column = x[:, 1]
+column += 100
+x[0, 2:] = -1
+x[cp.array([1, 2]), 3] = cp.array([7, 8], cp.float32)
+cp.negative(x[2], out=x[2])
+show("written through views", x)
+print("pointer", column.data.ptr - x.data.ptr, column.base is x.base, cp.asarray(x) is x)
+interface = column.__cuda_array_interface__
+print("interface", [interface[key] for key in ("shape", "strides", "typestr", "version", "stream")])
+print("on the host", repr(x[0]), float(x[0, 1]), f"{x[0, 1]:.1f}", bool(x.any()), len(x))
+print("get", x.T.get().strides, x.T.get(order="F").strides, type(cp.asnumpy(x)).__module__)
+print("random", cp.random.rand(2, 3, dtype=cp.float32).dtype, cp.random.randint(0, 5, 3).dtype)
+
+refused("conversion", lambda: np.asarray(x))
+refused("a host operand", lambda: x + np.ones(4))
+refused("a host operand first", lambda: np.ones(4) + x)
+refused("a row from the host", lambda: x.__setitem__(0, np.ones(4)))
+refused("truth", lambda: bool(x))
+refused("an index past the end", lambda: x[3])
+refused("shapes", lambda: x + x.T)
+refused("a cast in place", lambda: cp.arange(3).__iadd__(0.5))
+refused("set", lambda: x.set(np.ones((3, 4))))
+refused("a length", lambda: len(x.sum()))
+
+first, second = cp.cuda.Stream(non_blocking=True), cp.cuda.Stream(non_blocking=True)
+with first:
+    squares = cp.arange(5) ** 2
+    print("current", cp.cuda.get_current_stream() == first)
+second.wait_event(first.record())
+with second:
+    show("after a wait", squares.sum())
+second.launch_host_func(print, "a host function")
+second.synchronize()
+print("afterwards", cp.cuda.get_current_stream().ptr, second.done)
