@@ -18,7 +18,6 @@ from labkit.foreign.python.choices import DEFAULT_ARCH, Choices
 from labkit.foreign.python.reporting import say
 from labkit.foreign.python.starting import new_log
 from labkit.foreign.settings import program_backend
-from labkit.hardware.targets import Target
 from labkit.results import Finding
 from labkit.support.processes import die_with_parent
 from labkit.support.words import counted
@@ -43,7 +42,7 @@ def prepare(options: argparse.Namespace, words: Sequence[str]) -> Callable[[], i
     if program_backend(options.backend or "emulator") == "gpu":
         raise ValueError("a Python program needs no labkit to use a GPU, so run it with python")
     choices = Choices(
-        str(Target.parse(options.arch or DEFAULT_ARCH)),
+        options.arch or DEFAULT_ARCH,
         options.devices,
         seed=options.seed,
         timeout=options.timeout,

@@ -1,10 +1,12 @@
 """What `10_your_own_code` needs: its opening, its picture of launches, and its checks."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
+from labkit.foreign.build import tools
 from labkit.foreign.frontends.prepared import EXTRAS
 from labkit.results import ProgramRun
 from labkit.support.words import listed
@@ -23,7 +25,7 @@ def check_parameters(programs: Any) -> None:
 
 
 def draw_parts() -> Picture:
-    host = Box("Your host code\nruns on the CPU,\nstarting in main", 0, 34, 150, 116)
+    host = Box("Your host code\nin Python or C++,\nruns on the CPU", 0, 34, 150, 116)
     emulator = Box("The emulator, in place of a GPU", 300, 0, 310, 164, colour=None)
     memory = Box("Global memory\nholds your arrays", 314, 34, 282, 46, colour=1)
     kernels = Box("Your kernels\nare checked as they run", 314, 104, 282, 46, colour=2)
@@ -37,7 +39,7 @@ def draw_parts() -> Picture:
         Arrow(emulator, traces),
     ]
     boxes = [host, emulator, memory, kernels, findings, traces]
-    return draw_diagram("How a whole program runs with no GPU", boxes, arrows)
+    return draw_diagram("How your code runs with no GPU", boxes, arrows)
 
 
 def launch_explorer(program: ProgramRun | None) -> Explorer | Picture:
@@ -79,6 +81,18 @@ def has_triton() -> bool:
     if objection := EXTRAS["triton"].objection():
         print(f"This part is left out, because {objection}")
     return not objection
+
+
+def has_pytorch_and_triton() -> bool:
+    """If not, it says how to get them. labkit builds its device for PyTorch with g++."""
+    if not find_spec("torch"):
+        objection = "it needs PyTorch, which is not here. To get it, run: pip install torch"
+    elif not tools.has_host_compiler():
+        objection = tools.NO_COMPILER.replace("a whole program", "PyTorch's emulated device")
+    else:
+        return has_triton()
+    print(f"This part is left out, because {objection}")
+    return False
 
 
 def covers_every_element(blocks_for: Callable[[int], Any]) -> bool:

@@ -2,8 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -54,29 +53,20 @@ class Driver(CudaDriver):
         """Only an autotuner that replaces Triton's own asks for it."""
         return triton_tuning.tie
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        """Triton is left as it was."""
-        with (
-            _in_labkits_cache(),
+    def activate(self) -> ExitStack:
+        """To close the result puts Triton back as it was."""
+        undo = ExitStack()
+        if "TRITON_CACHE_DIR" not in os.environ:  # CI then has only one cache to keep
+            os.environ["TRITON_CACHE_DIR"] = str(cache.directory() / "triton")
+            undo.callback(os.environ.pop, "TRITON_CACHE_DIR", None)
+        for patch in (
             mock.patch.multiple(triton.runtime.driver, _active=self, _default=self),
             mock.patch.object(triton.runtime.Autotuner, "run", triton_tuning.run),
             mock.patch.object(triton.compiler.ASTSource, "hash", _source_hash),
             mock.patch.object(nvidia, "ptx_get_version", _ptx_version),
         ):
-            yield
-
-
-@contextmanager
-def _in_labkits_cache() -> Iterator[None]:
-    """Unless the user has chosen a folder. CI then has only one to keep between jobs."""
-    is_chosen = "TRITON_CACHE_DIR" in os.environ
-    os.environ.setdefault("TRITON_CACHE_DIR", str(cache.directory() / "triton"))
-    try:
-        yield
-    finally:
-        if not is_chosen:
-            os.environ.pop("TRITON_CACHE_DIR", None)
+            undo.enter_context(patch)
+        return undo
 
 
 def _source_hash(source: Any) -> str:

@@ -92,7 +92,7 @@ class TritonKernel:
         backend.each_config, backend.runs = each_config, []
         kwargs = {name: _for_triton(value) for name, value in kwargs.items() if name not in ours}
         try:
-            with self._driver.active(), warnings.catch_warnings():
+            with self._driver.activate(), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "TRITON_DEFAULT_FP_FUSION")  # of a later Triton
                 function[partial(_sizes, grid)](*_for_triton(args), **kwargs)
         except UNFIT as error:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from labkit.core.options import checked_checking
 from labkit.foreign.settings import Settings, Traced
+from labkit.hardware.targets import OLDEST, Target
 
 # Not this machine's GPU: to ask for that would load the real driver, which labkit has to replace.
 DEFAULT_ARCH = "sm_100a"
@@ -23,6 +24,9 @@ class Choices:
     each_config: bool = False  # whether autotuning checks every configuration
 
     def settings(self, trace: Traced = False) -> Settings:
+        """It raises ValueError or TypeError for a bad choice."""
+        if Target.parse(self.arch).capability < OLDEST.capability:
+            raise ValueError(f"arch must be {OLDEST} or later, not {self.arch}")
         checking = checked_checking(self.keep_going, self.ignore, self.schedules)
         return Settings.checked(
             "emulator", True, trace, self.seed, self.timeout, checking, self.devices

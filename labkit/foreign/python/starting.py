@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -32,6 +32,7 @@ class TooLate(RuntimeError):
 class Started:
     emulation: "Emulation"
     log: children.Log  # in which child processes put their errors
+    defaults: Choices  # for `emulate`: those of the command line, if there was one
 
     def choose(self, choices: Choices, trace: Traced = False) -> None:
         self.emulation.choose(choices, trace)
@@ -46,31 +47,32 @@ def emulate(
     devices: int | None = None,
     *,
     trace: Traced = False,
-    seed: int = 0,
+    seed: int | None = None,
     timeout: float | None = None,
-    keep_going: bool = False,
-    ignore: Ignore = (),
-    schedules: int = 1,
-    each_config: bool = False,
+    keep_going: bool | None = None,
+    ignore: Ignore = None,
+    schedules: int | None = None,
+    each_config: bool | None = None,
 ) -> "Emulation":
     """From here on, "cuda" is the emulator in PyTorch, Triton and the rest. See docs/python.md.
 
     A later call sets the options anew, but cannot change `arch` or `devices`.
     """
-    earlier = started.emulation.choices if started else Choices()
-    choices = Choices(
-        earlier.arch if arch is None else arch,
-        earlier.devices if devices is None else devices,
-        seed=seed,
-        timeout=timeout,
-        keep_going=keep_going,
-        ignore=[str(rule) for rule in rules_from(ignore)],
-        schedules=schedules,
-        each_config=each_config,
-    )
+    options: dict[str, Any] = {
+        "arch": arch,
+        "devices": devices,
+        "seed": seed,
+        "timeout": timeout,
+        "keep_going": keep_going,
+        "ignore": None if ignore is None else [str(rule) for rule in rules_from(ignore)],
+        "schedules": schedules,
+        "each_config": each_config,
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    choices = replace(started.defaults if started else Choices(), **given)
     choices.settings(trace)  # which refuses a bad one before anything has changed
     remedy = "restart the notebook's kernel, or Python, and call labkit.emulate() first"
-    present = started or start(choices, remedy)
+    present = started or start(Choices(choices.arch, choices.devices), remedy)
     refuse_other_devices(choices, remedy)
     present.choose(choices, trace)
     return present.emulation
@@ -89,7 +91,7 @@ def start(choices: Choices, remedy: str, log: children.Log | None = None) -> Sta
         emulation.observer.become_child(log)
     else:
         emulation.observer.raises_errors = True
-    started = Started(emulation, log or new_log())
+    started = Started(emulation, log or new_log(), choices)
     os.register_at_fork(after_in_child=_after_fork)
     atexit.register(_finish, emulation)
     if shell := "IPython" in sys.modules and sys.modules["IPython"].get_ipython():

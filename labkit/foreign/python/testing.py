@@ -28,6 +28,7 @@ class Plugin:
         except (ValueError, TypeError, starting.TooLate) as error:
             raise pytest.UsageError(f"--labkit: {error}") from None
         self._started.log = starting.new_log()  # which only this process's own tests write to
+        self._started.defaults = self._choices
         self._started.choose(self._choices)
         self._emulation, self._observer = self._started.emulation, self._started.emulation.observer
         self._observer.raises_errors, self._observer.say = True, lambda text: None

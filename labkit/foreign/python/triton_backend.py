@@ -5,7 +5,7 @@ import inspect
 import math
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,6 @@ from labkit.job import Value
 from labkit.results import Finding
 
 _MOST_THREADS_IN_A_REPORT = 2**15
-_for_good = ExitStack()
 
 
 def install(emulation: Emulation) -> None:
@@ -34,7 +33,7 @@ def install(emulation: Emulation) -> None:
     from labkit.foreign.frontends.triton_driver import Driver
 
     backend = _OnDevices(emulation)
-    _for_good.enter_context(Driver(backend).active())
+    Driver(backend).activate()
     for name in [each for each in vars(triton.testing) if each.startswith("do_bench")]:
         setattr(triton.testing, name, _untimed(getattr(triton.testing, name), emulation))
     triton.testing.Mark.run = _first_size_only(triton.testing.Mark.run, backend)
@@ -173,7 +172,7 @@ def _first_size_only(usual: Callable[..., Any], backend: _OnDevices) -> Callable
         **kwargs: Any,
     ) -> Any:
         backend.emulation.observer.note(
-            f"labkit times nothing, so the benchmark {mark.fn.__name__} has no table. It runs at "
+            f"labkit times nothing, so {mark.fn.__name__}.run() gives no table. It runs at "
             f"its first size only, up to a launch of over {_MOST_THREADS_IN_A_REPORT} threads"
         )
         is_single = isinstance(mark.benchmarks, triton.testing.Benchmark)
