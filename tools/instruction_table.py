@@ -43,7 +43,7 @@ replaces with other code, that is not always what the ISA says. The SIMD ones, s
 ## Emulated
 
 **H100** means that the instruction occurs in a conformance kernel whose results were recorded on that
-card, and which the tests replay. The types are those that occur there; other forms rest on the PTX ISA.
+card or on an H200, which has the same chip, and which the tests replay. The types are those that occur there; other forms rest on the PTX ISA.
 **Documents** means that no such kernel has it: see [what stands behind those](emulator.md#what-it-runs).
 
 | instruction | forms | oldest target | evidence | types on the H100 |

@@ -1,4 +1,7 @@
-"""What a GPU gave for each case. To record again: `python -m tools.record_conformance`."""
+"""What a GPU gave for each case. To record again: `python -m tools.record_conformance`.
+
+If results from another card were added later, `from_other_cards` in the file's `about` lists them.
+"""
 
 import json
 import sys

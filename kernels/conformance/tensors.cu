@@ -38,6 +38,9 @@ __device__ unsigned* numbered_image() {
                       "h"(short(at[7])) : "memory");                                            \
     }                                                                                           \
     landed.wait(0);                                                                             \
+    __syncthreads();                                                                            \
+    if (threadIdx.x == 0) landed.arrive();                                                      \
+    landed.wait(1); /* which would trap if the load had reported more than `bytes` */           \
     for (int i = threadIdx.x; i < IMAGE_WORDS; i += blockDim.x) out[i] = image[i];              \
   }
 

@@ -12,7 +12,7 @@ from labkit.conformance import blackwell, cases
 from labkit.conformance.comparison import differences
 from labkit.results import CompileError, KernelError
 
-CASES = cases.CASES | cases.UNRECORDED | blackwell.CASES
+CASES = cases.CASES | blackwell.CASES
 LINES_SHOWN = 8  # for each case
 
 

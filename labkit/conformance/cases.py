@@ -61,14 +61,10 @@ def kernel_cases(
 
 
 _MMA, _WGMMA = (8, 128, mma_words), (8, 128, wgmma_words)
-# Hopper can run these too, but no GPU's results for them have been recorded.
-UNRECORDED = {
-    **kernel_cases("sm_80", "rare_wmma", "wmma_mixed_f16", 3, 32, mma_words),
-    **kernel_cases("sm_80", "rare_wmma", "wmma_f64", 4, 32, double_words),
-    **kernel_cases("sm_80", "rare_wmma", "wmma_int4 wmma_bits", 2, 32),
-}
 _OLDER_FAMILIES = {"bits": "sm_75", "single": "sm_80", "double": "sm_75"}
-FILES = "threads memory library matrix wmma copies tensors clusters reductions sparse rare".split()
+FILES = """
+    threads memory library matrix wmma rare_wmma copies tensors clusters reductions sparse rare
+""".split()
 CASES: dict[str, Case] = {
     **{
         family: Case(partial(scalar_family, family), (_OLDER_FAMILIES.get(family, "sm_90"),))
@@ -93,6 +89,9 @@ CASES: dict[str, Case] = {
     **kernel_cases("sm_90a", "matrix", "wgmma_f16 wgmma_bf16 wgmma_tf32", *_WGMMA),
     **kernel_cases("sm_90a", "matrix", "wgmma_fp8 wgmma_int8", *_WGMMA),
     **kernel_cases("sm_80", "wmma", "wmma_f16 wmma_bf16 wmma_tf32 wmma_int8", 2, 32, mma_words),
+    **kernel_cases("sm_80", "rare_wmma", "wmma_mixed_f16", 3, 32, mma_words),
+    **kernel_cases("sm_80", "rare_wmma", "wmma_f64", 4, 32, double_words),
+    **kernel_cases("sm_80", "rare_wmma", "wmma_int4 wmma_bits", 2, 32),
     **kernel_cases("sm_80", "matrix", "mma_bits", 1, 64),
     **kernel_cases("sm_80", "matrix", "mma_quad_pairs_f16", *_MMA),
     **kernel_cases("sm_90a", "matrix", "wgmma_bits", *_WGMMA),

@@ -41,7 +41,10 @@ _LAYERS = """
     a / 2 * (1 + tanh(T(0.79788456) * (a + T(0.044715) * a * a * a))); a * cos(c) - b * sin(c);
     a * rsqrt(b * b + T(1e-5)); (a - b) / sqrt(c * c + T(1e-5)) * d; a - b * c / (sqrt(d * d) + 1);
     sqrt(a * a + b * b); sqrt(-2 * log(fabs(a))) * cospi(2 * b); -a * log(fabs(a)) - b;
-    b * (1 - tanh(a) * tanh(a)); fmax(a, b) + log(exp(a - c) + exp(b - c)); pow(fabs(a), T(2.4)) - b
+    b * (1 - tanh(a) * tanh(a)); fmax(a, b) + log(exp(a - c) + exp(b - c));
+    pow(fabs(a), T(2.4)) - b; T(0.5) * a * (1 + erf(a * T(0.70710678)));
+    a * (1 + erf(a * T(0.70710678))) * T(0.5);
+    a * (1 + tanh(T(0.79788456) * (a + T(0.044715) * a * a * a))) / 2; a * b / 8; a / b * 4
 """
 _OF_HALVES = "hexp hexp2 hexp10 hlog hlog2 hlog10 hsin hcos hsqrt hrsqrt hrcp htanh".split()
 _HALF_ARITHMETIC = "a * b + c; a * b - c; a - b * c; a * b - c * d; a * b + c * d; a / b; a / b + c"
