@@ -1,6 +1,10 @@
 """What `10_your_own_code` needs: its opening, its picture of launches, and its checks."""
 
+import os
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stderr
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -90,6 +94,9 @@ def has_pytorch_and_triton() -> bool:
     elif not tools.has_host_compiler():
         objection = tools.NO_COMPILER.replace("a whole program", "PyTorch's emulated device")
     else:
+        os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # or Triton 3.9 warns of 3.10
+        with redirect_stderr(sys.stdout):  # a notebook would show the build's progress in red
+            import_module("torch")
         return has_triton()
     print(f"This part is left out, because {objection}")
     return False
