@@ -48,6 +48,7 @@ class Binary:
     compile_for_debugging: Callable[[], "Binary | None"] | None = None
     variable_types: dict[str, np.dtype] = field(default_factory=dict)  # by symbol, from numba
     language: Language = "cuda"
+    declared: Sequence[tuple[str, np.dtype | None]] = ()  # as a job has it, for a lone kernel
 
     def to_entry(self) -> dict[str, Any]:
         """For the cache. A binary that is read from there has an identity of its own."""
@@ -59,7 +60,7 @@ class Binary:
 
     @classmethod
     def _stored_fields(cls) -> list[str]:
-        left_out = ("identity", "compile_for_debugging", "variable_types", "language")
+        left_out = ("identity", "compile_for_debugging", "variable_types", "language", "declared")
         return [each.name for each in fields(cls) if each.name not in left_out]
 
     @cached_property

@@ -24,7 +24,6 @@ from labkit.hardware.targets import WARP, Target
 from labkit.job import Binary, Buffer, Job, Value
 from labkit.results import Device, KernelError, Run
 from labkit.results.ignoring import Ignore
-from labkit.results.languages import Language
 
 # Set while `benchmark` times a function, so that the launches inside it are enqueued.
 timed_stream: ContextVar[Any] = ContextVar("timed_stream", default=None)
@@ -56,9 +55,7 @@ class Entry:
     symbol: str
     variables: Variables
     is_always_cooperative: bool = False
-    language: Language = "cuda"
     files: Sequence[Path] = ()  # that it was compiled from
-    declared: Sequence[tuple[str, Any]] = ()  # as a job has it
 
     @cached_property
     def resources(self) -> Resources:
@@ -97,7 +94,8 @@ class Entry:
         job.cluster, job.cooperative = options.cluster, options.cooperative
         job.overlap = options.overlap and self.waits_for_earlier_launch
         job.grid_counts_clusters = options.grid_counts_clusters
-        job.checking, job.language, job.declared = options.checking, self.language, self.declared
+        job.checking = options.checking
+        job.language, job.declared = self.binary.language, self.binary.declared
         return job
 
     def cubin_for(self, device: Device) -> bytes:

@@ -1,5 +1,6 @@
 """A numba kernel as one module of PTX. numba compiles it, with no driver, and labkit links it."""
 
+import inspect
 import linecache
 import re
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from unittest import mock
 import numpy as np
 from numba.core.errors import NumbaError
 from numba.cuda import cudaimpl, dispatcher
+from numba.cuda import types as numba_types
 from numba.cuda.codegen import CUDACodeLibrary
 from numba.cuda.core import config, errors
 from numba.cuda.cudadrv.linkable_code import CUSource, LinkableCode, PTXSource
@@ -50,10 +52,25 @@ def compile_kernel(
         binary.removed[symbol] = UNEXPLAINED
     binary.language, binary.symbols = "numba", {function.__name__: symbol}
     binary.variable_types = shared_types
+    named = zip(inspect.signature(function).parameters, types, strict=False)
+    declared = [each for name, kind in named for each in _parameters(name, kind)]
+    binary.declared = declared if len(declared) == len(code.parameters) else ()
     debugging = options | {"debug": True, "opt": False}
     recompile = partial(_compile, function, types, debugging, target)
     binary.compile_for_debugging = partial(_for_debugging, recompile, target, symbol, sources)
     return kernel, binary
+
+
+def _parameters(name: str, kind: Any) -> list[tuple[str, np.dtype | None]]:
+    """Those of the PTX for one argument. A finding about an array can then name its element."""
+    if isinstance(kind, numba_types.BaseTuple):
+        return [each for n, item in enumerate(kind) for each in _parameters(f"{name}[{n}]", item)]
+    if not isinstance(kind, numba_types.Array):
+        return [("", None)] * (2 if isinstance(kind, numba_types.Complex) else 1)
+    # Four fields come before its pointer, and its shape and strides come after.
+    has_elements = kind.layout == "C" and kind.dtype in numba_types.number_domain
+    pointer = name, as_dtype(kind.dtype) if has_elements else None
+    return [*[("", None)] * 4, pointer, *[("", None)] * (2 * kind.ndim)]
 
 
 def _is_numbas(file: str) -> bool:

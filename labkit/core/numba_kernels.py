@@ -80,8 +80,9 @@ class NumbaKernel(Kernel):
             kernel, binary = compile_kernel(self._function.py_func, types, options, self._target)
         except (NumbaError, NumbaCudaError) as error:
             raise CompileError(str(error)) from None
+        binary.declared = ()  # the arrays themselves say more, such as their shapes
         symbol = kernel.entry_name
-        return Entry(binary, symbol, Variables(binary), kernel.cooperative, language="numba")
+        return Entry(binary, symbol, Variables(binary), kernel.cooperative)
 
 
 def _numba_type(value: Any) -> Any:

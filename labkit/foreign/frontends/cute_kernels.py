@@ -81,7 +81,7 @@ class CuteFunction:
             binary, jobs = launches_of(compiled, self._arch, passed, arguments.copies)
         self._latest, self.runs, variables = binary, [], Variables(binary)
         for job in jobs:
-            kernel = Prepared(self.name, Entry(binary, job.entry, variables, language="cute"))
+            kernel = Prepared(self.name, Entry(binary, job.entry, variables))
             values = list(map(arguments.copies.relocated, cast(list[bytes], job.parameters)))
             has_cluster = job.cluster not in (None, (1, 1, 1))
             self.runs.append(

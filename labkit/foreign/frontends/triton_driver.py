@@ -103,13 +103,8 @@ class _Launcher:
         ptx, library = self._files[".ptx"].read_text(), f"{Path(triton.__file__).parent}/"
         binary = prepared.assembled(ptx, str(target), main, library)
         mark_loads_without_other(binary, self._ir)
-        is_gluon = jitted and jitted.is_gluon()
-        return Entry(
-            binary,
-            self._metadata.name,
-            Variables(binary),
-            language="gluon" if is_gluon else "triton",
-        )
+        binary.language = "gluon" if jitted and jitted.is_gluon() else "triton"
+        return Entry(binary, self._metadata.name, Variables(binary))
 
     @cached_property
     def _ir(self) -> str:

@@ -81,8 +81,8 @@ class _OnDevices(Backend):
             (name, value.dtype if isinstance(value, ArrayPointer) else None)
             for name, value in launch.parameters
         ]
-        if not launch.entry.declared:  # so that a finding says x[100], and not byte 400
-            launch.entry.declared = declared
+        if not launch.entry.binary.declared:  # so that a finding says x[100], and not byte 400
+            launch.entry.binary.declared = declared
         options = Options.checked(
             launch.grid, launch.threads, launch.shared_mem, **launch.options, backend="emulator"
         )

@@ -54,7 +54,7 @@ class Function:
     @cached_property
     def entry(self) -> Entry:
         binary = self.module.binary_with(self.symbol)
-        return Entry(binary, self.symbol, Variables(binary), language=binary.language)
+        return Entry(binary, self.symbol, Variables(binary))
 
     @cached_property
     def name(self) -> str:
