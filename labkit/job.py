@@ -79,6 +79,12 @@ class Binary:
         return not self.syntax.has_debug_info
 
     @cached_property
+    def frame_bytes(self) -> tuple[tuple[str, int], ...]:
+        """What ptxas gave each function that needs room on the stack."""
+        found = re.findall(r"properties for (\S+)\s+(?:ptxas\s+\.\s+)?(\d+) bytes stack", self.log)
+        return tuple((name, int(size)) for name, size in found if int(size))
+
+    @cached_property
     def debug_build(self) -> "Binary | None":
         """The same source with debug information, which has the names and types of variables."""
         if self.compile_for_debugging:
@@ -235,6 +241,8 @@ class Job:
     checking: Checking = Checking()
     outlasts_races: bool = False  # as on a GPU, only a fault ends it, even without `keep_going`
     language: Language = "cuda"  # for the advice
+    stack_limit: int | None = None  # the bytes that a thread has for recursive calls, if known
+    frame_bytes: tuple[tuple[str, int], ...] = ()  # by function, as on a GPU
     launched_at: Callable[[], tuple[Site, ...]] = tuple  # the host's line, in a whole program
     # Each parameter's name and the type that it points to, where debug information cannot say.
     declared: Sequence[tuple[str, np.dtype | None]] = ()

@@ -1,15 +1,32 @@
 from importlib.util import find_spec
+from unittest import mock
 
 import pytest
 
+import labkit
+from labkit.foreign import scripted
 from labkit.foreign.build import tools
 from labkit.foreign.frontends.prepared import EXTRAS
+from labkit.foreign.programs import Program
 
 needs_compiler = pytest.mark.skipif(not tools.has_host_compiler(), reason=tools.NO_COMPILER)
 needs_extras = pytest.mark.skipif(
     any(each.objection() for each in EXTRAS.values()), reason="needs Triton and CuTe DSL"
 )
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
+
+
+_programs = {}
+
+
+def run_case(source, *args, **options):
+    """`run_program`, for a source that stays as it is. It is built only once."""
+
+    def built_once(*asked):
+        return _programs.setdefault(repr(asked), Program(*asked))
+
+    with mock.patch.object(scripted, "Program", built_once):
+        return labkit.run_program(source, args, **{"arch": "sm_90a", **options})
 
 
 def line_marked(source, name):

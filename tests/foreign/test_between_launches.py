@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-import labkit
-from tests.foreign import needs_compiler
+from tests.foreign import needs_compiler, run_case
 
 pytestmark = needs_compiler
 SOURCE = Path(__file__).with_name("between_launches.cu")
@@ -53,7 +52,7 @@ def cases(names):
 
 
 def run(*args):
-    return labkit.run_program(SOURCE, args, arch="sm_90a", timeout=60)
+    return run_case(SOURCE, *args, timeout=60)
 
 
 @pytest.mark.parametrize("name", cases(RACES))

@@ -6,17 +6,16 @@ from pathlib import Path
 
 import pytest
 
-import labkit
 from labkit import gpu, views
 from labkit.results import Device
-from tests.foreign import line_marked, needs_compiler
+from tests.foreign import line_marked, needs_compiler, run_case
 
 pytestmark = [needs_compiler, pytest.mark.slow]
 SOURCE = Path(__file__).with_name("mistakes.cu")
 
 
 def run(mistake, **options):
-    return labkit.run_program(SOURCE, [mistake], arch="sm_90a", **options)
+    return run_case(SOURCE, mistake, **options)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 import labkit
 from labkit import gpu
 from labkit.support.paths import ROOT
-from tests.foreign import needs_compiler
+from tests.foreign import needs_compiler, run_case
 
 pytestmark = needs_compiler
 PROGRAMS = Path(__file__).with_name("programs")
@@ -22,14 +22,14 @@ def test_it_prints_what_an_h100_printed(command, backend):
     if backend == "gpu" and gpu.device().name != RECORDING["card"]:
         pytest.skip("the programs print the properties of the card")
     file, *args = command.split()
-    program = labkit.run_program(PROGRAMS / file, args, arch="sm_90a", backend=backend, timeout=120)
+    program = run_case(PROGRAMS / file, *args, backend=backend, timeout=120)
     assert program.stdout.splitlines() == RECORDED[command]
     assert program.returncode == 0 and program.checked == (backend == "emulator")
 
 
 @pytest.mark.slow
 def test_thrust_and_cub_raise_no_alarm():
-    program = labkit.run_program(PROGRAMS / "libraries.cu", arch="sm_90a", check=True)
+    program = run_case(PROGRAMS / "libraries.cu", check=True)
     assert len(program.runs) > 5 and not program.findings
 
 

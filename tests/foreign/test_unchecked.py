@@ -7,7 +7,7 @@ import pytest
 
 import labkit
 from labkit.foreign.build import tools
-from tests.foreign import line_marked, needs_compiler
+from tests.foreign import line_marked, needs_compiler, run_case
 
 pytestmark = [needs_compiler, pytest.mark.slow]
 UNNOTICED, CHILDREN = (Path(__file__).with_name(name) for name in ("unnoticed.cu", "children.cu"))
@@ -18,7 +18,7 @@ HANDLED = """fetched fetched_later peeked call_checked call_fetched passed_on_ch
 
 
 def run(source, *args, **options):
-    program = labkit.run_program(source, args, arch="sm_90a", timeout=60, **options)
+    program = run_case(source, *args, timeout=60, **options)
     assert program.returncode == 0
     return program
 

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-import labkit
-from tests.foreign import line_marked, needs_compiler
+from tests.foreign import line_marked, needs_compiler, run_case
 
 pytestmark = [
     needs_compiler,
@@ -16,7 +15,7 @@ SOURCE = Path(__file__).with_name("unwritten.cu")
 
 
 def run(*args):
-    return labkit.run_program(SOURCE, args, arch="sm_90a", options="-w")
+    return run_case(SOURCE, *args, options="-w")
 
 
 @pytest.mark.parametrize(

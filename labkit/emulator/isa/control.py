@@ -103,6 +103,8 @@ def call(d: Decoder) -> Step:
             if (depth := machine.calls.depth[group.index]).max() == MAX_DEPTH:
                 message = f"calls are nested more than {MAX_DEPTH} deep"
                 machine.report.fail("limit", message, group, int(depth.argmax()))
+            if routine.reentrant and machine.job.stack_limit:
+                _check_stack(machine, group, int(depth.argmax()), d.pc, routine.start)
             machine.calls.push(group, d.pc, routine.frame_bytes)
             machine.memory.reserve_local(int(machine.calls.top.max()))
             for parameter, value in zip(routine.function.parameters, values, strict=False):
@@ -114,6 +116,18 @@ def call(d: Decoder) -> Step:
         return moves
 
     return Step(jump=jump)
+
+
+def _check_stack(machine: Machine, threads: Threads, row: int, pc: int, target: int) -> None:
+    """CUDA makes room for all the frames that ptxas can count. Recursion must fit the limit."""
+    places = [target, *(place for place, _ in machine.calls.frames(int(threads.ids[row]), pc))]
+    routines = [machine.program.routine_at[place] for place in places]
+    sizes, limit = dict(machine.job.frame_bytes), machine.job.stack_limit or 0
+    used = sum(sizes.get(each.function.name, 0) for each in routines if each.reentrant)
+    if used > limit:
+        message = f"recursive calls need {used} bytes of stack, but a thread has {limit}"
+        fix = "raise cudaLimitStackSize with cudaDeviceSetLimit, or use a loop"
+        machine.report.fail("out-of-bounds", message, threads, row, fix=fix)
 
 
 def _refuse_call(machine: Machine, threads: Threads, address: int) -> NoReturn:

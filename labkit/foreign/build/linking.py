@@ -1,5 +1,6 @@
 """Compiled files as one executable: with the real CUDA runtime, or with a stand-in for it."""
 
+import os
 import re
 import subprocess
 from collections.abc import Sequence
@@ -19,6 +20,9 @@ _NVIDIAS_LIBRARY = re.compile(
 _NVIDIAS_FUNCTION = re.compile(rf"(__cuda|cuda|cu|nvtx|{'|'.join(_LIBRARIES)})[a-z]?[A-Z]\w*")
 _UNDEFINED = re.compile(r"undefined (?:references? to [`']|symbol: )(\w+)(?:['@]|$)", re.MULTILINE)
 _EMPTY_ARCHIVE = b"!<arch>\n"
+_PROGRAM, _LACKING = "program", "liblacking.so"
+_PLAIN_FLAG = re.compile(r"-[DIUO]|--?(std|lineinfo|expt|extended|default-stream|use_fast)|-[gGw]$")
+_LINKERS_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "LIBRARY_PATH")
 
 
 def for_gpu(build: Build, scratch: Path) -> Path:
@@ -27,6 +31,28 @@ def for_gpu(build: Build, scratch: Path) -> Path:
 
 
 def with_stand_in(build: Build, stand_in: Path, scratch: Path) -> Path:
+    """It is cached unless a flag or a variable could give the linker other files to read."""
+
+    def read_inputs() -> cache.Inputs | None:
+        line, variables = build.line, map(os.environ.get, _LINKERS_VARIABLES)
+        if line.libraries or any(variables) or not all(map(_PLAIN_FLAG.match, line.common)):
+            return None
+        code = [*(unit.object_code for unit in build.units), stand_in.read_bytes()]
+        versions = [tools.version_of(each) for each in (tools.nvcc(), "g++")]
+        flags = [build.image.flag, *line.common, tools.toolkit()]
+        return cache.Inputs([list(map(cache.digest, code)), versions, flags])
+
+    def link() -> cache.Entry:
+        made = [_link_with_stand_in(build, stand_in, scratch), *scratch.glob(_LACKING)]
+        return {each.name: each.read_bytes() for each in made}
+
+    for name, contents in cache.cached(read_inputs, link).items():
+        (scratch / name).write_bytes(contents)
+        (scratch / name).chmod(0o700)
+    return scratch / _PROGRAM
+
+
+def _link_with_stand_in(build: Build, stand_in: Path, scratch: Path) -> Path:
     """Each of NVIDIA's functions that the stand-in lacks will stop the program by its name."""
     named = (each for each in build.line.libraries if not _NVIDIAS_LIBRARY.fullmatch(each))
     libraries = list(map(_installed, named))  # NVRTC needs no GPU, so it is the real one
@@ -50,7 +76,7 @@ def with_stand_in(build: Build, stand_in: Path, scratch: Path) -> Path:
             raise
     lines = ['extern "C" long labkit_forward(const char*, const void*, long);']
     lines += [f'extern "C" long {n}() {{ return labkit_forward("{n}", "", 0); }}' for n in lacking]
-    library = shared_library("\n".join(lines), scratch / "liblacking.so")
+    library = shared_library("\n".join(lines), scratch / _LACKING)
     return _link(build, [*inputs, f"-l:{library.name}"], scratch)
 
 
@@ -82,9 +108,17 @@ def _write_objects(build: Build, scratch: Path) -> list[str]:
     return list(map(str, paths))
 
 
-def _link(build: Build, inputs: Sequence[str], scratch: Path, name: str = "program") -> Path:
-    folders = [str(scratch), f"{tools.toolkit()}/lib"]
-    searched = [flag for each in folders for flag in (f"-L{each}", f"-Xlinker=-rpath={each}")]
+def _link(build: Build, inputs: Sequence[str], scratch: Path, name: str = _PROGRAM) -> Path:
+    # The program looks for libraries in its own folder. On nvcc's line, a shell would expand this.
+    (own_folder := scratch / "rpath").write_text("-rpath=$ORIGIN")
+    nvidias = f"{tools.toolkit()}/lib"
+    searched = [
+        f"-L{scratch}",
+        f"-Xlinker=@{own_folder}",
+        f"-L{nvidias}",
+        f"-Xlinker=-rpath={nvidias}",
+    ]
+    searched.append("-Xlinker=--disable-new-dtags")  # so NVRTC finds its own parts there too
     command = [tools.nvcc(), build.image.flag, *searched, *build.line.common, *inputs]
     tools.run_or_refuse([*command, f"-o={scratch / name}"], scratch, "linking")
     return scratch / name

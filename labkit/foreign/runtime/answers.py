@@ -102,8 +102,7 @@ def _carry_out(context: Context, name: str, call: Call) -> int | None:
     if not (export := EXPORTS.get(name)):
         raise Lacking(name)
     if export.fails_after_fault and not name.startswith("labkit"):  # so it needs a context
-        if context.host.runs_callback_on(call.thread):
-            raise Refused(Error.NOT_PERMITTED, "a host function or a callback must not call CUDA")
+        context.refuse_in_callback()
         if not call.is_for_driver:
             context.start_runtime()
     # After a fault, a call is still checked for mistakes, though it does no work.

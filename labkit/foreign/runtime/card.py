@@ -10,6 +10,7 @@ from cuda.bindings import runtime
 from labkit.hardware.occupancy import reserved_shared_bytes, slots
 from labkit.hardware.targets import WARP, Target
 
+STACK_LIMIT, HEAP_LIMIT = 0, 2  # the numbers of two of its limits
 _PROPERTIES_BYTES, _NAME_BYTES = 1008, 256
 # GiB of memory and MiB of L2 cache, from NVIDIA's data sheets.
 _MEMORY = {

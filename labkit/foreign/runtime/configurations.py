@@ -9,8 +9,8 @@ from labkit.results.findings import Dim3
 
 _FIELDS = struct.Struct("7IQQI")
 _ATTRIBUTE = struct.Struct("i4x3I52x")
-COOPERATIVE, CLUSTER, _OVERLAP = 2, 4, 6
-TIMING_ATTRIBUTES = (0, 1, 3, 5, 8, 9, 10, 11, 14, 16)  # priorities, caching and placement
+_COOPERATIVE, _CLUSTER, _OVERLAP, _CARVEOUT = 2, 4, 6, 14
+_TIMING = (0, 1, 5, 8, 9, 10, 11, _CARVEOUT, 16)  # priorities, caching and placement
 _LACKING = {
     7: "the launch attribute ProgrammaticEvent",
     12: "the launch attribute LaunchCompletionEvent",
@@ -41,13 +41,15 @@ class Configuration:
         return asked
 
     def with_attribute(self, number: int, value: Dim3) -> "Configuration":
-        if number == CLUSTER:
-            return replace(self, cluster=value)
-        if number == COOPERATIVE:
+        if number == _CLUSTER:
+            return replace(self, cluster=value if any(value) else None)
+        if number == _COOPERATIVE:
             return replace(self, cooperative=bool(value[0]))
         if number == _OVERLAP:
             return replace(self, overlap=bool(value[0]))
         if number in _LACKING and value[0]:
             raise Lacking(_LACKING[number])
-        require(number in (*TIMING_ATTRIBUTES, *_LACKING), f"there is no attribute {number}")
+        require(number in (*_TIMING, *_LACKING), f"a launch has no attribute {number}")
+        is_percentage = value[0] <= 100 or value[0] == 2**32 - 1
+        require(number != _CARVEOUT or is_percentage, "its carveout is not a percentage")
         return self

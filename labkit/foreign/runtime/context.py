@@ -184,6 +184,10 @@ class Context:
             if capture.forbids_unsafe_calls(self.calls[-1].thread, self.thread.capture_mode):
                 raise capture.spoil(Error.CAPTURE_UNSUPPORTED, "a stream is being captured")
 
+    def refuse_in_callback(self) -> None:
+        if self.host.runs_callback_on(self.calls[-1].thread):
+            raise Refused(Error.NOT_PERMITTED, "a host function or a callback must not call CUDA")
+
     def wait_for(self, awaited: Iterable[Work], task: Task | None = None) -> None:
         """The present call returns only once that work, and then the host's own task, are over.
 

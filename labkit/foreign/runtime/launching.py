@@ -7,13 +7,14 @@ from functools import partial
 
 from labkit.core.options import Options
 from labkit.device.launches import Launch
-from labkit.device.work import Misuse, Where
+from labkit.device.work import Where
+from labkit.foreign.runtime.card import STACK_LIMIT
 from labkit.foreign.runtime.configurations import Configuration
 from labkit.foreign.runtime.context import Context
 from labkit.foreign.runtime.errors import Error, Refused, refusing, require
 from labkit.foreign.runtime.modules import CLUSTER_WIDTH, DYNAMIC_BYTES, Function
-from labkit.hardware.targets import align_up
 from labkit.job import Binary, Job, Value
+from labkit.results import Finding
 
 _BUFFER, _BUFFER_SIZE = 1, 2  # the keys in a launch's `extra`
 
@@ -27,21 +28,22 @@ def arguments_of(
         return []
     require(bool(pointers) != bool(extra), "the kernel needs arguments, in just one of two forms")
     if pointers:
-        places = host.unpack(f"{len(spans)}Q", pointers)
-    else:
-        given: dict[int, int] = {}
-        while key := host.unpack("Q", extra)[0]:
-            given[key], extra = host.unpack("Q", extra + 8)[0], extra + 16
-            require(key in (_BUFFER, _BUFFER_SIZE), f"`extra` has the unknown key {key}")
-        require(
-            given.get(_BUFFER) and given.get(_BUFFER_SIZE), "`extra` needs a buffer and its size"
-        )
-        (size,), needed = host.unpack("Q", given[_BUFFER_SIZE]), spans[-1].stop
-        if not needed <= size <= align_up(needed, 8):
-            message = f"passes {size} bytes of arguments, but {function.name} takes {needed}"
-            raise Misuse("fault", message, fix="lay them out as the kernel's parameters are")
-        places = tuple(given[_BUFFER] + span.start for span in spans)
-    return [bytes(host.read(at, len(span))) for at, span in zip(places, spans, strict=True)]
+        places = zip(host.unpack(f"{len(spans)}Q", pointers), spans, strict=True)
+        return [bytes(host.read(place, len(span))) for place, span in places]
+    given: dict[int, int] = {}
+    while key := host.unpack("Q", extra)[0]:
+        require(key in (_BUFFER, _BUFFER_SIZE), f"`extra` has the unknown key {key}")
+        given[key], extra = host.unpack("Q", extra + 8)[0], extra + 16
+    require(given.get(_BUFFER) and given.get(_BUFFER_SIZE), "`extra` needs a buffer and its size")
+    (size,), needed = host.unpack("Q", given[_BUFFER_SIZE]), spans[-1].stop
+    why = f"`extra` has {size} bytes of arguments, but {function.name} takes {needed}"
+    require(size, why)
+    require(size <= needed, why, Error.OUT_OF_RESOURCES)
+    if size < needed:  # a GPU runs the kernel all the same
+        fix = "lay the arguments out as the kernel's parameters are"
+        context.observer.report(Finding("fault", "error", why, context.here(), fix))
+    packed = bytes(host.read(given[_BUFFER], size)).ljust(needed, b"\0")
+    return [packed[span.start : span.stop] for span in spans]
 
 
 def launch(
@@ -51,7 +53,8 @@ def launch(
     require(function.module.device in (None, device), why, Error.INVALID_HANDLE)
     entry, options = function.entry, _options(context, function, asked, device)
     job = entry.job(function.name, options, [], arguments)
-    job.overlap = asked.overlap
+    job.overlap, job.frame_bytes = asked.overlap, entry.binary.frame_bytes
+    job.stack_limit = context.states[device].limits[STACK_LIMIT]
     return launch_of(context, entry.binary, job, options, context.where)
 
 

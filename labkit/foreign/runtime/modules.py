@@ -16,7 +16,7 @@ from labkit.support.mangling import plain_name
 
 DEFAULT_SHARED_BYTES = 48 * 1024  # that a block can have without asking
 # The numbers of a kernel's attributes, which are the same for the runtime and the driver.
-MOST_THREADS, DYNAMIC_BYTES, CARVEOUT, NEEDS_CLUSTER, CLUSTER_WIDTH = 0, 8, 9, 10, 11
+MOST_THREADS, DYNAMIC_BYTES, CARVEOUT, CLUSTER_WIDTH = 0, 8, 9, 11
 LARGE_CLUSTERS, CLUSTER_POLICY = 14, 15
 _LONGEST_NAME = 80
 

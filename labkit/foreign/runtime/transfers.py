@@ -14,11 +14,15 @@ HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, DEFAULT = range(
 _CAVEAT = "{} returns before it is over, although its name has no Async"
 
 
+class NoBytes(Task):
+    """An empty copy or fill, which CUDA leaves out altogether."""
+
+
 def copy(context: Context, target: Place, source: Place, extent: Extent, direction: int) -> Task:
     if not HOST_TO_HOST <= direction <= DEFAULT:
         raise Refused(Error.INVALID_DIRECTION, f"{direction} is not a cudaMemcpyKind")
     if 0 in extent:
-        return Task("the copy", context.where)
+        return NoBytes("the copy", context.where)
     target = _checked(target, extent, direction in (HOST_TO_DEVICE, DEVICE_TO_DEVICE))
     source = _checked(source, extent, direction in (DEVICE_TO_HOST, DEVICE_TO_DEVICE))
     return Copy(context.memory, target, source, extent, context.where)
@@ -27,7 +31,7 @@ def copy(context: Context, target: Place, source: Place, extent: Extent, directi
 def fill(context: Context, target: Place, extent: Extent, value: int, size: int) -> Task:
     """With elements of that size."""
     if 0 in extent:
-        return Task("the fill", context.where)
+        return NoBytes("the fill", context.where)
     require(extent[1] == 1 or target.pitch >= extent[0], "its rows are longer than their pitch")
     require(target.address % size == 0, f"its address is not a multiple of {size}")
     element = (value % 256**size).to_bytes(size, "little")
@@ -47,15 +51,15 @@ def _is_on_device(allocation: Allocation | None) -> bool:
 
 def submit(context: Context, task: Task) -> None:
     """For cudaMemcpy and cudaMemset, which wait less than their names suggest."""
+    if not isinstance(task, Copy | Fill):
+        return None
     if isinstance(task, Copy) and task.into and task.out_of:
         sides = task.into, task.out_of
         if all(map(_is_on_device, sides)) and len(ends := {each.device for each in sides}) > 1:
             return _submit_between_devices(context, task, ends | {context.device.number})
-    if isinstance(task, Copy):
-        context.uncaptured_stream(0)
-    earlier = context.machine.work_of(context.stream(0))
-    if not ((work := context.submit(0, task)) and isinstance(task, Copy | Fill)):
-        return
+    earlier = context.machine.work_of(context.uncaptured_stream(0))
+    work = context.submit(0, task)
+    assert work
     if not _is_on_device(task.into):
         context.wait_for([work])
     elif isinstance(task, Fill):
@@ -83,6 +87,8 @@ def _submit_between_devices(context: Context, task: Copy, numbers: set[int]) -> 
 
 def submit_async(context: Context, task: Task, stream: Word) -> None:
     """For cudaMemcpyAsync, which is not always asynchronous."""
+    if isinstance(task, NoBytes):
+        return
     if not ((work := context.submit(stream, task)) and isinstance(task, Copy)):
         return
     sides = [each.placement if each else "pageable" for each in (task.into, task.out_of)]

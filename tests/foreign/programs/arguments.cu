@@ -173,11 +173,11 @@ void reset() {
     visit<<<1, 1>>>(), cudaDeviceSetLimit(cudaLimitStackSize, 4096), cudaDeviceReset();
     cudaDeviceGetLimit(&size, cudaLimitStackSize), VALUE(size);
     visit<<<1, 1>>>(), cudaMemcpyFromSymbol(&number, plain, 4), VALUE(number), VALUE(visits);
-    SHOW(cudaMemset(x, 0, 4));
 }
 
 void in_host_function() {
     start();
+    cudaEventRecord(event, stream);
     cudaLaunchHostFunc(stream, [](void*) {
         SHOW(cudaGetDevice(&number));
         SHOW(cudaGetDeviceCount(&number));
@@ -185,6 +185,9 @@ void in_host_function() {
         SHOW(cudaMalloc(&pointer, 4));
         SHOW(cudaFree(x));
         SHOW(cudaEventQuery(event));
+        SHOW(cudaEventSynchronize(event));
+        SHOW(cudaStreamQuery(stream));
+        SHOW(cudaPointerGetAttributes((cudaPointerAttributes*)words, x));
         SHOW(cudaEventDestroy(event));
         SHOW(cudaStreamSynchronize(stream));
         LAUNCH(nothing<<<1, 1>>>());

@@ -99,7 +99,7 @@ void modules() {
     void* values[] = {log, (void*)sizeof log};
     SHOW(cuModuleLoadDataEx(&second, (PTX + std::string(" }")).c_str(), 2, options, values)), VALUE(strlen(log) > 5);
     SHOW(cuModuleGetFunction(&function, module, "subtract"));
-    SHOW(cuModuleGetGlobal(&y, &size, module, "add"));
+    SHOW(cuModuleGetGlobal(&y, &size, module, "nothing"));
     SHOW(cuModuleGetGlobal(&y, &size, module, "shared_count")), VALUE(*(int*)y);
     SHOW(cuModuleGetGlobal(&y, &size, module, "bias")), VALUE(size), VALUE(word_at(y));
     cuMemsetD32(y, 100, 1);

@@ -93,7 +93,7 @@ void parameters() {
     SHOW(cudaGraphExecMemcpyNodeSetParams1D(ready, c, y, x, 0, cudaMemcpyDeviceToDevice));
     cudaKernelNodeParams kept;
     SHOW(cudaGraphKernelNodeGetParams(a, &kept));
-    SHOW(cudaGraphKernelNodeGetParams(b, &kept)), VALUE(kept.func == add), VALUE(*(int*)kept.kernelParams[1]);
+    SHOW(cudaGraphKernelNodeGetParams(b, &kept)), VALUE(kept.func == (void*)add), VALUE(*(int*)kept.kernelParams[1]);
     term = 500, kept.kernelParams = arguments;
     SHOW(cudaGraphKernelNodeSetParams(b, &kept)), VALUE(run(x)), VALUE(run_afresh(x));
     cudaGraphNodeParams any = {cudaGraphNodeTypeKernel};

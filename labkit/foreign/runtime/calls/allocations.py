@@ -116,8 +116,9 @@ def register(context: Context, address: Word, size: Word, flags: int) -> None:
 @export("cudaHostUnregister", "cuMemHostUnregister")
 def unregister(context: Context, address: Word) -> None:
     allocation = context.memory.at(address)
-    if not (allocation and allocation.placement == "registered"):
-        raise Refused(Error.NOT_REGISTERED, "that memory is not registered")
+    why = "that memory is not registered"
+    require(allocation, why, Error.NOT_REGISTERED)
+    require(allocation and allocation.placement == "registered", why)
     _free(context, address, "cudaHostUnregister")
 
 
@@ -144,9 +145,9 @@ def freeable(context: Context, address: int, call: str) -> Allocation:
 
 def _free(context: Context, address: int, call: str) -> None:
     """It first waits for all the work that could be using the memory, unless that is a pool's."""
+    context.refuse_in_capture()
     if not address:
         return
-    context.refuse_in_capture()
     machine, find = context.machine, partial(freeable, context, address, call)
     allocation, devices = find(), machine.devices
     if pool := context.pools.get(allocation):

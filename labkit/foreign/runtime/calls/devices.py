@@ -8,13 +8,16 @@ from cuda.bindings import runtime
 from labkit.device.streams import Stream
 from labkit.foreign.runtime.api import IntOut, Out, Word, WordOut, both, export
 from labkit.foreign.runtime.captures import Event
+from labkit.foreign.runtime.card import HEAP_LIMIT, STACK_LIMIT
 from labkit.foreign.runtime.context import Context
 from labkit.foreign.runtime.errors import Error, Refused, check_flags, require
 from labkit.foreign.runtime.states import DeviceState
+from labkit.hardware.targets import align_up
 
 _VERSION = 13000
 _SCHEDULING, _MAP_HOST, _ALL_FLAGS = 0x7, 0x8, 0xFF  # of a device's flags
 _FLAGS_ARE_VALID = 1  # cudaInitDevice's own flag
+_LARGEST_STACK, _STACK_STEP = 512 * 1024, 16
 # For two cards with a direct link: its rank, and whether it carries accesses, atomics and arrays.
 _LINK = {1: 0, 2: 1, 3: 1, 4: 1, 5: 0}
 
@@ -31,20 +34,21 @@ def count(context: Context, result: IntOut) -> None:
 
 @export("cudaGetDevice", fails_after_fault=False)
 def current(context: Context, result: IntOut) -> None:
+    context.refuse_in_callback()
     result.set(context.thread.device)
 
 
 @export("cudaSetDevice", fails_after_fault=False)
 def choose(context: Context, device: int) -> None:
+    context.refuse_in_callback()
     context.thread.make_current(context.state_of(device).primary)
     context.start_runtime()
 
 
 @export("cudaInitDevice", fails_after_fault=False)
 def start(context: Context, device: int, device_flags: int, flags: int) -> None:
-    check_flags(flags, _FLAGS_ARE_VALID)
     context.state_of(device).is_used_by_runtime = True
-    if flags:
+    if flags & _FLAGS_ARE_VALID:
         set_flags_of(context, device, device_flags)
 
 
@@ -102,19 +106,28 @@ def memory_bytes(context: Context, result: WordOut, device: int) -> None:
     result.set(context.card.memory_bytes)
 
 
-@export("cudaDeviceGetLimit", "cuCtxGetLimit")
-def limit(context: Context, result: WordOut, number: int) -> None:
+def _check_limit(context: Context, number: int) -> None:
+    require(number in list(runtime.cudaLimit), f"there is no limit {number}")
     if number not in context.state.limits:
         raise Refused(Error.UNSUPPORTED_LIMIT)
+
+
+@export("cudaDeviceGetLimit", "cuCtxGetLimit")
+def limit(context: Context, result: WordOut, number: int) -> None:
+    _check_limit(context, number)
     result.set(context.state.limits[number])
 
 
 @export("cudaDeviceSetLimit", "cuCtxSetLimit")
 def set_limit(context: Context, number: int, value: Word) -> None:
-    if number not in context.state.limits:
-        raise Refused(Error.UNSUPPORTED_LIMIT)
+    _check_limit(context, number)
+    context.refuse_in_capture()
+    if number == STACK_LIMIT:
+        require(value <= _LARGEST_STACK, f"a stack cannot have over {_LARGEST_STACK} bytes")
+        value = align_up(value, _STACK_STEP)
+        context.wait_for(context.machine.work_of(context.device))
     context.state.limits[number] = value
-    if number == runtime.cudaLimit.cudaLimitMallocHeapSize:
+    if number == HEAP_LIMIT:
         context.memory.heap.limit = value
 
 
@@ -151,7 +164,7 @@ def link_attribute(context: Context, result: IntOut, number: int, device: int, p
 @export("cudaDeviceEnablePeerAccess")
 def enable_peer(context: Context, peer: int, flags: int) -> None:
     are_two = context.state_of(peer) is not context.state
-    require(are_two, "a device is not its own peer", Error.INVALID_DEVICE)
+    require(are_two, "a device is not its own peer", Error.PEER_ACCESS_UNSUPPORTED)
     check_flags(flags)
     if peer in context.device.peers:
         raise Refused(Error.PEER_ACCESS_ENABLED)  # which programs often expect

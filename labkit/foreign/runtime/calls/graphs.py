@@ -185,6 +185,7 @@ def instantiate(context: Context, result: WordOut, handle: Word, flags: Word) ->
     if flags & _DEVICE_LAUNCH:
         raise Lacking("a graph that a kernel can launch")
     graph = graph_of(context, handle)
+    context.refuse_in_capture()
     if any(each.graph is graph for each in context.handles.every(ExecutableGraph)):
         require_no_memory_nodes(graph)
     result.set(context.handles.of(ExecutableGraph(graph, flags)))
@@ -243,15 +244,9 @@ def why_unchangeable(old: Task, new: Task) -> int:
         return _TYPE_CHANGED
     if isinstance(old, Launch) and isinstance(new, Launch):
         return _ATTRIBUTES_CHANGED if old.job.cooperative != new.job.cooperative else 0
-    return _PARAMETERS_CHANGED if _fixed_parameters(old) != _fixed_parameters(new) else 0
-
-
-def _fixed_parameters(task: Task) -> object:
-    if not isinstance(task, Copy | Fill):
-        return None
-    sides = [task.into, task.out_of] if isinstance(task, Copy) else [task.into]
-    devices = [each.device if each and each.placement == "device" else None for each in sides]
-    return devices, task.extent if task.extent[1:] != (1, 1) else None
+    if isinstance(old, Copy | Fill) and isinstance(new, Copy | Fill) and old.extent != new.extent:
+        return 0 if old.extent[1:] == new.extent[1:] == (1, 1) else _PARAMETERS_CHANGED
+    return 0
 
 
 @export(*both("GraphExecUpdate_v2"))
@@ -276,12 +271,16 @@ def upload(context: Context, handle: Word, stream: Word) -> None:
 @export(*both("GraphLaunch"))
 def launch_graph(context: Context, handle: Word, stream_handle: Word) -> None:
     ready, stream = executable_of(context, handle), context.uncaptured_stream(stream_handle)
-    for task in ready.tasks.values():
-        if isinstance(task, Allocate) and task.allocation in context.pools[task.allocation].in_use:
-            why = f"its last launch allocated {task.allocation.region.name}, which was not freed"
-            require(ready.flags & _AUTO_FREE, why)
-            release = Release(context, task.allocation.region.base)
-            context.machine.submit(stream, release, ready.latest)
+    tasks = ready.tasks.values()
+    own = [task.allocation for task in tasks if isinstance(task, Allocate)]
+    for freed in (task.allocation for task in tasks if isinstance(task, Release)):
+        if freed and freed not in own:
+            why = f"it frees {freed.region.name}, which is not allocated"
+            require(freed in context.pools[freed].in_use, why)
+    for kept in (each for each in own if each in context.pools[each].in_use):
+        why = f"its last launch allocated {kept.region.name}, which was not freed"
+        require(ready.flags & _AUTO_FREE, why)
+        context.machine.submit(stream, Release(context, kept.region.base), ready.latest)
     for work in ready.launch(context.machine, stream, context.where):
         account_for(context, work.task)
         if capture := context.captured_by.get(work.task):

@@ -7,7 +7,7 @@ from labkit.foreign.runtime.api import IntOut, Out, Word, WordOut, both, export
 from labkit.foreign.runtime.calls.devices import prefer_cache
 from labkit.foreign.runtime.configurations import Configuration
 from labkit.foreign.runtime.context import Context
-from labkit.foreign.runtime.errors import require
+from labkit.foreign.runtime.errors import check_flags, require
 from labkit.foreign.runtime.modules import (
     CARVEOUT,
     CLUSTER_POLICY,
@@ -15,7 +15,6 @@ from labkit.foreign.runtime.modules import (
     DYNAMIC_BYTES,
     LARGE_CLUSTERS,
     MOST_THREADS,
-    NEEDS_CLUSTER,
     Function,
 )
 from labkit.hardware.occupancy import occupancy
@@ -24,6 +23,7 @@ from labkit.hardware.targets import MAX_THREADS, WARP
 _CLUSTER = range(CLUSTER_WIDTH, CLUSTER_WIDTH + 3)
 # The numbers of the attributes in a cudaFuncAttributes, in its order.
 _FIELDS = (1, 2, 3, MOST_THREADS, *range(4, LARGE_CLUSTERS), CLUSTER_POLICY, LARGE_CLUSTERS)
+_KEEP_CACHING = 1  # a flag that matters only on old cards
 _INT = range(-(2**31), 2**31)
 
 
@@ -59,7 +59,7 @@ def set_for_device(context: Context, kernel: Word, number: int, value: int, devi
     elif number in _CLUSTER and function.code.dimensions("reqnctapercluster"):
         require(value == attributes[number], f"{function.name} was compiled with its cluster")
     else:
-        allowed = dict.fromkeys((NEEDS_CLUSTER, LARGE_CLUSTERS, *_CLUSTER), _INT)
+        allowed = dict.fromkeys((LARGE_CLUSTERS, *_CLUSTER), _INT)
         allowed |= {CARVEOUT: range(-1, 101), CLUSTER_POLICY: range(3)}
         require(value in allowed.get(number, ()), f"attribute {number} cannot be set to {value}")
     attributes[number] = value
@@ -121,11 +121,18 @@ def _resident_blocks(context: Context, function: Function, threads: int, shared:
 
 
 @export(*both("OccupancyMaxActiveBlocksPerMultiprocessor"))
-@export(*both("OccupancyMaxActiveBlocksPerMultiprocessorWithFlags"))
 def active_blocks(
     context: Context, result: IntOut, kernel: Word, threads: int, shared: Word
 ) -> None:
     result.set(_resident_blocks(context, context.function(kernel), threads, shared))
+
+
+@export(*both("OccupancyMaxActiveBlocksPerMultiprocessorWithFlags"))
+def active_blocks_with_flags(
+    context: Context, result: IntOut, kernel: Word, threads: int, shared: Word, flags: int
+) -> None:
+    check_flags(flags, _KEEP_CACHING)
+    active_blocks(context, result, kernel, threads, shared)
 
 
 @export("cuOccupancyMaxPotentialBlockSize", "cuOccupancyMaxPotentialBlockSizeWithFlags")

@@ -19,8 +19,14 @@ def _submit(
     if not context.calls[-1].is_for_driver and stream.device != context.device.number:
         why = f"{stream.name} is device {stream.device}'s, and that is not the current device"
         raise Refused(Error.INVALID_HANDLE, why)
-    arguments = arguments_of(context, function, pointers, extra)
-    context.submit(asked.stream, launch(context, function, asked, arguments, stream.device))
+    try:
+        arguments = arguments_of(context, function, pointers, extra)
+        task = launch(context, function, asked, arguments, stream.device)
+    except Refused:
+        if capture := context.capture_of(stream):
+            capture.is_invalid = True
+        raise
+    context.submit(asked.stream, task)
 
 
 # kernel<<<...>>>(...) pushes, and calls a function that nvcc wrote, which pops and launches.

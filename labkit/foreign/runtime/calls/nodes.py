@@ -106,6 +106,7 @@ def add(
     context: Context, result: WordOut, handle: Word, after: Word, count: Word, task: Task
 ) -> None:
     graph = graph_of(context, handle)
+    require(not isinstance(task, transfers.NoBytes), "it copies nothing")
     earlier = nodes_in(context, graph, after, count)
     require(len(set(earlier)) == count, "it depends on one node twice")
     if isinstance(task, pools.Release):
@@ -132,16 +133,24 @@ def _node_in(context: Context, executable: int, handle: int) -> tuple[graphs.Rea
     return ready, node
 
 
+def _devices(task: Task) -> list[int | None]:
+    """Those whose memory a copy or a fill uses. None stands for the host."""
+    sides = [task.into] if isinstance(task, Copy | Fill) else []
+    sides += [task.out_of] if isinstance(task, Copy) else []
+    return [each.device if each and each.placement == "device" else None for each in sides]
+
+
 def change_executable(context: Context, executable: Word, handle: Word, task: Task) -> None:
     ready, node = _node_in(context, executable, handle)
     why = "an executable graph's node cannot change in that way"
-    require(not graphs.why_unchangeable(ready.tasks[node], task), why)
-    ready.tasks[node] = _replacing(ready.tasks[node], task)
+    old = ready.tasks[node]
+    require(not graphs.why_unchangeable(old, task) and _devices(old) == _devices(task), why)
+    ready.tasks[node] = _replacing(old, task)
     if isinstance(task, Subgraph):
         try:
             changes = list(graphs.changes(ready.children[node], graphs.ExecutableGraph(task.graph)))
         except graphs.Difference:
-            raise Refused(Error.INVALID_VALUE, why) from None
+            raise Refused(Error.GRAPH_UPDATE_FAILURE, why) from None
         for child, each, new in changes:
             child.tasks[each] = new
 

@@ -12,7 +12,7 @@ from labkit.device.work import Work
 from labkit.foreign.runtime.api import IntOut, Out, Word, WordOut, both, export
 from labkit.foreign.runtime.captures import Event
 from labkit.foreign.runtime.context import Context
-from labkit.foreign.runtime.errors import Error, check_flags, require
+from labkit.foreign.runtime.errors import Error, Refused, check_flags, require
 from labkit.results import Finding
 
 _LOWEST_PRIORITY, _HIGHEST_PRIORITY = 0, -5
@@ -214,7 +214,9 @@ def wait_for_event(context: Context, stream_handle: Word, handle: Word, flags: i
         require(own, "the stream is not being captured", Error.ILLEGAL_STATE)
         context.submit(stream_handle, WaitForEvent(event, context.where))
     elif theirs:
-        require(theirs in context.captures, "the event was recorded in a capture that has ended")
+        if theirs not in context.captures:
+            why = "the event was recorded in a capture that has ended"
+            raise own.spoil(Error.INVALID_VALUE, why) if own else Refused(Error.INVALID_VALUE, why)
         if context.is_legacy(stream):
             raise theirs.spoil(Error.CAPTURE_IMPLICIT, "the default stream cannot join a capture")
         if own and own is not theirs:
@@ -230,7 +232,8 @@ def wait_for_event(context: Context, stream_handle: Word, handle: Word, flags: i
 @export(*both("EventElapsedTime_v2"))
 def elapsed(context: Context, result: Annotated[Out, "f"], first: Word, second: Word) -> int:
     start, end = (context.handles.get(each, Event) for each in (first, second))
-    records = [*_work_of_event(context, first), *_work_of_event(context, second)]
+    require(not (start.capture or end.capture), "an event was captured", Error.CAPTURED_EVENT)
+    records = [each.recorded for each in (start, end) if each.recorded]
     is_timed = len(records) == 2 and not (start.flags | end.flags) & _NO_TIMING
     require(is_timed, "both events must have been recorded, with timing", Error.INVALID_HANDLE)
     require(start.device == end.device, "the events are two devices'", Error.INVALID_HANDLE)

@@ -92,10 +92,10 @@ def _managed(context: Context, address: int, size: int) -> Allocation:
     return found
 
 
-def _check_location(context: Context, location: tuple[int, int]) -> None:
+def _check_location(context: Context, location: tuple[int, int], error: Error) -> None:
     require(_ON_DEVICE <= location[0] <= _LAST_LOCATION, "there is no such location")
     if location[0] == _ON_DEVICE:
-        context.state_of(location[1])
+        require(0 <= location[1] < len(context.states), "there is no such device", error)
 
 
 @export(*both("MemAdvise_v2"))
@@ -103,7 +103,7 @@ def advise(context: Context, address: Word, size: Word, advice: int, location: L
     require(advice in _ADVICE and size, "there is no such advice, or no memory for it")
     _managed(context, address, size)
     if advice in _ADVICE_WITH_LOCATION:
-        _check_location(context, location)
+        _check_location(context, location, Error.INVALID_VALUE)
 
 
 @export(*both("MemPrefetchAsync_v2"))
@@ -112,8 +112,10 @@ def prefetch(
 ) -> None:
     """It changes no value, but on the default stream it orders other work."""
     check_flags(flags)
-    _check_location(context, location)
+    _check_location(context, location, Error.INVALID_DEVICE)
+    require(size, "it is given no bytes")
     _managed(context, address, size)
+    context.uncaptured_stream(stream)
     context.submit(stream, Task("the prefetch", context.where))
 
 

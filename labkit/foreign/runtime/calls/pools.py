@@ -17,7 +17,7 @@ _DEVICE, _HOST, _NUMA_NODE = 1, 2, 3  # types of location
 _READ_WRITE = 3
 _REUSE_RULES = (1, 2, 3)  # attributes that are on by default
 _THRESHOLD, _RESERVED, _MOST_RESERVED, _USED, _MOST_USED = range(4, 9)
-_OF_GRAPHS = (_USED, _MOST_USED, _RESERVED, _MOST_RESERVED)  # by the numbers that they have there
+_OF_GRAPHS = (_RESERVED, _MOST_RESERVED) * 2  # by number. Graphs use all that they have reserved
 _GRANULE = 32 * 2**20  # in which a pool reserves memory
 
 
@@ -75,6 +75,7 @@ def _allocate_in_stream(context: Context, result: Out, size: int, pool: Pool, st
     if context.capture_for_work(context.stream(stream)):
         task = allocation_in_graph(context, pool, size)
     else:
+        context.refuse_in_capture()
         task = Allocate(context.machine, _from_pool(context, pool, size), context.where)
         account_for(context, task)
     context.submit(stream, task)
@@ -99,10 +100,12 @@ def free_in_stream(context: Context, address: Word, stream: Word) -> None:
     if context.capture_for_work(context.stream(stream)):
         context.submit(stream, release_in_graph(context, address))
         return
+    context.refuse_in_capture()
     task = Release(context, address)
     pool = context.pools.get(task.allocation) if task.allocation else None
     if not (pool and task.allocation in pool.in_use):  # or a graph may be about to allocate it
-        freeable(context, address, "cudaFree")
+        is_managed = freeable(context, address, "cudaFree").placement == "managed"
+        require(not is_managed, "managed memory needs cudaFree", Error.NOT_SUPPORTED)
     context.submit(stream, task)
     account_for(context, task)
 
@@ -198,7 +201,9 @@ def _set(context: Context, pool: Pool, number: int, address: int) -> None:
 
 @export(*both("MemPoolGetAttribute"))
 def attribute(context: Context, handle: Word, number: int, result: Word) -> None:
-    Out(context.host, result, _layout(number)).set(_attribute(_pool(context, handle), number))
+    pool = _pool(context, handle)
+    _trim(pool, _attribute(pool, _THRESHOLD))  # as CUDA does whenever the host waits
+    Out(context.host, result, _layout(number)).set(_attribute(pool, number))
 
 
 @export(*both("MemPoolSetAttribute"))
@@ -225,6 +230,7 @@ def _trim(pool: Pool, kept: int) -> None:
 
 @export(*both("MemPoolTrimTo"))
 def trim(context: Context, handle: Word, kept: Word) -> None:
+    context.refuse_in_capture()
     _trim(_pool(context, handle), kept)
 
 
