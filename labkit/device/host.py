@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 import struct
 import threading
 from abc import ABC, abstractmethod
@@ -119,9 +120,13 @@ class ThisProcess(Host):
         return sum(not each.daemon for each in threading.enumerate())
 
     def share(self, address: int, size: int) -> np.ndarray:
-        if self.run("mprotect", address, size, pages.READ_WRITE):
-            raise MemoryError
-        return self.view(address, size)
+        """The array is a second mapping, so it can be used while the first is protected."""
+        with open(os.memfd_create("labkit"), "r+b") as file:
+            file.truncate(size)
+            how = pages.READ_WRITE, mmap.MAP_SHARED | pages.FIXED, file.fileno()
+            if self.run("mmap", address, size, *how) == pages.FAILED:
+                raise MemoryError
+            return pages.map_file(file.fileno(), size)
 
     def view(self, address: int, size: int) -> np.ndarray:
         return pages.array_at(address, size)

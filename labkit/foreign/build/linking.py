@@ -13,11 +13,11 @@ from labkit.results import CompileError
 
 _LIBRARIES = """cublas cufft cufile cupti curand cusolver cusparse cudnn cutensor nccl npp nvjpeg
     nvml""".split()
-_NVIDIAS_LIBRARY = re.compile(
+NVIDIAS_LIBRARY = re.compile(
     rf"(-l|-l:lib|(.*/)?lib)(cuda|cudart|cudadevrt|culibos|nvidia-ml|nvToolsExt|nvtx3interop"
     rf"|npp[cis][a-z]*|{'|'.join(_LIBRARIES)})(Lt|w|Mg)?(_static)?(\.a|\.so[.\d]*)?"
 )
-_NVIDIAS_FUNCTION = re.compile(rf"(__cuda|cuda|cu|nvtx|{'|'.join(_LIBRARIES)})[a-z]?[A-Z]\w*")
+NVIDIAS_FUNCTION = re.compile(rf"(__cuda|cuda|cu|nvtx|{'|'.join(_LIBRARIES)})[a-z]?[A-Z]\w*")
 _UNDEFINED = re.compile(r"undefined (?:references? to [`']|symbol: )(\w+)(?:['@]|$)", re.MULTILINE)
 _EMPTY_ARCHIVE = b"!<arch>\n"
 _PROGRAM, _LACKING = "program", "liblacking.so"
@@ -54,7 +54,7 @@ def with_stand_in(build: Build, stand_in: Path, scratch: Path) -> Path:
 
 def _link_with_stand_in(build: Build, stand_in: Path, scratch: Path) -> Path:
     """Each of NVIDIA's functions that the stand-in lacks will stop the program by its name."""
-    named = (each for each in build.line.libraries if not _NVIDIAS_LIBRARY.fullmatch(each))
+    named = (each for each in build.line.libraries if not NVIDIAS_LIBRARY.fullmatch(each))
     libraries = list(map(_installed, named))  # NVRTC needs no GPU, so it is the real one
     # nvcc can also be given one of them by an options file, by -Xlinker or by its environment.
     for name in ("cuda", "cudart", "cudart_static", "cublasLt", *_LIBRARIES):
@@ -71,7 +71,7 @@ def _link_with_stand_in(build: Build, stand_in: Path, scratch: Path) -> Path:
             raise CompileError(
                 "labkit's stand-in for CUDA is a shared library, so leave out -static"
             ) from None
-        lacking = sorted(set(filter(_NVIDIAS_FUNCTION.fullmatch, _UNDEFINED.findall(str(error)))))
+        lacking = sorted(set(filter(NVIDIAS_FUNCTION.fullmatch, _UNDEFINED.findall(str(error)))))
         if not lacking:
             raise
     lines = ['extern "C" long labkit_forward(const char*, const void*, long);']

@@ -1,6 +1,7 @@
 """The emulated devices of this process, which all the libraries in it share."""
 
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -96,16 +97,16 @@ class Emulation:
 
     def launch(
         self, stream: Stream, name: str, entry: Entry, options: Options, parameters: list[Value]
-    ) -> Work:
+    ) -> Work | None:
         """The parameters are bytes, in which a pointer is the address that the program holds."""
         entry.check_fit(options, None)
         job = entry.job(name, options, [], parameters)
         return self.submit(stream, launch_of(self.context, entry.binary, job, options, here()))
 
-    def submit(self, stream: Stream, task: Task) -> Work:
-        """It has usually run when this returns, but the host does not know that."""
+    def submit(self, stream: Stream, task: Task) -> Work | None:
+        """None in a capture. Otherwise it has usually run, but the host does not know that."""
         with self.machine.lock:
-            work = self.machine.submit(stream, task)
+            work = self.context.submit_from(threading.get_ident(), stream, task)
             self.machine.advance()
         self.machine.attend_in_background()
         self.raise_error()
@@ -142,5 +143,6 @@ class Emulation:
 
     def _work_done(self, work: Work) -> None:
         self.observer.work_done(work)
+        self.calls.protect_pages()
         if work.run:
             self.context.unprinted += work.run.stdout

@@ -26,6 +26,7 @@ class FrontEnd:
 FRONT_ENDS: list[FrontEnd] = [
     # PyTorch and its extensions
     FrontEnd("torch", "pytorch"),
+    FrontEnd("torch.utils.cpp_extension", "pytorch.extensions"),
     # numba, CuPy, CuTe DSL and CUDA's own bindings
     FrontEnd("cuda.bindings.driver", "bindings"),
     FrontEnd("cuda.bindings.runtime", "bindings_runtime"),

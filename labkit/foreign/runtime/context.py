@@ -135,13 +135,17 @@ class Context:
 
     def submit(self, handle: int, task: Task, after: Iterable[Work] = ()) -> Work | None:
         """None if a capture has taken it."""
-        stream = self.stream(handle)
+        return self.submit_from(self.calls[-1].thread, self.stream(handle), task, after)
+
+    def submit_from(
+        self, thread: int, stream: Stream, task: Task, after: Iterable[Work] = ()
+    ) -> Work | None:
         if capture := self.capture_for_work(stream):
             node = self.add_node(capture.graph, task, stream.device, capture.latest[stream])
             capture.latest[stream] = [node]
             return None
         work = self.machine.submit(stream, task, after)
-        for capture in (each for each in self.captures if each.thread == self.calls[-1].thread):
+        for capture in (each for each in self.captures if each.thread == thread):
             if isinstance(task, Launch) and self.is_legacy(stream):  # it was given no stream
                 self.observer.report(capture.escape_finding(work))
             else:

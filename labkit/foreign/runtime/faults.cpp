@@ -1,10 +1,11 @@
-// This follows shim.cpp. It tells labkit of crashes, and of faults on the pages that labkit protects
-// while work may be using them. calls/faults.py is the other end.
+// This follows shim.cpp or in_process.cpp. It tells labkit of crashes, and of faults on the pages that
+// labkit protects while work may be using them. calls/faults.py is the other end.
 #include <signal.h>
-#include <sys/uio.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
-#include <initializer_list>
+#include <cerrno>
 
 namespace {
 
@@ -15,6 +16,7 @@ struct OpenPage { void* address; int protection; };
 
 const Word PAGE = getpagesize();
 Word guarded_start = ~Word(0), guarded_end;  // all the pages that were ever protected lie between
+int stack_choice;  // SA_ONSTACK, once there is a spare stack that is large enough for the handler
 struct sigaction programs_own[NSIG];
 thread_local Harmless harmless;
 thread_local OpenPage open_pages[8];
@@ -68,49 +70,17 @@ void on_signal(int signal, siginfo_t* about, void* context) {
 void take_signal(int signal) {
     struct sigaction ours = {}, before;
     ours.sa_sigaction = on_signal;
-    ours.sa_flags = SA_SIGINFO | SA_ONSTACK;
+    ours.sa_flags = SA_SIGINFO | stack_choice;
     sigaction(signal, &ours, &before);
     if (before.sa_sigaction != on_signal) programs_own[signal] = before;
 }
 
-__attribute__((constructor)) void watch_for_crashes() {
-    static char spare[1 << 17];  // for when the crash is the stack's overflow
-    stack_t stack = {spare, 0, sizeof spare};
-    sigaltstack(&stack, nullptr);
-    for (int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) take_signal(signal);
-}
-
-// A system call does not fault on a protected page, but fails. So labkit hears of it beforehand.
-void announce(const void* buffer, size_t size, Word writes) {
-    if (size && Word(buffer) < guarded_end && guarded_start < Word(buffer) + size)
-        forward("labkitWillTouch", buffer, size, writes);
-}
-
 }  // namespace
 
+extern "C" void labkit_watch_for_faults() { take_signal(SIGSEGV), take_signal(SIGTRAP); }
+
 extern "C" void labkit_protect(Word address, Word size, Word protection) {
-    take_signal(SIGSEGV), take_signal(SIGTRAP);  // a test framework may have its own handlers by now
+    labkit_watch_for_faults();  // a test framework may have its own handlers by now
     guarded_start = std::min(guarded_start, address), guarded_end = std::max(guarded_end, address + size);
     mprotect(reinterpret_cast<void*>(address), size, protection);
 }
-
-// Stands in for one of the C library's functions. The label is because headers declare that name.
-#define ANNOUNCED(name, announcement)                                                              \
-    extern "C" Word announced_##name(Word a, Word b, Word c, Word d, Word e) asm(#name);           \
-    Word announced_##name(Word a, Word b, Word c, Word d, Word e) {                                \
-        static void* real = dlsym(RTLD_NEXT, #name);                                               \
-        announcement;                                                                              \
-        const Word words[6] = {a, b, c, d, e};                                                     \
-        return run(real, words);                                                                   \
-    }
-
-ANNOUNCED(read, announce((void*)b, c, true))
-ANNOUNCED(pread, announce((void*)b, c, true))
-ANNOUNCED(pread64, announce((void*)b, c, true))
-ANNOUNCED(fread, announce((void*)a, b * c, true))
-ANNOUNCED(__fread_chk, announce((void*)a, c * d, true))
-ANNOUNCED(write, announce((void*)b, c, false))
-ANNOUNCED(pwrite, announce((void*)b, c, false))
-ANNOUNCED(pwrite64, announce((void*)b, c, false))
-ANNOUNCED(fwrite, announce((void*)a, b * c, false))
-ANNOUNCED(writev, for (int n = 0; n < int(c); n++) announce(((iovec*)b)[n].iov_base, ((iovec*)b)[n].iov_len, false))

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from labkit.device.guard import Guard
 from labkit.device.work import Where
 from labkit.foreign.build import linking, tools
 from labkit.foreign.runtime import library
@@ -42,6 +43,9 @@ class CudaCalls:
         self._postponed: list[Call] = []
         self._callback = _Answer(self.guarded(self._from_library))
         self._library: ctypes.CDLL | None = None
+        if tools.has_host_compiler():  # the library's signal handler is needed
+            # Kernels use registered memory at the host's own addresses here, so it stays open.
+            context.guard = Guard(context.machine, placements=("pinned", "managed"))
 
     def call(self, name: str, *arguments: Any) -> Any:
         """From Python. Leave out each pointer for a result, since the results are returned."""
@@ -64,16 +68,31 @@ class CudaCalls:
         if not self._library:
             if not tools.has_host_compiler():
                 raise CompileError(tools.NO_COMPILER.replace("a whole program", "CUDA's stand-in"))
-            text = library.source_with(Path(__file__).with_name("in_process.cpp"))
+            text = library.source_of("in_process.cpp", "faults.cpp")
             with tempfile.TemporaryDirectory(prefix="labkit-") as scratch:
                 path = linking.shared_library(text, Path(scratch, library.NAME))
                 self._library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
             set_pointer(self._library, "labkit_answer", self._callback)
+        self._library.labkit_watch_for_faults()
 
     @property
     def is_the_driver(self) -> bool:
         """Otherwise, the process had loaded a real driver first."""
         return hasattr(ctypes.CDLL(library.NAME), "labkit_answer")
+
+    def protect_pages(self) -> None:
+        """After each piece of work, so that the host's races with it fault."""
+        if not (guard := self.context.guard):
+            return
+        for allocation in guard.take_new_flags():
+            # A thread that was running meanwhile may have read them before they were protected.
+            if threading.current_thread().daemon or self.context.host.running_threads() > 1:
+                guard.see_flags(allocation, 0, allocation.size)
+        for change in guard.changes():
+            self.load_library()
+            self.context.host.run("labkit_protect", *change)
+        if self._library:
+            ctypes.c_uint64.in_dll(self._library, "labkit_work_done").value += 1
 
     @contextmanager
     def raising(self) -> Iterator[None]:

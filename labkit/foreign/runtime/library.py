@@ -12,15 +12,14 @@ NAME = "libcuda.so.1"  # the driver's, so that a program that opens it by name g
 
 
 def link_with_stand_in(build: Build, scratch: Path) -> Path:
-    text = source_with(Path(__file__).with_name("shim.cpp"))
-    for name in ("faults.cpp", "lifetimes.cpp"):
-        text += "\n" + Path(__file__).with_name(name).read_text()
+    text = source_of("shim.cpp", "faults.cpp", "program_faults.cpp", "lifetimes.cpp")
     return linking.with_stand_in(build, linking.shared_library(text, scratch / NAME), scratch)
 
 
-def source_with(forwarder: Path) -> str:
-    """That file defines `forward`, to which each of CUDA's functions passes its arguments."""
-    return "\n".join([forwarder.read_text(), *_definitions()])
+def source_of(*files: str) -> str:
+    """The first defines `forward`, to which each of CUDA's functions passes its arguments."""
+    first, *others = (Path(__file__).with_name(each).read_text() for each in files)
+    return "\n".join([first, *_definitions(), *others])
 
 
 def _definitions() -> Iterator[str]:

@@ -1,7 +1,8 @@
 """PyTorch's `cuda` device, on the emulator.
 
 backend.cpp registers the device itself. streams.py and storages.py answer its questions,
-dispatch.py gives it operators, and queries.py supplies the compiled half of `torch.cuda`.
+dispatch.py gives it operators, and queries.py and classes.py supply the compiled half of
+`torch.cuda`. extensions.py builds the program's own C++ and CUDA.
 """
 
 import warnings
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 
 from labkit.foreign.python.emulation import Emulation
-from labkit.foreign.python.pytorch import dispatch, native, queries
+from labkit.foreign.python.pytorch import classes, dispatch, native, queries
 from labkit.foreign.python.pytorch.storages import Storages
 from labkit.foreign.python.pytorch.streams import Streams
 
@@ -34,5 +35,6 @@ def install(emulation: Emulation) -> None:
         library.labkit_install(len(emulation.machine.devices))
         dispatch.register(aten, storages)
     queries.install(storages)
+    classes.install(storages)
     # Otherwise, a backward pass runs on a thread that has none of the program's lines.
     torch.autograd.set_multithreading_enabled(False)

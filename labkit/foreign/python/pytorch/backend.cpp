@@ -246,6 +246,21 @@ void labkit_swap_memory(StorageImpl* one, StorageImpl* other) {
   std::swap(one->mutable_data_ptr(), other->mutable_data_ptr());
 }
 
+// The words that CUDA's generator, Philox 4x32-10, gives to a grid: out[step][word][thread].
+__attribute__((optimize("O3"))) void labkit_philox(uint64_t seed, uint64_t first_step, uint64_t steps,
+                                                   uint64_t threads, uint32_t* out) {
+  for (uint64_t step = first_step; step < first_step + steps; ++step, out += 4 * threads) {
+    for (uint64_t thread = 0; thread < threads; ++thread) {
+      uint32_t a = step, b = step >> 32, c = thread, d = 0, low_key = seed, high_key = seed >> 32;
+      for (int round = 0; round < 10; ++round, low_key += 0x9E3779B9, high_key += 0xBB67AE85) {
+        uint64_t first = uint64_t(0xD2511F53) * a, second = uint64_t(0xCD9E8D57) * c;
+        a = second >> 32 ^ b ^ low_key, b = second, c = first >> 32 ^ d ^ high_key, d = first;
+      }
+      out[thread] = a, out[threads + thread] = b, out[2 * threads + thread] = c, out[3 * threads + thread] = d;
+    }
+  }
+}
+
 void labkit_install(int devices) {
   device_count = devices;
   for (int index = 0; index < devices; ++index)

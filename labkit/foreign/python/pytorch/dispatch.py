@@ -11,6 +11,7 @@ import torch
 
 from labkit.device.operators import Flow
 from labkit.device.work import Task
+from labkit.foreign.python.pytorch import composed
 from labkit.foreign.python.pytorch.operations import Operation
 from labkit.foreign.python.pytorch.signatures import Arguments, Signature, signature_of
 from labkit.foreign.python.pytorch.storages import Storages
@@ -45,6 +46,9 @@ def register(aten: torch.library.Library, storages: Storages) -> None:
     }
     for name, kernel in kernels.items():
         aten.m.impl(name, "CUDA", partial(_unobserved, kernel), False)
+    for name, kernel in composed.OPERATORS.items():
+        for key in ("CUDA", "AutogradCUDA"):  # so autograd follows the operators that it uses
+            aten.m.impl(name, key, partial(_unobserved, kernel), False)
 
 
 def _unobserved(kernel: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:

@@ -39,4 +39,5 @@ def load() -> ctypes.PyDLL:
     library.labkit_current_stream.restype = ctypes.c_int64
     library.labkit_mark_as_number.argtypes = [ctypes.c_void_p]
     library.labkit_swap_memory.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
+    library.labkit_philox.argtypes = [*[ctypes.c_uint64] * 4, ctypes.c_void_p]
     return library

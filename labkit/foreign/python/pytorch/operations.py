@@ -11,7 +11,8 @@ from labkit.device.operators import Operator
 from labkit.device.streams import Stream
 from labkit.device.work import Work
 from labkit.foreign.python.lines import here
-from labkit.foreign.python.pytorch import precision, randomness, tensors
+from labkit.foreign.python.pytorch import precision, tensors
+from labkit.foreign.python.pytorch.randomness import Draw
 from labkit.foreign.python.pytorch.signatures import Arguments, Signature
 from labkit.foreign.python.pytorch.storages import Storages
 from labkit.foreign.python.pytorch.tensors import CPU, TensorOperand, tensors_in
@@ -43,10 +44,11 @@ class Operation(Operator):
         for name in signature.tensors:
             if name in arguments:
                 self._arguments[name] = self._with_slots(name, arguments)
-        self._generator = self._draw = None
+        self._draw = None
         if torch.Tag.nondeterministic_seeded in signature.tags:
-            given = self._arguments.pop("generator", None)
-            self._generator = randomness.generator_for(given, stream.device)
+            self._draw = Draw(storages, signature, arguments, stream.device)
+        if "generator" in self._arguments:
+            self._arguments["generator"] = None
         self._returned: Any = None  # by the latest computation
         self._outputs: list[torch.Tensor] = []  # on the device, for the new tensors among those
         self._targets: list[TensorOperand] | None = None  # the same, if they were made beforehand
@@ -73,8 +75,8 @@ class Operation(Operator):
             self._returned, self._outputs, self.error = None, [], None
 
     def do(self, work: Work) -> None:
-        if self._generator:
-            self._draw = randomness.Draw.take(self._generator)
+        if self._draw:
+            self._draw.advance()
         with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
             super().do(work)
 

@@ -1,6 +1,5 @@
-"""The compiled half of `torch.cuda`, on which PyTorch's own Python half then runs."""
+"""The functions in the compiled half of `torch.cuda`, on which its Python half runs."""
 
-import importlib
 import uuid
 from dataclasses import asdict
 from types import SimpleNamespace
@@ -46,16 +45,15 @@ def install(storages: Storages) -> None:
     card, count = emulation.context.card, len(emulation.machine.devices)
     vars(torch._C).update(dict.fromkeys(_WITHOUT_EFFECT, _nothing))
     vars(torch._C).update(_device_functions(streams) | _memory_functions(storages))
-    torch._C._has_cuda = True
-    torch._C._CudaStreamBase, torch._C._CudaEventBase = _stream_class(streams), _Event
+    torch._C._has_cuda, torch._C._has_cudnn = True, False
+    torch.backends.cudnn.is_acceptable = lambda tensor: False  # without a warning each time
     torch._C._nvtx = SimpleNamespace(
         **dict.fromkeys("rangePushA rangePop rangeStartA rangeEnd markA".split(), _nothing)
     )
     torch.version.cuda = _CUDA_VERSION
 
     # These modules took what they needed from the compiled half as they were imported.
-    cuda, own = torch.cuda, importlib.reload(torch.cuda.streams)
-    cuda.Stream, cuda.ExternalStream, cuda.Event = own.Stream, own.ExternalStream, own.Event
+    cuda = torch.cuda
     cuda.nvtx._nvtx = torch._C._nvtx
     cuda._exchange_device = cuda._maybe_exchange_device = torch._C._cuda_exchangeDevice
     cuda._get_device_properties = [_properties(card, n) for n in range(count)].__getitem__
@@ -63,26 +61,6 @@ def install(storages: Storages) -> None:
     cuda._cached_device_count, cuda._cudart = None, _runtime(storages)
     cuda.default_generators = tuple(map(torch.ops.labkit.default_generator, range(count)))
     cuda._lazy_init()
-    _extend_storage_class(storages)
-
-
-def _extend_storage_class(storages: Storages) -> None:
-    """Two of its methods look for CUDA's allocator by name, and not in the registry."""
-    usual = torch._C.StorageBase
-
-    def new(cls: type, *arguments: Any, **options: Any) -> Any:
-        device = options.get("device")
-        if device is None or torch.device(device).type != "cuda":
-            return usual.__new__(cls, *arguments, **options)
-        size_or_bytes = arguments[0] if arguments else 0
-        make = torch.empty if isinstance(size_or_bytes, int) else torch.tensor
-        with torch._C._DisableTorchDispatch():
-            return make(size_or_bytes, dtype=torch.uint8, device=device).untyped_storage()
-
-    def resize(storage: Any, size: int) -> Any:
-        return storages.resize(storage, size) if storage.is_cuda else usual.resize_(storage, size)
-
-    torch.UntypedStorage.__new__, torch.UntypedStorage.resize_ = staticmethod(new), resize
 
 
 def _nothing(*_: Any, **__: Any) -> int:
@@ -181,39 +159,3 @@ def _runtime(storages: Storages) -> SimpleNamespace:
         cudaProfilerStart=_nothing,
         cudaProfilerStop=_nothing,
     )
-
-
-def _stream_class(streams: Streams) -> type:
-    class StreamBase(torch.Stream):
-        def __new__(cls, priority: int = 0, stream_ptr: int | None = None, **which: int) -> Any:
-            if stream_ptr is not None:
-                described = torch._C._cuda_getStreamFromExternal(stream_ptr, -1)
-                which = dict(
-                    zip(("stream_id", "device_index", "device_type"), described, strict=True)
-                )
-            if which:
-                return super().__new__(cls, **which)
-            return super().__new__(cls, device="cuda", priority=priority)
-
-        @property
-        def cuda_stream(self) -> int:
-            return self.stream_id
-
-        @property
-        def priority(self) -> int:
-            return streams.emulation.stream(self.stream_id, self.device_index).priority
-
-        @staticmethod
-        def priority_range() -> tuple[int, int]:
-            return 0, -3
-
-    return StreamBase
-
-
-class _Event(torch.Event):
-    def __new__(cls, external: bool = False, **options: bool) -> Any:
-        return super().__new__(cls, "cuda", **options)
-
-    @property
-    def cuda_event(self) -> int:
-        return self.event_id

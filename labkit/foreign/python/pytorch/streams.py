@@ -16,7 +16,7 @@ from labkit.foreign.runtime.errors import Error
 from labkit.foreign.runtime.in_process import CudaError
 
 __tracebackhide__ = True
-_HIGHEST_PRIORITY = -3  # of those that PyTorch uses
+HIGHEST_PRIORITY = -3  # of those that PyTorch uses
 _WARN, _RAISE = 1, 2  # the modes of torch.cuda.set_sync_debug_mode
 _SYNCHRONIZES = "called a synchronizing CUDA operation"
 
@@ -62,7 +62,7 @@ class Streams:
         name = f"stream {self._context.streams_made}"
         if variable := assigned_name():
             name += f" ({variable})"
-        priority = min(max(priority, _HIGHEST_PRIORITY), 0)
+        priority = min(max(priority, HIGHEST_PRIORITY), 0)
         stream = Stream(name, device=device, is_blocking=False, priority=priority)
         return self._context.handles.of(stream)
 
