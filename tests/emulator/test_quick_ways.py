@@ -7,8 +7,10 @@ import labkit
 from labkit import emulator
 from labkit.core.options import Options
 from labkit.core.variables import MACHINE
+from labkit.emulator.checks import shadow
 from labkit.emulator.schedule import lone_loops, scheduler
 from labkit.emulator.schedule.launch import Launch
+from labkit.emulator.schedule.touched import touches_since
 from labkit.hardware import banks
 
 SOURCE = """
@@ -52,6 +54,15 @@ __global__ void unrolled(const float* in, float* out) {
   }
   for (int i = 0; i < 12; ++i) out[12 * threadIdx.x + i] = x[i];
 }
+
+__global__ void once_through(const int* in, int* out, int n, int which) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) out[i] = in[i];
+  if (i != n - 1) return;
+  if (which == 1) out[i] = out[9001];      // a write by a block that has ended
+  if (which == 2) ((int*)in)[300] = -1;    // a read by one
+  if (which == 3) ((char*)out)[4 * 9000] = 99;
+}
 """
 
 
@@ -78,6 +89,10 @@ def states(launchable, grid, block, arrays, *more, stops=(), **options):
                     "memory": [each.tobytes() for each in (*arrays, machine.memory.shared)],
                     "findings": machine.report.findings,
                     "suspects": {line: each.step for line, each in launch.suspects.items()},
+                    "touches": [
+                        [each.tolist() for each in (t.starts, t.ends, t.modes, t.instructions)]
+                        for t in touches_since(launch, 0)
+                    ],
                     "counters": dict(launch.counter.by_line()),
                 }
             )
@@ -113,6 +128,21 @@ def test_batches_do_what_single_steps_do(module, monkeypatch):
     quick = run()
     monkeypatch.setattr(scheduler, "MOST_BATCHED_THREADS", 0)
     assert quick == run()
+
+
+@pytest.mark.parametrize("which", range(4))
+@pytest.mark.parametrize("has_equal_values", [False, True])
+def test_postponed_tickets_are_not_lost(module, monkeypatch, which, has_equal_values):
+    numbers = np.arange(1, 16_501, dtype=np.int32)
+    arrays = numbers, numbers * (numbers % 3 == 1 if has_equal_values else 0)
+
+    def run():
+        return states(module["once_through"], 65, 256, arrays, len(numbers), which)
+
+    quick = run()
+    monkeypatch.setattr(shadow, "_FEWEST_POSTPONED", 10**9)
+    assert quick == run()
+    assert [each.kind for each in quick[-1]["findings"]] == (["race"] if which else [])
 
 
 def test_sectors_are_counted_once_for_each_warp():

@@ -3,6 +3,7 @@
 import math
 
 from labkit.emulator.checks.shadow import (
+    GlobalShadow,
     Shadow,
     SharedShadow,
     note_global_read,
@@ -20,6 +21,9 @@ def follow_lone_thread(
     if size != shadow.cell or shadow.skew or is_clustered:
         shortcut.refuse()  # a piece's index is not its cell, or to know a ticket is not enough
         return
+    if isinstance(shadow, GlobalShadow):
+        shadow.catch_up()
+    shadow.include(0, shadow.size)  # which is quicker than to follow each access
     identity, is_noncoherent = ordering.known.identity.item(me), shortcut.form.is_noncoherent
     written, reads = shadow.written[0].data, [row.data for row in shadow.reads]
     fetches = shadow.fetches if isinstance(shadow, SharedShadow) else {}
@@ -27,8 +31,6 @@ def follow_lone_thread(
     floor = ordering.started_at.item(me) if shadow.is_shared else 0
     note_read = note_shared_read if shadow.is_shared else note_global_read
     shadow.latest_weak = math.inf
-    if shadow.is_shared:  # whose cells, unlike its addresses, count from the first slot
-        shadow.include(0, shadow.size)
 
     def knows(ticket: int) -> bool:
         return ticket ^ identity <= TIME or ordering.knows(me, ticket)
@@ -50,7 +52,6 @@ def follow_lone_thread(
     def note(cell: int, changes: bool) -> None:
         """As in `Races._store`, a store of the value that is there is kept among the reads."""
         time = ordering.tick()
-        shadow.include(cell * size, cell * size + size)
         if changes or (is_store and shadow.is_shared and not written[cell]):
             written[cell] = identity | time
             if shadow.latest_write < time:

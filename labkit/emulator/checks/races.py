@@ -67,17 +67,21 @@ class Races(Listener):
             self._regions.append(region)
         if not (shadow := self._shadows[region.base]):
             return
+        self.forms[self._cursor.pc] = access.form
+        if access.operation:
+            shadow.latest_weak = math.inf
+        elif access.form.semantics.strength < GPU_WIDE and shadow.latest_weak < math.inf:
+            shadow.latest_weak = self._ordering.now + 1
+        is_plain = access.form.verb != "atomic" and not access.operation
+        if is_plain and isinstance(shadow, GlobalShadow) and shadow.can_postpone(pieces):
+            self._postpone(access, pieces, shadow)
+            return
         try:
             cells = shadow.cells(pieces)
         except ShadowFull:
             self._shadows[region.base] = None
             self.reports.give_up(region, access.threads)
             return
-        self.forms[self._cursor.pc] = access.form
-        if access.operation:
-            shadow.latest_weak = math.inf
-        elif access.form.semantics.strength < GPU_WIDE and shadow.latest_weak < math.inf:
-            shadow.latest_weak = self._ordering.now + 1
         if access.form.verb == "load":
             self._load(access, pieces, shadow, cells)
         elif access.form.verb == "store":
@@ -113,6 +117,15 @@ class Races(Listener):
         if region.space == "shared":
             return self.shared
         return GlobalShadow(self._snapshot.pages_of(region), first_size)
+
+    def _postpone(self, access: Access, pieces: Pieces, shadow: GlobalShadow) -> None:
+        changes: np.ndarray | bool = False
+        if access.form.verb == "store":
+            cell = piece_dtype(shadow.cell)
+            differs = (pieces.read(cell) != access.values.view(cell)).ravel()
+            changes = True if np.count_nonzero(differs) == len(differs) else differs
+        time = self._ordering.tick(access.form.semantics.strength)
+        shadow.postpone(pieces, time, self._ordering.tickets_later(access.threads, time), changes)
 
     def _load(self, access: Access, pieces: Pieces, shadow: Shadow, cells: Cells) -> None:
         self._check_writes(access, shadow, cells)

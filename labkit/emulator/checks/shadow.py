@@ -1,12 +1,13 @@
 """For each cell of a region of memory, the tickets of its latest write and of some recent reads."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from labkit.emulator.state.footprints import Pieces
+from labkit.emulator.state.footprints import Pieces, Scattered
 from labkit.emulator.state.grid import Grid
 from labkit.emulator.state.region import zeros
 from labkit.emulator.state.snapshot import Pages
@@ -17,6 +18,7 @@ from labkit.support.loops import inner_loop, loop_helper
 
 LARGEST_CELL = 8  # bytes
 MOST_BYTES = 2**28  # touched in one array, since their shadow is up to 25 times as large
+_FEWEST_POSTPONED = 1024  # pieces
 
 
 class ShadowFull(Exception):
@@ -131,8 +133,31 @@ class Shadow:
         return _note_writes(firsts, span, ids, identity, own_bits, stamp, self.written)
 
 
+@dataclass(frozen=True, slots=True)
+class Postponed:
+    """An access to consecutive cells that nothing had touched."""
+
+    cells: range
+    time: int
+    tickets: Callable[[], np.ndarray]  # of its threads
+    changes: np.ndarray | bool  # whether it counts as a write, for each cell or for all
+
+    def runs(self, of_writes: bool) -> np.ndarray:
+        """A row for each run of cells that it wrote, or read: the first, the end and the time."""
+        if isinstance(self.changes, bool):
+            whole = np.array([[self.cells.start, self.cells.stop, self.time]])
+            return whole if self.changes == of_writes else whole[:0]
+        is_wanted = np.concatenate([[False], self.changes == of_writes, [False]])
+        edges = self.cells.start + np.flatnonzero(is_wanted[1:] != is_wanted[:-1])
+        return np.column_stack([edges.reshape(-1, 2), np.full(len(edges) // 2, self.time)])
+
+
 class GlobalShadow(Shadow):
-    """It keeps two readers: the latest, and the one furthest from that one's block and warp."""
+    """It keeps two readers: the latest, and the one furthest from that one's block and warp.
+
+    Many kernels go through an array once, from its start to its end, and such accesses cannot race.
+    So their tickets are only written down if some later access comes back to them.
+    """
 
     newest = 0
 
@@ -140,6 +165,50 @@ class GlobalShadow(Shadow):
         self._pages, region = pages, pages.region
         cell = min(first_size, LARGEST_CELL)
         super().__init__(len(region.data), region.base % LARGEST_CELL, cell, readers=2)
+        self.postponed: list[Postponed] = []
+        self._postponed_until = self._postponed_bytes = 0
+
+    def can_postpone(self, pieces: Pieces) -> bool:
+        return (
+            len(pieces.ids) >= _FEWEST_POSTPONED
+            and isinstance(pieces, Scattered)
+            and pieces.is_consecutive
+            and pieces.size >= self.cell
+            and pieces.extent[0] >= max(self._high, self._postponed_until)
+        )
+
+    def postpone(
+        self,
+        pieces: Pieces,
+        time: int,
+        tickets: Callable[[], np.ndarray],
+        changes: np.ndarray | bool,
+    ) -> None:
+        low, high = pieces.extent
+        cells = range((low + self.skew) // self.cell, (high + self.skew) // self.cell)
+        self.postponed.append(Postponed(cells, time, tickets, changes))
+        self._postponed_until, self._postponed_bytes = high, self._postponed_bytes + high - low
+        if changes is not False:
+            self.latest_write = max(self.latest_write, time)
+
+    def catch_up(self) -> None:
+        """Write down the tickets of the accesses that were postponed."""
+        for each in self.postponed:
+            first, end, tickets = each.cells.start, each.cells.stop, each.tickets()
+            if len(tickets) < len(each.cells):
+                tickets = tickets.repeat(len(each.cells) // len(tickets))
+            if each.changes is not False:
+                np.copyto(self.written[0, first:end], tickets, where=each.changes)
+            if each.changes is not True:
+                np.copyto(self.reads[0, first:end], tickets, where=np.logical_not(each.changes))
+                self.any_reads = True
+            self.include(first * self.cell - self.skew, end * self.cell - self.skew)
+        self.postponed.clear()
+        self._postponed_until = self._postponed_bytes = 0
+
+    def _writers_at(self, offsets: np.ndarray) -> np.ndarray:
+        self.catch_up()
+        return super()._writers_at(offsets)
 
     def note_reads(self, cells: Cells, identity: np.ndarray, time: int) -> None:
         self.any_reads = True
@@ -149,8 +218,11 @@ class GlobalShadow(Shadow):
         return zeros(shape, dtype, self._pages.threads)
 
     def cells(self, pieces: Pieces) -> Cells:
-        if self._pages.touched_bytes > MOST_BYTES:
+        comes_back = pieces.extent[0] < self._postponed_until or pieces.size < self.cell
+        if self._pages.touched_bytes - (0 if comes_back else self._postponed_bytes) > MOST_BYTES:
             raise ShadowFull
+        if comes_back:
+            self.catch_up()
         return super().cells(pieces)
 
     def cells_in_use(self) -> list[tuple[int, int]]:
@@ -179,6 +251,8 @@ class SharedShadow(Shadow):
 
     def forget(self, slots: np.ndarray) -> None:
         """Old reads need no clearing: a new block knows all that came before its start."""
+        if not (self.latest_write or self.fetches):
+            return
         for table in (self.written, self.stored_by_several, *self.fetches.values()):
             table.reshape(self.slots, -1)[slots] = 0
 

@@ -37,7 +37,10 @@ def touches_since(launch: Launch, time: int) -> Iterator[Touches]:
     for region, shadow in launch.races.global_shadows():
         in_use = np.array(shadow.cells_in_use())
         for tickets, are_writes in ((shadow.written[0], True), (shadow.reads[0], False)):
-            if not len(runs := _runs_in(tickets, in_use, time, kinds)):
+            runs = _runs_in(tickets, in_use, time, kinds)
+            if more := [each.runs(are_writes) for each in shadow.postponed if each.time > time]:
+                runs = _joined(np.concatenate([runs, *more]), kinds)
+            if not len(runs):
                 continue
             starts, ends = shadow.offsets_of(runs[:, 0]), shadow.offsets_of(runs[:, 1])
             times = runs[:, 2]
@@ -92,6 +95,14 @@ def _runs_in(tickets: np.ndarray, in_use: np.ndarray, since: int, kinds: np.ndar
         runs = np.empty((count, 3), np.int64)
         _find_runs(tickets[first:end], first, in_use, since, kinds, runs)
     return runs[:count]
+
+
+def _joined(runs: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+    """In order, with each series of neighbours of one kind as one run."""
+    firsts, ends, times = runs[runs[:, 0].argsort(kind="stable")].T
+    is_first = np.ones(len(runs), bool)
+    is_first[1:] = (firsts[1:] != ends[:-1]) | (kinds[times[1:]] != kinds[times[:-1]])
+    return np.column_stack([firsts[is_first], ends[np.roll(is_first, -1)], times[is_first]])
 
 
 @inner_loop

@@ -5,7 +5,8 @@ ticket through its waits and barriers. So a race is found whichever way the thre
 """
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,11 @@ from labkit.results import Finding, Site
 
 # How far an access is morally strong, in the PTX memory model's words.
 WEAK, BLOCK_WIDE, CLUSTER_WIDE, GPU_WIDE = range(4)
+
+
+@lru_cache(16)
+def _thread_fields(slots: int, stride: int) -> np.ndarray:
+    return np.tile(np.arange(stride) << tickets.THREAD_SHIFT, slots)
 
 
 class Knowledge:
@@ -63,14 +69,20 @@ class Ordering:
     def start(self, threads: Threads) -> None:
         self.known.times[tickets.OWN_TIME :, threads.index] = self.tick()
         self.started_at[threads.index] = self.now
-        self.known.identity[threads.index] = self.identities(self._grid.serials)[threads.index]
+        self.known.identity[threads.index] = self._identities(self._grid.serials)[threads.index]
         if self._any_clocks:
             self.known.set_clock(threads.index, NOTHING)
 
-    def identities(self, serials: np.ndarray) -> np.ndarray:
+    def tickets_later(self, threads: Threads, time: int) -> Callable[[], np.ndarray]:
+        """It gives their tickets for that time, even once other blocks have taken their slots."""
+        serials, index = self._grid.serials.copy(), threads.index
+        return lambda: self._identities(serials)[index] | time
+
+    def _identities(self, serials: np.ndarray) -> np.ndarray:
         """Each thread's ticket with no time, while the slots hold the blocks with these serials."""
-        blocks = serials % tickets.BLOCKS << tickets.BLOCK_SHIFT
-        return (blocks[:, None] | np.arange(self._grid.stride) << tickets.THREAD_SHIFT).ravel()
+        identities = (serials % tickets.BLOCKS << tickets.BLOCK_SHIFT).repeat(self._grid.stride)
+        identities |= _thread_fields(len(serials), self._grid.stride)
+        return identities
 
     def tick(self, strength: int = WEAK) -> int:
         """A new time, for the instruction that is being executed."""
@@ -217,7 +229,7 @@ class Ordering:
         odd = self._waited_for_copies[threads.index] > last_met[threads.index]
         odd[1:] |= (serials[1:] != serials[:-1]) & (groups[1:] == groups[:-1])
         if np.count_nonzero(odd):
-            which = np.unique(groups[odd])
+            which = np.bincount(groups[odd]).nonzero()[0]
             starts, ends = groups.searchsorted(which), groups.searchsorted(which, "right")
             for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
                 yield threads.ids[start:end]
