@@ -4,7 +4,6 @@ NVIDIA does not specify this. The model is the one that MMA-Sim (arXiv 2511.1090
 Hopper and Blackwell.
 """
 
-import math
 from dataclasses import dataclass
 
 import ml_dtypes
@@ -81,7 +80,8 @@ def multiply_accumulate(
         exact = (_dense(a, positions) @ b.swapaxes(-1, -2) + c).astype(np.int64)
         return (exact.clip(-(2**31), 2**31 - 1) if saturate else exact).astype(np.int32)
     result, a_format, b_format = (FORMATS[name] for name in types)
-    totals = np.array(c, np.float64, order="C").reshape(math.prod(c.shape[:-2]), *c.shape[-2:])
+    addends = np.ascontiguousarray(c, np.result_type(c, np.float32)).reshape(-1, *c.shape[-2:])
+    sums = np.empty(addends.shape, np.float64 if result is F16 else np.float32)
     a = np.ascontiguousarray(a).reshape(-1, *a.shape[-2:])
     b = np.ascontiguousarray(b.swapaxes(-1, -2)).reshape(-1, b.shape[-1], b.shape[-2])
     a_powers, b_powers = _powers(a, a_format), _powers(b, b_format)
@@ -94,9 +94,10 @@ def multiply_accumulate(
     # An f16 result is rounded to the nearest, and an f32 one is cut off.
     result_bits = F64.fraction_bits if result is F16 else min(kept_bits, result.fraction_bits)
     limits = 2.0**result.min_exponent, 2.0**kept_bits, 2.0**-result_bits
-    _accumulate(totals, a, b, a_powers, b_powers, positions, *limits)
-    rounded = result.canonical(totals.astype(result.dtype) + result.dtype.type(0))  # never -0
-    return rounded.reshape(c.shape)
+    _accumulate(sums, addends, a, b, a_powers, b_powers, positions, *limits)
+    if result is F16:
+        sums = sums.astype(F16.dtype) + F16.dtype.type(0)  # never -0
+    return result.canonical(sums).reshape(c.shape)
 
 
 def _for_each_number(scales: np.ndarray, depth: int) -> np.ndarray:
@@ -135,14 +136,17 @@ def _sum_in_runs(
 
 def _powers(values: np.ndarray, number_format: FloatFormat) -> np.ndarray:
     """The power of two that each is stored with, which subnormals share. A zero has none."""
-    powers = (values.view(np.int64) & _EXPONENT).view(np.float64)
-    _keep_within(powers.ravel("K"), 2.0**number_format.min_exponent)
+    powers = np.empty(values.shape)
+    _find_powers(values.ravel(), 2.0**number_format.min_exponent, powers.ravel())
     return powers
 
 
 @inner_loop
-def _keep_within(powers: np.ndarray, least: float) -> None:
-    for n in range(len(powers)):
+def _find_powers(values: np.ndarray, least: float, powers: np.ndarray) -> None:
+    value_bits, power_bits = values.view(np.int64), powers.view(np.int64)
+    for n in range(len(values)):
+        power_bits[n] = value_bits[n] & _EXPONENT
+    for n in range(len(values)):
         powers[n] = min(max(powers[n], least), _HUGE) if powers[n] else 0.0
 
 
@@ -153,7 +157,8 @@ def _four_rows(table: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, ...]:
 
 @inner_loop
 def _accumulate(
-    totals: np.ndarray,
+    sums: np.ndarray,
+    c: np.ndarray,
     a: np.ndarray,
     b: np.ndarray,
     a_powers: np.ndarray,
@@ -163,18 +168,20 @@ def _accumulate(
     kept: float,
     last_place: float,
 ) -> None:
-    """totals[batch, m, n] += a[batch, m, :] @ b[batch, :, n], each term aligned and cut off.
+    """sums = a @ b + c for each batch, with each term aligned and cut off.
 
     Every MMA's K is a multiple of 4, and to take four terms in each pass is twice as fast.
     """
-    columns, dense = totals.shape[2], np.arange(a.shape[2])
-    power, scale = np.empty(columns), np.empty(columns)
-    power_bits, total_bits = power.view(np.int64), totals.view(np.int64)
-    for batch in range(len(totals)):
-        for m in range(totals.shape[1]):
-            total, places = totals[batch, m], positions[batch, m] if len(positions) else dense
+    columns, dense = sums.shape[2], np.arange(a.shape[2])
+    total, power, scale = np.empty(columns), np.empty(columns), np.empty(columns)
+    power_bits, total_bits = power.view(np.int64), total.view(np.int64)
+    for batch in range(len(sums)):
+        for m in range(sums.shape[1]):
+            places = positions[batch, m] if len(positions) else dense
             for n in range(columns):
-                power_bits[n] = total_bits[batch, m, n] & _EXPONENT
+                total[n] = c[batch, m, n]
+            for n in range(columns):
+                power_bits[n] = total_bits[n] & _EXPONENT
             for n in range(columns):
                 power[n] = max(power[n], least_power if power[n] else _TINY)
             for k in range(0, len(places), 4):
@@ -194,7 +201,7 @@ def _accumulate(
             for n in range(columns):
                 total[n] /= scale[n]
             for n in range(columns):
-                power_bits[n] = total_bits[batch, m, n] & _EXPONENT
+                power_bits[n] = total_bits[n] & _EXPONENT
             for n in range(columns):
                 unit = max(min(power[n], _HUGE) * last_place, _LEAST_F32)
-                total[n] = np.trunc(total[n] / unit) * unit
+                sums[batch, m, n] = np.trunc(total[n] / unit) * unit + 0.0  # never -0

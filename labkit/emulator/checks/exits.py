@@ -33,6 +33,8 @@ class Exits(Listener):
             message = f"the block exits with {columns} TMEM columns that it has not freed"
             sites = tuple(each.site for each in allocations)
             self._report.add_error(Finding("lifetime", "error", message, sites))
+        if not self._operations.queues:
+            return
         if Agent.BULK_READ in self._operations.queues:
             self._check_stores(block)
         if self._checks_copies and Agent.COPY in self._operations.queues:

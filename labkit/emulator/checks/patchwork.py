@@ -28,7 +28,10 @@ class Patchwork:
         self._patches = kept
 
     def paint(self, lanes: int, columns: int, ticket: int) -> None:
-        self.erase(lanes, columns)
+        if self._patches and self._patches[-1][:2] == (lanes, columns):  # as each MMA of a series
+            self._patches.pop()
+        else:
+            self.erase(lanes, columns)
         self._patches.append((lanes, columns, ticket))
 
 

@@ -24,6 +24,8 @@ from labkit.results import Finding
 class _History:
     written: Patchwork = field(default_factory=Patchwork)
     read: dict[int, Patchwork] = field(default_factory=lambda: defaultdict(Patchwork))  # by warp
+    # The thread and the cells of an MMA that raced with nothing, if only MMAs of its have followed.
+    accumulator: tuple[int, int, int] | None = None
 
 
 class TmemRaces(Listener):
@@ -43,13 +45,23 @@ class TmemRaces(Listener):
         if not (operation and isinstance(tile, TmemTile)):
             return
         history, unit = self._histories[tile.slot], operation.unit
-        area = tile.lane_bits, tile.column_bits
-        if access.form.verb == "load":
+        area, is_load = (tile.lane_bits, tile.column_bits), access.form.verb == "load"
+        if unit is Agent.MMA and history.accumulator == (threads.first, *area):
+            patchwork = history.read[threads.first // WARP] if is_load else history.written
+            patchwork.paint(*area, operation.ticket)
+            return
+        is_own_mma = (
+            unit is Agent.MMA and history.accumulator and history.accumulator[0] == threads.first
+        )
+        if not (is_own_mma and is_load):
+            history.accumulator = None
+        if is_load:
             queue = unit if unit is Agent.MMA else None
             early = self._unfinished(threads, history.written.under(*area), queue)
             if early and unit is Agent.TMEM_LOAD:
                 early = self._excuse_handed_over(threads, tile, early, "read")
-            self._announce(threads, tile, early, "read")
+            if early:
+                self._announce(threads, tile, early, "read")
             history.read[threads.first // WARP].paint(*area, operation.ticket)
             return
         if early := self._unfinished(threads, history.written.under(*area), unit):
@@ -58,7 +70,9 @@ class TmemRaces(Listener):
                 tile.read(tile.memory.dtype) == access.values if unit is Agent.TMEM_STORE else None
             )
             self._announce(threads, tile, early, "overwritten", same)
-        self._check_readers(threads, tile, "overwritten", unit)
+        has_early_readers = self._check_readers(threads, tile, "overwritten", unit)
+        if unit is Agent.MMA and not (early or has_early_readers):
+            history.accumulator = threads.first, *area
         history.written.paint(*area, operation.ticket)
 
     def writers_of(self, tile: TmemTile) -> list[int]:
@@ -67,6 +81,7 @@ class TmemRaces(Listener):
 
     def tmem_freed(self, warp: Threads, tile: TmemTile) -> None:
         history, area = self._histories[tile.slot], (tile.lane_bits, tile.column_bits)
+        history.accumulator = None
         early = self._unfinished(warp, history.written.under(*area))
         self._announce(warp, tile, self._excuse_handed_over(warp, tile, early, "freed"), "freed")
         self._check_readers(warp, tile, "freed")
@@ -87,17 +102,20 @@ class TmemRaces(Listener):
 
     def _check_readers(
         self, threads: Threads, tile: TmemTile, verb: str, queue: Agent | None = None
-    ) -> None:
-        area = tile.lane_bits, tile.column_bits
+    ) -> bool:
+        """Returns whether any was unfinished."""
+        area, found_any = (tile.lane_bits, tile.column_bits), False
         for reader, read in self._histories[tile.slot].read.items():
             patches = read.under(*area)
             if not (patches and (early := self._unfinished(threads, patches, queue))):
                 continue
+            found_any = True
             if reader == threads.first // WARP or verb == "freed":
                 begun = [p for p in early if self._has_begun(threads, p[2], Agent.TMEM_LOAD)]
                 self._announce(threads, tile, begun, verb, tolerance=Tolerance.TMEM_LOAD_UNDER_WAY)
                 early = [patch for patch in early if patch not in begun]
             self._announce(threads, tile, early, verb)
+        return found_any
 
     def _unfinished(
         self, threads: Threads, patches: list[Patch], queue: Agent | None = None

@@ -9,7 +9,7 @@ import numpy as np
 
 from labkit.emulator.isa.decode import Decoder, Execute, Passes, Stall, Wait
 from labkit.emulator.state.machine import Machine
-from labkit.emulator.state.threads import Threads
+from labkit.emulator.state.threads import Threads, whole_warps
 from labkit.hardware.targets import MAX_THREADS, WARP
 
 
@@ -35,6 +35,9 @@ class Together(Wait):
         return np.bincount(group)[group] == self._width
 
     def attempt(self, machine: Machine, threads: Threads) -> Passes:
+        if self._width == WARP and whole_warps(threads.ids):
+            machine.ordering.synchronize_warps(threads)
+            return self._execute(machine, threads)
         done = self._in_whole_groups(threads)
         if not (whole := threads.where(done)):
             return done

@@ -45,7 +45,10 @@ def move(d: Decoder) -> Execute:
     target_type = f"b{bits // len(targets)}" if len(targets) > 1 else t
 
     def pack(*parts: np.ndarray) -> np.ndarray:
-        return np.column_stack(parts).view(DTYPES[t])[:, 0]
+        joined = np.empty((len(parts[0]), len(parts)), DTYPES[source_type])
+        for column, part in enumerate(parts):
+            joined[:, column] = part
+        return joined.view(DTYPES[t])[:, 0]
 
     def unpack(whole: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(whole).view(DTYPES[target_type]).reshape(-1, len(targets)).T

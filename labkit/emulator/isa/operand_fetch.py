@@ -20,6 +20,7 @@ from labkit.hardware.targets import WARP
 from labkit.results import Finding
 
 _FETCH = Form("load", np.dtype(np.uint8))
+_TILES_KEPT = 1024
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class MatrixOperand:
     k96: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Layout:
     descriptor: MatrixDescriptor
     addresses: np.ndarray  # [row, k]
@@ -75,8 +76,12 @@ def fetch(
         message = f"{operand.name}'s descriptor {word:#018x}: {error}"
         machine.report.fail("descriptor", message, issuer)
     _check(machine, issuer, operand, layout)
-    tile = machine.memory.locate_tile(issuer, layout.chunks, CHUNK, "load", slot)
-    tile.ids = leaders.repeat(len(layout.chunks) // len(leaders))
+    tiles, key = machine.memory.operand_tiles, (layout, issuer.first, slot)
+    if not (tile := tiles.get(key)):
+        if len(tiles) == _TILES_KEPT:
+            tiles.clear()
+        tile = tiles[key] = machine.memory.locate_tile(issuer, layout.chunks, CHUNK, "load", slot)
+        tile.ids = leaders.repeat(len(layout.chunks) // len(leaders))
 
     def matrix(chunks: np.ndarray) -> np.ndarray:
         return chunks.view(operand.dtype).take(layout.places)

@@ -101,8 +101,7 @@ class Operands:
             element = self.address(text, space="own")
             return lambda machine, threads: element(machine, threads).astype(dtype)
         if text.startswith("%"):
-            read_special = special.reader(text)
-            return lambda machine, threads: read_special(machine, threads).astype(dtype, copy=False)
+            return special.reader(text, dtype)
         return _literal(text, ptx_type)
 
     def plain_register(self, operand: Operand, ptx_type: str) -> RegisterView | None:

@@ -5,6 +5,7 @@ ISA: "Special Registers".
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
@@ -63,9 +64,13 @@ def _add_geometry(axis: int, letter: str) -> None:
     def coordinate(linear: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
         return linear // math.prod(sizes[:axis]) % sizes[axis]
 
+    @lru_cache(16)
+    def in_every_slot(block: tuple[int, ...], slots: int) -> np.ndarray:
+        stride = align_up(math.prod(block), WARP)
+        return np.tile(coordinate(np.arange(stride, dtype=np.uint32), block), slots)
+
     def thread(machine: Machine, threads: Threads) -> np.ndarray:
-        numbers = coordinate(np.arange(machine.grid.stride), machine.job.block).astype(np.uint32)
-        return numbers[None].repeat(machine.grid.slots, axis=0).ravel()[threads.index]
+        return in_every_slot(machine.job.block, machine.grid.slots)[threads.index]
 
     def block(machine: Machine, threads: Threads) -> np.ndarray:
         numbers = coordinate(machine.grid.block_numbers, machine.grid.shape).astype(np.uint32)
@@ -89,13 +94,15 @@ for _axis, _letter in enumerate("xyz"):
     _add_geometry(_axis, _letter)
 
 
-def reader(name: str) -> Callable[[Machine, Threads], np.ndarray]:
+def reader(name: str, dtype: np.dtype) -> Callable[[Machine, Threads], np.ndarray]:
     if name not in _SPECIAL:
         raise NotImplementedError(f"the special register {name}")
     value = _SPECIAL[name]
 
     def read(machine: Machine, threads: Threads) -> np.ndarray:
         values = value(machine, threads)
-        return values if isinstance(values, np.ndarray) else np.full(threads.count, values)
+        if isinstance(values, np.ndarray):
+            return values.astype(dtype, copy=False)
+        return np.full(threads.count, np.array(values).astype(dtype))
 
     return read

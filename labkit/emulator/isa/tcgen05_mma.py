@@ -19,6 +19,7 @@ from labkit.emulator.isa.tcgen05_copy import shift_rows
 from labkit.emulator.isa.tcgen05_operands import CELL, QUARTERS, Share
 from labkit.emulator.state.access import Access, Form
 from labkit.emulator.state.footprints import TmemShape, TmemTile
+from labkit.emulator.state.literals import bits_dtype
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.operations import Signal
 from labkit.emulator.state.tensor_memory import matrix_shape
@@ -119,7 +120,7 @@ class Multiply:
         machine, operation, mma = share.machine, share.operation, share.mma
         thread, result = operation.threads, ELEMENTS[mma.d]
         tile, kept = self._result_tile(share)
-        bits = np.dtype(f"u{result.itemsize}")  # an f16 result takes the low half of a cell
+        bits = bits_dtype(result)  # an f16 result takes the low half of a cell
         c = np.zeros((share.lanes, mma.n // share.parts), result)
         if self._read_accumulate(machine, thread)[0]:
             held = machine.perform(Access(_READ_D, thread, tile, None, operation))

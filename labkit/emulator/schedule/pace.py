@@ -84,11 +84,11 @@ class Pace:
     def _gaps(self, comparison: Instruction) -> np.ndarray | None:
         """How far apart its two operands are, in each thread. None if that cannot be read."""
         ptx_type, registers = comparison.name.rpartition(".")[2], self.machine.registers
-        dtype, operands = DTYPES[ptx_type], []
+        dtype, operands, bits = DTYPES[ptx_type], [], registers.bits
         for text in comparison.operands[1:3]:
             symbol = comparison.scope.find(text)
-            if isinstance(symbol, Register) and symbol in registers.bits:
-                operands.append(registers.bits[symbol].view(dtype))
+            if isinstance(symbol, Register) and symbol in bits:
+                operands.append(bits[symbol].view(dtype))
             elif text.lstrip("-")[0].isdigit():
                 operands.append(np.full(registers.size, literal(text, ptx_type)))
             else:

@@ -1,5 +1,6 @@
 """What a launch's addresses lead to, and the faults of those that lead nowhere."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import NoReturn
 
@@ -133,6 +134,7 @@ class AddressSpace:
         self.has_shared = self.shared_end > self.shared_start
         self.shared = poisoned(grid.slots, align_up(self.shared_end, 128))  # [slot, address]
         self.regions[SHARED] = _copies("shared", SHARED, self.shared)
+        self.operand_tiles: dict[Hashable, Tile] = {}  # that the tensor cores have read from it
         self.local = poisoned(grid.size, 0)  # [thread, address]
         self.reserve_local(program.routines[program.kernel].frame_bytes)
 
@@ -145,7 +147,8 @@ class AddressSpace:
             self.regions[LOCAL] = _copies("local", LOCAL, self.local)
 
     def refresh_shared(self, slots: np.ndarray) -> None:
-        self.shared.view(np.uint32)[slots] = POISON
+        if self.has_shared:
+            self.shared.view(np.uint32)[slots] = POISON
 
     def function_at(self, address: int) -> Function | None:
         return self._device.function_at(address)

@@ -19,9 +19,11 @@ class CallStack:
         self._program, self._registers = program, registers
         size = registers.size
         self.frame = np.zeros(size, np.int64)  # where in local memory the frame begins
-        self.top = np.zeros(size, np.int64)  # where it ends, with all that alloca has added
+        self._kernel_bytes = program.routines[program.kernel].frame_bytes
+        self.top = np.full(size, self._kernel_bytes)  # where it ends, with what alloca has added
         self.depth = np.zeros(size, np.int64)
         makes_calls = len(program.routines) > 1
+        self._can_change = makes_calls or program.has_any("alloca", "stackrestore")
         self._call_sites = np.zeros((MAX_DEPTH * makes_calls, size), np.int32)
         self._callers_frames = np.zeros_like(self._call_sites)
         self._callers_tops = np.zeros_like(self._call_sites)
@@ -36,8 +38,9 @@ class CallStack:
         return self.depth, self._call_sites[: self.depth.max()]
 
     def start(self, threads: Threads) -> None:
-        self.frame[threads.index] = self.depth[threads.index] = 0
-        self.top[threads.index] = self._program.routines[self._program.kernel].frame_bytes
+        if self._can_change:
+            self.frame[threads.index] = self.depth[threads.index] = 0
+            self.top[threads.index] = self._kernel_bytes
 
     def push(self, threads: Threads, call_site: int, frame_bytes: int) -> None:
         entry, top = (self.depth[threads.ids], threads.ids), self.top[threads.ids]

@@ -89,7 +89,7 @@ class Clock:
         return covered
 
     def covers_one(self, ticket: int) -> bool:
-        """A series of MMAs asks about the same few tickets again and again."""
+        """The warps of a block share a clock, and often ask it about the same ticket."""
         if self is NOTHING:  # which outlives the launch, and so must not gather answers
             return False
         if ticket not in self._answers:

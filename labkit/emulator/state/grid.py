@@ -46,6 +46,8 @@ class Grid:
         self.block_numbers = np.zeros(self.slots, np.int64)  # by slot: the linear index
         self.live_threads = np.zeros(self.slots, np.int64)  # by slot: a count
         self.live_lanes = np.zeros(self.size // WARP, np.int64)  # by warp: a mask
+        lanes = np.minimum(self.block_threads - np.arange(0, self.stride, WARP), WARP)
+        self._lanes_of_block = (1 << lanes) - 1
         self._everyone = self._threads_in(np.arange(self.slots))
 
     def _resident_clusters(self, job: Job, program: Program) -> int:
@@ -109,23 +111,28 @@ class Grid:
     def fill_free_slots(self) -> np.ndarray:
         """Give them the grid's next clusters, and return those that got a block."""
         size = self.cluster_size
-        is_free = ~self.live_threads.reshape(-1, size).any(axis=1)
-        slots = np.flatnonzero(is_free.repeat(size))[: len(self.unstarted) * size]
-        self.serials[slots] = self.unstarted.start * size + np.arange(len(slots))
-        self.block_numbers[slots] = self.block_number(self.serials[slots])
+        is_free = self.live_threads == 0
+        if size > 1:
+            is_free = is_free.reshape(-1, size).all(axis=1).repeat(size)
+        slots, first = (
+            is_free.nonzero()[0][: len(self.unstarted) * size],
+            self.unstarted.start * size,
+        )
+        self.serials[slots] = serials = np.arange(first, first + len(slots))
+        self.block_numbers[slots] = self.block_number(serials)
         self.unstarted = self.unstarted[len(slots) // size :]
         self.live_threads[slots] = self.block_threads
-        lanes = np.minimum(self.block_threads - np.arange(0, self.stride, WARP), WARP)
-        self.live_lanes.reshape(self.slots, -1)[slots] = (1 << lanes) - 1
+        self.live_lanes.reshape(self.slots, -1)[slots] = self._lanes_of_block
         return slots
 
     def remove(self, threads: Threads) -> np.ndarray:
         """These threads exit. Returns the slots that this leaves empty."""
         if threads.count == self.live_threads.sum():
-            self.live_lanes[:], leaving = 0, self.live_threads.copy()
-        else:
-            self.live_lanes &= ~lane_masks(threads.warps, threads.lanes, len(self.live_lanes))
-            leaving = np.bincount(threads.slots, minlength=self.slots)
+            slots = self.live_threads.nonzero()[0]
+            self.live_lanes[:] = self.live_threads[:] = 0
+            return slots
+        self.live_lanes &= ~lane_masks(threads.warps, threads.lanes, len(self.live_lanes))
+        leaving = np.bincount(threads.slots, minlength=self.slots)
         self.live_threads -= leaving
         return np.flatnonzero((leaving > 0) & (self.live_threads == 0))
 

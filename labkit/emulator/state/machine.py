@@ -91,11 +91,10 @@ class Machine:
         slots = self.grid.fill_free_slots()
         if not len(slots):
             return None
-        for slot, number in zip(
-            slots.tolist(), self.grid.block_numbers[slots].tolist(), strict=True
-        ):
-            first = self.grid.first_slot(slot)
-            cluster = Cluster() if slot == first else self.blocks[first].cluster
+        numbers = self.grid.block_numbers[slots].tolist()
+        for slot, number in zip(slots.tolist(), numbers, strict=True):
+            rank = slot % self.grid.cluster_size
+            cluster = self.blocks[slot - rank].cluster if rank else Cluster()
             tmem = TensorMemory(slot, self.report) if self.program.uses_tmem else None
             self.blocks[slot] = Block(slot, number, cluster, tmem)
         threads = self.grid.threads_in(slots)
@@ -110,7 +109,8 @@ class Machine:
     def end_threads(self, threads: Threads) -> None:
         self.activity.changed()
         for slot in self.grid.remove(threads).tolist():
-            self.listeners.block_ended(self.blocks[slot])
+            for hear in self.listeners.hearers["block_ended"]:
+                hear(self.blocks[slot])
             del self.blocks[slot]
 
     def perform(self, access: Access, atomic: Callable[[], np.ndarray] | None = None) -> np.ndarray:

@@ -53,7 +53,7 @@ class RegisterLayout:
 class Registers(dict[RegisterView, np.ndarray]):
     def __init__(self, size: int, layout: RegisterLayout) -> None:
         self.size, self._rows = size, layout.rows
-        self.bits: dict[Register, np.ndarray] = {}  # of those that have been used
+        self._bits: dict[Register, np.ndarray] = {}
         self.carry = np.zeros(size, bool)
         self.marked: set[Register] = set()  # a check wants to hear of each step that has one
         self._owed: dict[Register, np.ndarray] = {}
@@ -66,14 +66,24 @@ class Registers(dict[RegisterView, np.ndarray]):
         values = self[view] = self.bits_of(view.register).view(view.dtype)
         return values
 
+    @property
+    def bits(self) -> dict[Register, np.ndarray]:
+        """Of the registers that have been used."""
+        for group in self._table_of_group:
+            for register in group.registers:
+                self.bits_of(register)
+        return self._bits
+
     def bits_of(self, register: Register) -> np.ndarray:
-        if register not in self.bits:
+        if register not in self._bits:
             dtype = bits_dtype(DTYPES[register.type])
             if register in self._rows:
-                self.bits[register] = self._tables[dtype.itemsize][self._rows[register]].view(dtype)
+                self._bits[register] = self._tables[dtype.itemsize][self._rows[register]].view(
+                    dtype
+                )
             else:  # it is declared, but no instruction names it
-                self.bits[register] = np.zeros(self.size, dtype)
-        return self.bits[register]
+                self._bits[register] = np.zeros(self.size, dtype)
+        return self._bits[register]
 
     def read_group(self, group: RegisterGroup, threads: Threads) -> np.ndarray:
         """As [register, thread]."""
@@ -84,8 +94,6 @@ class Registers(dict[RegisterView, np.ndarray]):
 
     def _table_of(self, group: RegisterGroup) -> np.ndarray:
         if group not in self._table_of_group:
-            for register in group.registers:
-                self.bits_of(register)  # so that it counts as used
             self._table_of_group[group] = self._tables[group.dtype.itemsize].view(group.dtype)
         return self._table_of_group[group]
 
