@@ -1,10 +1,7 @@
 """PTX to machine code and on to readable SASS, and what ptxas says along the way."""
 
 import re
-import subprocess
-import tempfile
 from dataclasses import dataclass
-from functools import lru_cache
 
 from labkit.compiler import libraries
 from labkit.compiler.cache import Entry, Inputs, cached
@@ -130,16 +127,3 @@ def _suggest_target(ptx: str) -> str:
         if _run_ptxas(retargeted, arch)[0]:
             return f'This code assembles for {arch}: compile it with arch="{arch}".'
     return f"None of {', '.join(_TARGETS_TO_SUGGEST)} accepts all of this code."
-
-
-@lru_cache(maxsize=4)  # the kernels of one module share a cubin
-def disassemble(cubin: bytes) -> str:
-    from cuda import pathfinder
-
-    nvdisasm = pathfinder.find_nvidia_binary_utility("nvdisasm")
-    if not nvdisasm:
-        raise RuntimeError("SASS needs nvdisasm: install the nvidia-cuda-nvdisasm package")
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(cubin)
-        file.flush()
-        return subprocess.check_output([nvdisasm, "-c", "-g", file.name], text=True)

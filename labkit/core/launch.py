@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from labkit import emulator, gpu
-from labkit.compiler.assembler import Resources, assemble, disassemble
+from labkit.compiler.assembler import Resources, assemble
 from labkit.compiler.removed_bodies import finding_for, note_removed_code, refusal_to_start
 from labkit.compiler.signatures import signature_of
 from labkit.core.arguments import bind, parameters_of
@@ -24,6 +24,7 @@ from labkit.hardware.targets import WARP, Target
 from labkit.job import Binary, Buffer, Job, Value
 from labkit.results import Device, KernelError, Run
 from labkit.results.ignoring import Ignore
+from labkit.sass import disassemble
 
 # Set while `benchmark` times a function, so that the launches inside it are enqueued.
 timed_stream: ContextVar[Any] = ContextVar("timed_stream", default=None)

@@ -11,7 +11,7 @@ from typing import Any
 
 from labkit import emulator
 from labkit.compiler import headers, nvrtc
-from labkit.compiler.assembler import assemble, checked_target, disassemble
+from labkit.compiler.assembler import assemble, checked_target
 from labkit.compiler.messages import abridged
 from labkit.compiler.signatures import signature_of, type_of, variables_of
 from labkit.core.launch import CompiledKernel, Entry, default_arch
@@ -21,6 +21,7 @@ from labkit.core.variables import Variables
 from labkit.hardware.targets import OLDEST, Target
 from labkit.job import Binary
 from labkit.results.errors import CompileWarning
+from labkit.sass import disassemble
 from labkit.support.paths import KERNELS
 from labkit.support.watching import read_source
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from labkit.results.by_line import ByLine
 from labkit.results.findings import Finding
 from labkit.results.trace import Trace
 from labkit.support.words import counted
@@ -25,16 +26,11 @@ class LineCounters:
     bank_conflicts: int = 0
     global_requests: int = 0
     sectors: int = 0
+    # The bytes for each thread, if ptxas merged some of the line's shared accesses into one.
+    merged_size: int = field(default=0, repr=False, compare=False)
 
 
-class Counters(dict[tuple[str, int], LineCounters]):
-    """Counters by (file, line). The line alone will do where only one file has it."""
-
-    def __missing__(self, line: object) -> LineCounters:
-        matches = [counters for (_, number), counters in self.items() if number == line]
-        if len(matches) != 1:
-            raise KeyError(f"{line!r} does not name one of the counted lines: {list(self)}")
-        return matches[0]
+Counters = ByLine[LineCounters]
 
 
 def aside(ignored: list[Finding]) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from labkit.hardware import banks
 from labkit.hardware.targets import WARP
-from labkit.results import Trace
+from labkit.results import LineCounters, Trace
 from labkit.support.words import counted
 from labkit.views import grids
 from labkit.views.grids import Cell, Grid
@@ -45,6 +45,12 @@ def draw_banks(run: Outcome, line: int | None = None) -> Picture:
     )
     name = rows.instruction[0]
     threads, addresses, size = _request(rows)
+    counted_there = run.counters.get((rows.file[0], line), LineCounters())
+    if not counted_there.shared_requests and name.startswith(("ld.", "st.")):
+        raise ValueError(f"ptxas removed line {line}'s access, or merged it into another line's")
+    merged = counted_there.merged_size
+    if is_merged := merged > size and not ((addresses - addresses[0]) % merged).any():
+        addresses, size = addresses // merged * merged, merged
     groups = banks.served_together(threads, addresses, size, pairs_up=name.startswith("ld."))
 
     grid = Grid(name, "pass", [], "bank", range(banks.BANKS), cell_width=24)
@@ -70,6 +76,8 @@ def draw_banks(run: Outcome, line: int | None = None) -> Picture:
         f"This is the first warp's request, which takes {passes}. Each row is a pass, in which a "
         "bank can serve one address. A cell shows the thread that asked for that address."
     )
+    if is_merged:
+        note += f" ptxas merged neighbouring accesses into this one, of {size} bytes a thread."
     if len(depths) > 1:
         part = "8x8 matrix" if "matrix" in name else "part"
         note += (

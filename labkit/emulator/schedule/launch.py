@@ -66,7 +66,10 @@ class Launch:
         spaces = ["global", "const"]
         if self._checks_on_chip:
             spaces.append("shared")
-        self.counter, self.races = RequestCounter(machine), Races(machine, spaces)
+        self.counter, self.races = (
+            RequestCounter(machine, plan.binary.cubin),
+            Races(machine, spaces),
+        )
         self.suspects = Suspects(machine.report, trial)
         self.unwritten = Uninitialized(machine, self.suspects)
         self.snapshot = machine.memory.snapshot
