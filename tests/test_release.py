@@ -1,6 +1,7 @@
 """What was written for the last release works with today's package, and what any release stored."""
 
 import ast
+import importlib
 import json
 import os
 import pkgutil
@@ -16,6 +17,7 @@ from labkit.cli import main, runner
 from labkit.support.paths import ROOT
 from labkit.topics import escha
 from labkit.topics.lessons import lessons
+from labkit.views.picture import BadInput
 from tests.sweeps import sweep
 from tests.test_doc_examples import NEEDS, examples, readers_folder, run  # noqa: F401
 
@@ -161,3 +163,19 @@ print(out[0])"""
     for package in (release(commit), ROOT):
         result = run_python(package, tmp_path, "-c", program, LABKIT_CACHE=str(tmp_path))
         assert result.stdout.split() == ["7"], result.stderr
+
+
+@pytest.mark.parametrize("topic", ["clusters", "escha", "muh", "probes", "qk", "rma"])
+def test_the_last_releases_recordings_are_read_and_damaged_ones_refused(release, topic, tmp_path):
+    speed = importlib.import_module(f"labkit.topics.{topic}.speed")
+    path = release(LAST) / f"labkit/topics/{topic}/data/h100_speed.json"
+    recording = speed.read(path)
+    assert recording["format_version"] == speed.FORMAT.version
+    assert speed.table(recording).startswith("Recorded on NVIDIA H100")
+
+    speed.FORMAT.write(recording, tmp_path / "again.json")
+    assert speed.read(tmp_path / "again.json") == recording
+    name, kind = next(iter(speed.FORMAT.fields.items()))
+    speed.FORMAT.write(recording | {name: [1] if kind is list else {"x": 1}}, tmp_path / "bad.json")
+    with pytest.raises(BadInput, match=r"bad\.json cannot be read as a recording"):
+        speed.read(tmp_path / "bad.json")

@@ -9,6 +9,7 @@ import re
 from math import ceil
 from statistics import geometric_mean
 
+from labkit.recordings import cards
 from labkit.support.paths import ROOT
 from labkit.topics.clinic import CASES
 
@@ -20,10 +21,8 @@ def _recording(topic, name="h100_speed"):
     return json.loads((ROOT / f"labkit/topics/{topic}/data/{name}.json").read_text("utf-8"))
 
 
-ESCHA, MUH, RMA, QK, CLUSTERS, H100 = map(
-    _recording, ("escha", "muh", "rma", "qk", "clusters", "probes")
-)
-H200 = _recording("probes", "h200_speed")
+ESCHA, MUH, RMA, QK, CLUSTERS = map(_recording, ("escha", "muh", "rma", "qk", "clusters"))
+H100, H200 = cards.recorded("H100"), cards.recorded("H200")
 
 
 def _table(header, rows):

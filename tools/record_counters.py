@@ -11,11 +11,11 @@ import numpy as np
 
 import labkit
 from labkit.conformance import inputs
+from labkit.recordings.formats import Format
 from labkit.support.paths import KERNELS
-from labkit.topics import measuring
 
-FORMAT_VERSION = 1
 RECORDING = Path(__file__).parents[1] / "tests/conformance/h100_counters.json"
+FORMAT = Format("python -m tools.record_counters", RECORDING, {"counts": dict})
 TYPES = {1: "unsigned char", 2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
 METRICS = {
     "passes": "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_{}.sum",
@@ -93,7 +93,7 @@ def record(path):
         counts[key(pattern)] = {
             n: int(float(row[METRICS[n].format(pattern[1][:2])])) for n in names
         }
-    about = measuring.heading(FORMAT_VERSION) | {"command": f"python -m {__spec__.name}"}
+    about = FORMAT.heading() | {"command": f"python -m {__spec__.name}"}
     listed = ",\n".join(f"{json.dumps(name)}: {json.dumps(each)}" for name, each in counts.items())
     Path(path).write_text(f'{json.dumps(about)[:-1]}, "counts": {{\n{listed}\n}}}}\n')
 
@@ -103,7 +103,7 @@ def key(pattern):
 
 
 def recorded():
-    return measuring.read_recording(RECORDING, FORMAT_VERSION)["counts"]
+    return FORMAT.recorded()["counts"]
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ from functools import partial
 from itertools import compress, product
 from pathlib import Path
 
-from labkit.topics import measuring
 from labkit.topics.clinic import CASES, patient
 
 LAUNCHES = 100
@@ -60,7 +59,7 @@ def record(path):
         cases = dict(zip(names, patients.map(partial(observed, pool=pool), names), strict=True))
     for name, which in product(names, ("faulty", "repaired")):
         cases[name][which]["symptom"] = symptom(version(name, which))
-    about = measuring.heading(patient.FORMAT_VERSION) | {"command": f"python -m {__spec__.name}"}
+    about = patient.FORMAT.heading() | {"command": f"python -m {__spec__.name}"}
     about |= {"tools": list(TOOLS), "cases": cases}
     Path(path).write_text(json.dumps(about, indent=1) + "\n")
 

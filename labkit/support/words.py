@@ -1,6 +1,7 @@
 """Numbers in sentences."""
 
 from collections.abc import Sequence
+from itertools import starmap, zip_longest
 
 
 def plural(count: float, one: str, many: str = "") -> str:
@@ -18,3 +19,14 @@ def listed(items: Sequence[str], last_word: str = "and") -> str:
     if len(items) < 2:
         return "".join(items)
     return f"{', '.join(items[:-1])} {last_word} {items[-1]}"
+
+
+def aligned(rows: Sequence[Sequence[object]], left: int = 1) -> str:
+    """A table as plain text. The first `left` columns are set to the left, and the others right."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip_longest(*cells, fillvalue="")]
+
+    def padded(column: int, cell: str) -> str:
+        return cell.ljust(widths[column]) if column < left else cell.rjust(widths[column])
+
+    return "\n".join("  ".join(starmap(padded, enumerate(row))).rstrip() for row in cells)

@@ -1,7 +1,6 @@
 """`labkit bench` for a topic, whose `speed` module measures, and holds a recording."""
 
 import importlib
-import json
 import sys
 from pathlib import Path
 
@@ -19,6 +18,5 @@ def report(subject: str, record: Path | None) -> int:
     measurements = speed.measure()
     print(speed.table(measurements))
     if record:
-        recording = measurements | {"command": f"labkit bench {subject}"}
-        record.write_text(json.dumps(recording, indent=1) + "\n", encoding="utf-8")
+        speed.FORMAT.write(measurements, record)
     return 0

@@ -12,17 +12,17 @@ from labkit.core.launch import Kernel
 from labkit.core.module import compile
 from labkit.debugger import debug
 from labkit.debugger.stepper import Stepper
+from labkit.recordings.formats import Format, origin
 from labkit.results import KernelError, Run
 from labkit.support.paths import KERNELS
 from labkit.support.watching import kept_until_edited
-from labkit.topics import measuring
 from labkit.topics.edits import BadEdit, Edits, edited_source
 from labkit.views.findings import explain
 from labkit.views.source import changes, fenced
 
 SOURCES = KERNELS / "clinic"
-FORMAT_VERSION = 1
 RECORDING = Path(__file__).with_name("data") / "symptoms.json"
+FORMAT = Format("python -m tools.record_symptoms", RECORDING, {"cases": dict})
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +124,7 @@ class Patient:
         return self._recorded("repaired", "With the fix")
 
     def _recorded(self, version: str, heading: str) -> Markdown:
-        recording = measuring.read_recording(RECORDING, FORMAT_VERSION)
+        recording = FORMAT.recorded()
         if self.name not in recording["cases"]:
             raise ValueError(f"{self.name} needs Blackwell, so it has never run on a GPU here")
         seen = recording["cases"][self.name][version]
@@ -135,4 +135,4 @@ class Patient:
             )
         elif "tools" in recording:
             text += " All of compute-sanitizer's tools are silent."
-        return Markdown(f"{text} <small>{measuring.origin(recording)}.</small>")
+        return Markdown(f"{text} <small>{origin(recording)}.</small>")

@@ -10,14 +10,15 @@ import numpy as np
 
 from labkit import gpu
 from labkit.core.timing import benchmark
+from labkit.recordings.formats import Format, Measurements
+from labkit.recordings.formats import origin as origin  # for lesson 03
 from labkit.topics import measuring
 from labkit.topics.escha import kernels, peers
 from labkit.topics.escha.codec import TILE
 from labkit.topics.escha.kernels import MAX_ROWS, RUN, Surroundings
 from labkit.topics.escha.layer import forward, hadamard
-from labkit.topics.measuring import Measurements, origin
+from labkit.topics.measuring import Report, checked_time, speed_up, with_spread
 
-FORMAT_VERSION = 2
 RECORDING = Path(__file__).with_name("data") / "h100_speed.json"
 ROWS = (1, 8, 16, 64)
 SHAPES = ((4096, 4096), (5120, 17408), (17408, 5120), (8192, 28672))
@@ -65,9 +66,8 @@ def _checked_time(
     timing = benchmark(call, (weights,))
     values = cupy.asarray(latest[0]).get().astype(np.float64)
     error = float(np.linalg.norm(values - expected) / np.linalg.norm(expected))
-    if not error < tolerance:
-        raise RuntimeError(f"a timed configuration is wrong: its relative error is {error:.1e}")
-    return measuring.microseconds(timing) | {"error": error}
+    what = f"a configuration with a relative error of {error:.1e}"
+    return checked_time(what, error < tolerance, lambda: timing) | {"error": error}
 
 
 def _cells(inputs: int, outputs: int, codebook: str, bits: int) -> Iterator[Measurements]:
@@ -152,7 +152,7 @@ def _ceilings() -> Measurements:
 
 
 def measure(shapes: Sequence[tuple[int, int]] = SHAPES) -> Measurements:
-    return measuring.heading(FORMAT_VERSION) | {
+    return FORMAT.heading() | {
         "exllamav3": peers.exllamav3_version(),
         "cells": [cell for shape in shapes for form in FORMATS for cell in _cells(*shape, *form)],
         "steps": _steps(),
@@ -160,20 +160,14 @@ def measure(shapes: Sequence[tuple[int, int]] = SHAPES) -> Measurements:
     }
 
 
-def recorded() -> Measurements:
-    return upgraded(measuring.read_recording(RECORDING, 1, FORMAT_VERSION))
-
-
-def upgraded(measurements: Measurements) -> Measurements:
-    """Format 1 had only mcg, and took exllamav3's times from another run."""
-    if measurements["format_version"] != 1:
-        return measurements
+def _from_version_1(measurements: Measurements) -> Measurements:
+    """It had only mcg, and took exllamav3's times from another run."""
     cells = [
         cell | {"codebook": "mcg", "exllamav3": {"us": cell["exllamav3_recorded_us"]}}
         for cell in measurements["cells"]
     ]
     peer = "1.6.5 (from another run)"
-    return measurements | {"format_version": FORMAT_VERSION, "exllamav3": peer, "cells": cells}
+    return measurements | {"exllamav3": peer, "cells": cells}
 
 
 def speed_ups(
@@ -210,25 +204,46 @@ def summary(measurements: Measurements) -> str:
 
 
 def table(measurements: Measurements) -> str:
-    lines = [
-        f"{origin(measurements)}. Microseconds; a peer that is not installed has a dash.",
-        "      IC x OC  codebook  bits   M  labkit (spread)  exllamav3  speed-up  cuBLAS fp16"
-        "    error",
+    report = Report(measurements, "Times are in µs. A peer that is not installed has a dash.")
+    rows = [
+        [
+            "IC x OC",
+            "codebook",
+            "bits",
+            "M",
+            "labkit (spread)",
+            "exllamav3",
+            "speed-up",
+            "cuBLAS fp16",
+            "error",
+        ]
     ]
     for cell in upgraded(measurements)["cells"]:
-        ours, theirs, cublas = cell["labkit"], cell["exllamav3"], cell["cublas"]
-        times = [f"{peer['us']:.1f}" if peer else "-" for peer in (theirs, cublas)]
-        ratio = f"{theirs['us'] / ours['us']:.2f}" if theirs else "-"
-        lines.append(
-            "{inputs:5} x {outputs:5} {codebook:>9} {bits:5} {rows:3}".format(**cell)
-            + f"{ours['us']:8.1f} ({ours['spread']:6.2f}) {times[0]:>10} "
-            f"{ratio:>9} {times[1]:>12} {ours['error']:8.1e}"
+        ours, peer = cell["labkit"], cell["exllamav3"]
+        case = "{inputs} x {outputs}".format(**cell), cell["codebook"], cell["bits"], cell["rows"]
+        theirs, cublas = (f"{each['us']:.1f}" if each else "-" for each in (peer, cell["cublas"]))
+        rows.append(
+            [*case, with_spread(ours), theirs, speed_up(ours, peer), cublas, f"{ours['error']:.1e}"]
         )
-    lines += [summary(measurements), "", "Steps, at {} x {}, 2 bits, M = 1:".format(*STEPS_SHAPE)]
-    lines += [f"  {name:30}{step['us']:7.1f}" for name, step in measurements["steps"].items()]
+    report.add_table("", rows)
+    report.add(summary(measurements))
+    steps = [[name, f"{step['us']:.1f}"] for name, step in measurements["steps"].items()]
+    report.add_table("Steps, at {} x {}, 2 bits, M = 1:".format(*STEPS_SHAPE), steps)
     ceilings = measurements["ceilings"]
-    lines.append(f"\nMemory ceiling: {ceilings['bytes_per_second'] / 1e12:.2f} TB/s")
+    lines = [f"Memory ceiling: {ceilings['bytes_per_second'] / 1e12:.2f} TB/s"]
     for bits, rates in ceilings["weights_per_second"].items():
         listed = ", ".join(f"{rate / 1e12:.2f} {way}" for way, rate in rates.items())
         lines.append(f"ALU ceiling at {bits} bits, in T weights/s: {listed}")
-    return "\n".join(lines)
+    report.add(*lines)
+    return str(report)
+
+
+FORMAT = Format(
+    "labkit bench escha",
+    RECORDING,
+    {"cells": list, "steps": dict, "ceilings": dict},
+    version=2,
+    upgrades={1: _from_version_1},
+    check=table,
+)
+recorded, read, upgraded = FORMAT.recorded, FORMAT.read, FORMAT.upgraded

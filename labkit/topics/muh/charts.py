@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from labkit.topics.measuring import Measurements, origin
+from labkit.recordings.formats import Measurements, origin
 from labkit.topics.muh.cards import CARDS, KIB
 from labkit.topics.muh.speed import slowdowns
 from labkit.topics.muh.sweeps import Sweep

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from labkit.recordings.formats import Format, Measurements
 from labkit.topics import measuring
-from labkit.topics.measuring import Measurements, microseconds, origin
+from labkit.topics.measuring import Report, checked_time, speed_up, with_spread
 from labkit.topics.muh.layouts import LAYOUTS
 from labkit.topics.muh.names import Algorithm, Determinism
 from labkit.topics.muh.peers import Peer, peers_of
@@ -16,13 +17,12 @@ from labkit.topics.muh.rules import select
 from labkit.topics.muh.sweeps import problem_for, sweep_over
 from labkit.topics.muh.workloads import Workload
 
-FORMAT_VERSION = 1
 RECORDING = Path(__file__).with_name("data") / "h100_speed.json"
 _FLOAT32 = np.dtype(np.float32)
 
 
 def measure() -> Measurements:
-    measurements = measuring.heading(FORMAT_VERSION)
+    measurements = FORMAT.heading()
     measurements["algorithms"] = {name: _algorithm(name) for name in Algorithm}
     return measurements | {"ceiling": measuring.streaming_ceiling()}
 
@@ -60,13 +60,8 @@ def _levels(work: Workload) -> Measurements:
 def _checked_time(work: Workload, compute: Peer, name: str = "labkit") -> Any:
     if isinstance(compute, str):
         return compute
-    if not work.check(compute):
-        raise RuntimeError(f"{name} is wrong on {work.description}")
-    return microseconds(work.time(compute))
-
-
-def recorded() -> Measurements:
-    return measuring.read_recording(RECORDING, FORMAT_VERSION)
+    what = f"{name} on {work.description}"
+    return checked_time(what, work.check(compute), partial(work.time, compute))
 
 
 def time_of(algorithm: Measurements, pick: str) -> float | None:
@@ -82,33 +77,33 @@ def slowdowns(algorithm: Measurements) -> dict[tuple[int, int], float]:
 
 def table(measurements: Measurements) -> str:
     ceiling = measurements["ceiling"]
-    lines = [
-        f"{origin(measurements)}.",
+    report = Report(
+        measurements,
         "The table gives µs (spread). These times say nothing of a BI-V100.",
         measuring.SPREAD_NOTE,
         f"For comparison, a plain copy of a large array moved {ceiling / 1e12:.2f} TB/s.",
-    ]
+    )
     for name, algorithm in measurements["algorithms"].items():
         best, rate = algorithm["labkit"], algorithm["bytes"] / algorithm["labkit"]["us"] * 1e6
         shape = "x".join(str(algorithm["best"][field]) for field in LAYOUTS[name].SHAPE)
-        lines += [
-            f"\n{name}: {algorithm['description']}",
-            _line(f"our best shape, {shape}", best)
-            + f"  {rate / 1e12:.2f} TB/s, {rate / ceiling:.0%} of the plain copy's speed",
-        ]
+        share = f"{rate / 1e12:.2f} TB/s, {rate / ceiling:.0%} of the plain copy's speed"
+        title, rows = (
+            f"{name}: {algorithm['description']}",
+            [[f"our best shape, {shape}", with_spread(best), share]],
+        )
         for pick, (threads, items) in algorithm["picks"].items():
-            label, us = f"{pick}'s shape, {threads}x{items}", time_of(algorithm, pick)
-            lines.append(f"  {label:28}{us:8.1f}")
+            rows.append([f"{pick}'s shape, {threads}x{items}", f"{time_of(algorithm, pick):.1f}"])
         for peer, time in algorithm["peers"].items():
             if isinstance(time, str):
-                lines.append(f"  {peer} is left out: {time}")
+                title += f"\n{peer} is left out: {time}"
             else:
-                lines.append(
-                    _line(peer, time) + f"  our best is {time['us'] / best['us']:.2f}x as fast"
+                rows.append(
+                    [peer, with_spread(time), f"our best is {speed_up(best, time)} as fast"]
                 )
-        lines += [_line(level, time) for level, time in algorithm.get("levels", {}).items()]
-    return "\n".join(lines)
+        rows += [[level, with_spread(time)] for level, time in algorithm.get("levels", {}).items()]
+        report.add_table(title, rows)
+    return str(report)
 
 
-def _line(label: str, time: Measurements) -> str:
-    return f"  {label:28}{time['us']:8.1f} ({time['spread']:.1f})"
+FORMAT = Format("labkit bench muh", RECORDING, {"algorithms": dict, "ceiling": float}, check=table)
+recorded, read = FORMAT.recorded, FORMAT.read

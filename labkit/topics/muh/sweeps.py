@@ -15,9 +15,9 @@ from labkit import emulator
 from labkit.core.launch import default_arch, gpu_for
 from labkit.core.options import checked_backend, whole_number
 from labkit.core.timing import Timing
+from labkit.recordings.formats import Measurements
 from labkit.results import Device
 from labkit.support.words import counted, listed
-from labkit.topics.measuring import Measurements
 from labkit.topics.muh import variants
 from labkit.topics.muh.cub import cub_policies
 from labkit.topics.muh.fitting import compile_together, fit_of

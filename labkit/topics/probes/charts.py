@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from labkit.hardware.targets import WARP
-from labkit.topics.measuring import Measurements, origin
+from labkit.recordings.formats import Measurements, origin
 from labkit.topics.probes import memory
 from labkit.topics.probes.instructions import CHAIN_LABELS, CHAINS, WARPS
 from labkit.topics.probes.speed import TABLES, figure, instruction_costs, plateaus, series
@@ -36,6 +36,9 @@ _TITLES = {
     "tcgen05.mma rate": "tcgen05.mma: throughput of one SM",
     "TMEM latency": "Tensor Memory: latency",
     "TMEM rate": "Tensor Memory: bandwidth",
+    "L2 request": "L2: the time for a request when every SM asks, by its stride",
+    "atomic": "Atomics: the time for a request, by the number of words that the threads share",
+    "launch": "The time of an empty launch, by its blocks",
 }
 
 

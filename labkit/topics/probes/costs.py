@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from labkit.topics.measuring import Measurements, origin
+from labkit.recordings.formats import Measurements, origin
 from labkit.topics.probes import speed
 from labkit.topics.probes.chains import parse
 from labkit.topics.probes.instructions import instruction

@@ -6,7 +6,7 @@ from typing import TextIO
 
 from tqdm import tqdm
 
-from labkit.topics.probes import instructions, memory, tensor
+from labkit.topics.probes import instructions, memory, tensor, traffic
 from labkit.topics.probes.stopwatch import Figures, Refused, Stopwatch
 
 INSTRUCTIONS = (
@@ -35,6 +35,9 @@ PROBES: dict[str, Probe] = {
     **{f"tcgen05.mma of {name}": _each(tensor.tcgen05_mma, name) for name in tensor.OPERANDS},
     "tcgen05.ld": partial(tensor.tensor_memory, loads=True),
     "tcgen05.st": partial(tensor.tensor_memory, loads=False),
+    "requests to L2": traffic.l2_requests,
+    "atomics": traffic.atomics,
+    "launches": traffic.launches,
 }
 
 

@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from labkit import gpu
 from labkit.core.timing import benchmark
 from labkit.hardware.numbers import BF16
+from labkit.recordings.formats import Format, Measurements
 from labkit.topics import measuring
-from labkit.topics.measuring import Measurements, microseconds, origin
+from labkit.topics.measuring import Report, checked_time, speed_up, with_spread
 from labkit.topics.qk.batched import STEPS, batched_scores
 from labkit.topics.qk.gates import ERROR_PER_STEP, K_STEP
 
-FORMAT_VERSION = 1
 RECORDING = Path(__file__).with_name("data") / "h100_speed.json"
 Shape = tuple[int, int, int, int]  # batch, queries, keys, head
 SHAPES = ((64, 128, 4096, 64), (64, 128, 4096, 128), (32, 2048, 2048, 128), (2048, 1, 4096, 64))
@@ -34,10 +33,6 @@ _REFERENCE = """
     }
     right = fabs(s - scale * sum) <= tolerance * scale * size;
 """
-
-
-def is_hopper() -> bool:
-    return getattr(gpu.device(), "arch", None) == "sm_90a"
 
 
 def bytes_and_flops(shape: Sequence[int]) -> tuple[int, int]:
@@ -74,9 +69,9 @@ def _checked_time(compute: Callable[..., Any], operands: list[Any], scale: float
     )
     bits = (each.view(np.uint16) for each in operands)
     tolerance = head // K_STEP * ERROR_PER_STEP
-    if not is_right(compute(*operands), *bits, queries, keys, head, scale, tolerance).all():
-        raise RuntimeError(f"a timed kernel is wrong for {operands[0].shape} by {keys} keys")
-    return microseconds(benchmark(compute, operands))
+    verdicts = is_right(compute(*operands), *bits, queries, keys, head, scale, tolerance)
+    what = f"the kernel for {operands[0].shape} by {keys} keys"
+    return checked_time(what, verdicts.all(), partial(benchmark, compute, operands))
 
 
 def _ours(q: Any, k: Any, **choices: Any) -> Any:
@@ -118,13 +113,9 @@ def _shape(shape: Shape) -> Measurements:
 
 
 def measure() -> Measurements:
-    measurements = measuring.heading(FORMAT_VERSION)
+    measurements = FORMAT.heading()
     measurements["shapes"] = [_shape(shape) for shape in SHAPES]
     return measurements | {"ceiling": measuring.streaming_ceiling()}
-
-
-def recorded() -> Measurements:
-    return measuring.read_recording(RECORDING, FORMAT_VERSION)
 
 
 def step_times(measurements: Measurements) -> dict[str, float]:
@@ -138,25 +129,36 @@ def shape_in_words(shape: Sequence[int]) -> str:
 
 def table(measurements: Measurements) -> str:
     ceiling = measurements["ceiling"]
-    lines = [
-        f"{origin(measurements)}.",
-        f"The memory roof is {ceiling / 1e12:.2f} TB/s, which is the speed of a plain copy.",
-        measuring.SPREAD_NOTE,
-        "",
-        "products  queries   keys  head size     µs (spread)  of the roof  cuBLAS µs  speed-up",
+    roof = f"The memory roof is {ceiling / 1e12:.2f} TB/s, which is the speed of a plain copy."
+    report = Report(measurements, roof, measuring.SPREAD_NOTE)
+    rows = [
+        [
+            "products",
+            "queries",
+            "keys",
+            "head size",
+            "µs (spread)",
+            "of the roof",
+            "cuBLAS µs",
+            "speed-up",
+        ]
     ]
     for each in measurements["shapes"]:
         ours, peer = each["labkit"], each["cublas"]
         share = bytes_and_flops(each["shape"])[0] / ours["us"] * 1e6 / ceiling
-        beside = (
-            f"{peer['us']:11.1f}{peer['us'] / ours['us']:9.2f}x"
-            if peer
-            else "   torch is not installed"
+        theirs = f"{peer['us']:.1f}" if peer else "torch is not installed"
+        rows.append(
+            [*each["shape"], with_spread(ours), f"{share:.0%}", theirs, speed_up(ours, peer)]
         )
-        sizes = "{:8}{:9}{:7}{:11}".format(*each["shape"])
-        lines.append(f"{sizes}{ours['us']:7.1f} ({ours['spread']:6.2f}){share:13.0%}{beside}")
-    lines += [
-        f"\nThe time of each step in µs, for {shape_in_words(STEPS_SHAPE)}.",
+    report.add_table("", rows)
+    report.add_table(
+        f"The time of each step in µs, for {shape_in_words(STEPS_SHAPE)}.\n"
         f"From the step called stages on, each block takes {STEPS_TILES} tiles of keys.",
-    ]
-    return "\n".join(lines + [f"  {n:12}{us:8.1f}" for n, us in step_times(measurements).items()])
+        [[name, f"{us:.1f}"] for name, us in step_times(measurements).items()],
+    )
+    return str(report)
+
+
+FORMAT = Format("labkit bench qk", RECORDING, {"shapes": list, "ceiling": float}, check=table)
+recorded, read = FORMAT.recorded, FORMAT.read
+is_hopper = measuring.is_hopper

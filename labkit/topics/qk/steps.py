@@ -7,7 +7,7 @@ from IPython.display import Markdown
 from matplotlib.figure import Figure
 
 from labkit.core.options import whole_number
-from labkit.topics.measuring import Measurements, origin
+from labkit.recordings.formats import Measurements, origin
 from labkit.topics.qk.batched import EPILOGUE, PIPELINE, STEPS
 from labkit.topics.qk.speed import (
     STEPS_SHAPE,

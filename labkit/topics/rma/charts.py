@@ -5,7 +5,8 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from labkit.topics.measuring import Measurements, origin
+from labkit.recordings.formats import Measurements, origin
+from labkit.topics.measuring import bars_side_by_side
 from labkit.topics.rma.tester import Verdict
 from labkit.views.charts import new_figure
 
@@ -30,22 +31,20 @@ def plot_bandwidth(measurements: Measurements) -> Figure:
     figure, axes = new_figure(1, 1, (9.5, 4.8))
     layouts = measurements["layouts"]
     columns = [each["scopes"] | {"torch": each["torch"]} for each in layouts.values()]
-    for number, (who, hatch) in enumerate(zip(columns[0], ("..", "//", "", "xx"), strict=True)):
-        if columns[0][who]:
-            heights = [column[who]["bytes_per_second"] / 1e9 for column in columns]
-            places = np.arange(len(columns)) + 0.23 * (number - 1.5)
-            label = "PyTorch's copy" if who == "torch" else f"{who} scope"
-            style = {"label": label, "hatch": hatch, "edgecolor": axes.get_facecolor()}
-            bars = axes.bar(places, heights, 0.22, **style)
-            axes.bar_label(bars, fmt="%.0f", fontsize=9)
+    heights = {
+        "PyTorch's copy" if who == "torch" else f"{who} scope": [
+            column[who]["bytes_per_second"] / 1e9 for column in columns
+        ]
+        for who, figures in columns[0].items()
+        if figures
+    }
     names = [
         "{}\nfrom {}\nto {}".format(name, *map(tuple, x["strides"])) for name, x in layouts.items()
     ]
-    axes.set_xticks(range(len(names)), names)
+    bars_side_by_side(axes, names, heights)
     axes.set(
         xlabel="the layout, with the strides of the source and of the destination",
         ylabel="bandwidth in GB/s (higher is better)",
-        ymargin=0.08,
     )
     figure.legend(loc="outside lower center", ncols=4)
     figure.suptitle(f"{origin(measurements)}\n{measurements['where']}", fontsize=10)

@@ -3,15 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 
+from labkit.recordings.formats import Format, Measurements
 from labkit.topics import measuring
-from labkit.topics.measuring import Measurements, microseconds, origin
+from labkit.topics.measuring import Report, microseconds, speed_up, with_spread
 from labkit.topics.rma.cases import Case
 from labkit.topics.rma.heap import Heap
 from labkit.topics.rma.rates import Rates, time_torch, time_transfer
 from labkit.topics.rma.tester import LAYOUTS
 from labkit.topics.rma.transfers import SCOPES
 
-FORMAT_VERSION = 1
 RECORDING = Path(__file__).with_name("data") / "h100_speed.json"
 TILES = 8192
 LATENCY_ROUNDS = 20
@@ -25,7 +25,7 @@ CASES = {
 
 
 def measure() -> Measurements:
-    measurements = measuring.heading(FORMAT_VERSION)
+    measurements = FORMAT.heading()
     with Heap(size=4 * max(case.length for case in CASES.values()), backend="gpu") as heap:
         measurements["where"] = repr(heap)
         measurements["layouts"] = {name: _layout(heap, case) for name, case in CASES.items()}
@@ -52,32 +52,32 @@ def _figures(rates: Rates) -> Measurements:
     }
 
 
-def recorded() -> Measurements:
-    return measuring.read_recording(RECORDING, FORMAT_VERSION)
-
-
 def table(measurements: Measurements) -> str:
-    lines = [
-        f"{origin(measurements)}: {measurements['where']}.",
+    report = Report(
+        measurements,
+        f"The heap was {measurements['where']}.",
         f"Each launch puts {TILES:,} tiles of 64 by 64 float32.",
         "With one GPU, this measures its own memory, and not a link between GPUs.",
         measuring.SPREAD_NOTE,
-        "",
-        "                                       million           speed-up    µs with     µs for",
-        "layout       scope       µs (spread)   tiles/s     GB/s  on torch    a quiet   one tile",
+    )
+    rows = [
+        ["", "", "", "million", "", "speed-up", "µs with", "µs for"],
+        ["layout", "scope", "µs (spread)", "tiles/s", "GB/s", "on torch", "a quiet", "one tile"],
     ]
     for name, layout in measurements["layouts"].items():
         torch = layout["torch"]
         for scope, each in layout["scopes"].items():
-            ratio = f"{torch['us'] / each['us']:.2f}x" if torch else ""
-            extras = f"{ratio:>10}{each['quieted_us']:11.1f}{each['one_tile_us']:11.1f}"
-            lines.append(_line(name, scope, each) + extras)
-        lines.append(_line(name, "torch", torch) if torch else f"{name:13}torch is not installed")
-    return "\n".join(lines)
+            latencies = f"{each['quieted_us']:.1f}", f"{each['one_tile_us']:.1f}"
+            rows.append([name, scope, *_rates(each), speed_up(each, torch), *latencies])
+        rows.append([name, "torch", *(_rates(torch) if torch else ["torch is not installed"])])
+    report.add_table("", rows)
+    return str(report)
 
 
-def _line(layout: str, who: str, figures: Measurements) -> str:
-    return (
-        f"{layout:13}{who:6}{figures['us']:8.1f} ({figures['spread']:6.1f})"
-        f"{figures['messages_per_second'] / 1e6:10.1f}{figures['bytes_per_second'] / 1e9:9.0f}"
-    )
+def _rates(figures: Measurements) -> list[str]:
+    tiles, gigabytes = figures["messages_per_second"] / 1e6, figures["bytes_per_second"] / 1e9
+    return [with_spread(figures), f"{tiles:.1f}", f"{gigabytes:.0f}"]
+
+
+FORMAT = Format("labkit bench rma", RECORDING, {"layouts": dict, "where": str}, check=table)
+recorded, read = FORMAT.recorded, FORMAT.read

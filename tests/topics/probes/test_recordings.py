@@ -54,7 +54,7 @@ def test_a_card_that_was_not_recorded_is_refused():
         ("[]", "the file is missing, or is not a JSON object"),
         ("[" * 100_000, "recursion"),
         (" " * 2**20 + TEXT, "over the limit"),
-        (changed(format_version=2), "format_version is 2"),
+        (changed(format_version=3), "format_version is 3"),
         (changed(card=None), "'card' is missing"),
         (changed(tables={"mine": {}}), "unknown table 'mine'"),
         (changed(tables={"latency": {"shared": []}}), "'latency' of 'shared' is missing"),

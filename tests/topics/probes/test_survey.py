@@ -12,6 +12,7 @@ ONE_OF_EACH = [
     *("bar.sync", "a naive load", "global latency", "global bandwidth", "shared memory"),
     *("a neighbour's shared memory", "strides", "TMA", "mma.sync of s8", "wgmma of e4m3"),
     *("tcgen05.mma of tf32", "tcgen05.ld", "tcgen05.st"),
+    *("requests to L2", "atomics", "launches"),
 ]
 
 

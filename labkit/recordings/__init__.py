@@ -1,0 +1,1 @@
+"""Files of measurements from a real GPU, and the recordings of what each card can do."""
