@@ -90,6 +90,7 @@ class _Parser:
         self.label, self.has_vectors = Label(0), False
         self.aliases: dict[str, str] = {}
         self.locations: tuple[Location, ...] = ()
+        self.column = 0
         self.inline_chains: dict[tuple[str, ...], tuple[Location, ...]] = {}
 
     def parse(self) -> PtxModule:
@@ -130,7 +131,7 @@ class _Parser:
     ) -> Instruction:
         is_inline_asm = line in self.inline_asm_lines
         return Instruction(
-            name, [*operands], guard, self.scope, line, self.locations, is_inline_asm
+            name, [*operands], guard, self.scope, line, self.locations, is_inline_asm, self.column
         )
 
     def _lowered(self, instruction: Instruction, function: Function) -> list[Instruction]:
@@ -174,7 +175,7 @@ class _Parser:
             chain += self.inline_chains.get(caller[0], (self._location(caller[0]),))
         self.inline_chains[here] = chain
         if chain[0][1]:  # line 0 marks code that belongs to no line: keep the last real one
-            self.locations = chain
+            self.locations, self.column = chain, integer(here[2])
 
     def _location(self, fields: tuple[str, ...]) -> Location:
         return self.files.get(integer(fields[0]), "?"), integer(fields[1])

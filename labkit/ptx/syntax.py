@@ -71,6 +71,7 @@ class Instruction:
     ptx_line: int
     locations: tuple[Location, ...]  # its source line, then each call that it was inlined at
     is_inline_asm: bool = False  # the source spells it out, so the compiler did not choose it
+    column: int = 0  # in its source line
     lacks_other: bool = False  # a Triton load, whose masked places the source leaves undefined
 
 

@@ -18,27 +18,27 @@ _POINTER_AND_MASK = 2  # operands
 
 
 def mark_loads_without_other(binary: Binary, ir: str) -> None:
-    """A line that also has a load with `other` is left out, since the two would be confused."""
+    """A helper's load is left out if some calls give it `other`, since all have the same place."""
     loads = list(_loads_in(ir))
-    lines = {line for line, operands in loads if operands == _POINTER_AND_MASK}
-    lines -= {line for line, operands in loads if operands > _POINTER_AND_MASK}
-    lines = {line for line in lines if not _loads_block(line)}
+    places = {place for place, operands in loads if operands == _POINTER_AND_MASK}
+    places -= {place for place, operands in loads if operands > _POINTER_AND_MASK}
+    places = {(line, column) for line, column in places if not _loads_block(line)}
     for function in binary.syntax.functions.values():
         for each in function.instructions:
             is_load = each.name.startswith(("ld.global", "cp.async.ca", "cp.async.cg"))
-            if is_load and not lines.isdisjoint(each.locations[:1]):
+            if is_load and each.locations and (each.locations[0], each.column) in places:
                 each.lacks_other = True
 
 
-def _loads_in(ir: str) -> Iterator[tuple[Location, int]]:
-    """The line of each, and how many operands it has."""
+def _loads_in(ir: str) -> Iterator[tuple[tuple[Location, int], int]]:
+    """The line and column of each, and how many operands it has."""
     aliases = dict(_ALIAS.findall(ir))
     for operands, text in _LOAD.findall(ir):
         # A named place, or one that was inlined, refers first to the place itself.
         while alias := re.search(r"#loc\d*", text):
             text = aliases[alias[0]]
-        if place := re.match(r'"(.*)":(\d+)', text):
-            yield (place[1], int(place[2])), operands.count("%")
+        if place := re.match(r'"(.*)":(\d+):(\d+)', text):
+            yield ((place[1], int(place[2])), int(place[3])), operands.count("%")
 
 
 def _loads_block(line: Location) -> bool:

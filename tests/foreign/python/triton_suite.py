@@ -1,4 +1,4 @@
-"""A user's tests, which make mistakes. `suite.h100.txt` has their outcomes on an H100.
+"""A user's tests, which make mistakes. `faulty_tests.json` has their outcomes on an H100.
 
 The comment that ends a line names the tests whose finding must show that line.
 """
@@ -56,11 +56,11 @@ def test_tuned_in_place(mended):
 @triton.jit
 def top(x, out, n, MENDED: tl.constexpr):
     at = tl.arange(0, 128)
-    if MENDED:  # noqa: SIM108
-        values = tl.load(x + at, at < n, other=-1000)
+    if MENDED:
+        highest, summed = tl.load(x + at, at < n, other=-1000), tl.load(x + at, at < n, other=0)
     else:
-        values = tl.load(x + at, at < n)  # maximum
-    tl.store(out, tl.max(values) + tl.sum(tl.load(x + at, at < n, other=0)))
+        highest, summed = tl.load(x + at, at < n), tl.load(x + at, at < n, other=0)  # maximum
+    tl.store(out, tl.max(highest) + tl.sum(summed))
 
 
 def test_maximum(mended):
