@@ -73,7 +73,7 @@ class _OnDevices(Backend):
                 scratch.append(_allocated(name, value, launch.stream))
                 value = ArrayPointer(scratch[-1], np.dtype(np.uint8))
             parameters.append(self._bytes_of(value, position))
-        if not math.prod(launch.grid):
+        if math.prod(launch.grid) <= 0:  # as in Triton's own launcher
             return
         if math.prod(launch.grid) * launch.threads > self.most_threads:
             raise _TooLarge
@@ -83,9 +83,12 @@ class _OnDevices(Backend):
         ]
         if not launch.entry.binary.declared:  # so that a finding says x[100], and not byte 400
             launch.entry.binary.declared = declared
-        options = Options.checked(
-            launch.grid, launch.threads, launch.shared_mem, **launch.options, backend="emulator"
-        )
+        try:
+            options = Options.checked(
+                launch.grid, launch.threads, launch.shared_mem, **launch.options, backend="emulator"
+            )
+        except ValueError as why:  # a program may catch what Triton raises on a GPU
+            raise RuntimeError(f"Triton Error [CUDA]: invalid argument: {why}") from None
         stream = self.emulation.stream(launch.stream or 0, self.device())
         name = launch.name if self.each_config else launch.entry.symbol
         self.emulation.launch(stream, name, launch.entry, options, parameters)

@@ -1,4 +1,4 @@
-"""Correct uses of Triton. `tour.h100.txt` is what this printed on an H100."""
+"""Correct uses of Triton. `h100.json` has what this printed on an H100."""
 
 import torch
 import triton
@@ -36,7 +36,12 @@ for n, bias in ((256, None), (1000, counting(1))):
         counting(n + 1)[1:], out, (0.5, 3), bias, n, BLOCK=128
     )
     show(f"affine {n}", out)
-affine[(0,)](out, out, (1.0, 2), None, 0, BLOCK=128)
+for empty in (0, -1):
+    affine[(empty,)](out, out, (1.0, 2), None, 0, BLOCK=128)
+try:
+    affine[(1, 70000)](out, out, (1.0, 2), None, 0, BLOCK=128)
+except RuntimeError as error:
+    print(str(error).split(": ")[:2])
 
 
 @triton.jit
