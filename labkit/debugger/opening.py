@@ -9,8 +9,11 @@ from labkit.core.launch import Kernel
 from labkit.core.options import Dimensions, Options
 from labkit.core.variables import MACHINE, Loaded
 from labkit.debugger.stepper import Stepper
+from labkit.foreign.python import starting
 from labkit.results import Finding, KernelError, ProgramRun, Run
 from labkit.results.ignoring import Ignore
+
+Outcome = KernelError | Finding | Run | ProgramRun
 
 
 class ShownStepper(Stepper):
@@ -23,7 +26,7 @@ class ShownStepper(Stepper):
 
 
 def debug(
-    kernel: Kernel | KernelError | Run | ProgramRun | None = None,
+    kernel: Kernel | Outcome | None = None,
     grid: Dimensions | None = None,
     block: Dimensions | None = None,
     args: Sequence[Any] = (),
@@ -48,7 +51,7 @@ def debug(
     """
     if kernel is None and not isinstance(kernel := getattr(sys, "last_value", None), KernelError):
         raise TypeError("no cell has just raised a KernelError, so give debug a kernel or a run")
-    if isinstance(kernel, KernelError | Run | ProgramRun):
+    if isinstance(kernel, Outcome):
         if grid is not None or block is not None:
             raise TypeError("a launch that is over has its own grid and block: give it alone")
         return _after(kernel, optimised)
@@ -80,7 +83,7 @@ def debug(
         return ShownStepper(_whole(replay), optimised=optimised)
 
 
-def _after(outcome: KernelError | Run | ProgramRun, optimised: bool) -> ShownStepper:
+def _after(outcome: Outcome, optimised: bool) -> ShownStepper:
     run, error = _launch_and_error(outcome)
     if not run.checked:
         raise ValueError(f"{run.kernel} ran on a GPU: launch it with check=True, and debug that")
@@ -92,7 +95,7 @@ def _after(outcome: KernelError | Run | ProgramRun, optimised: bool) -> ShownSte
     replay = _whole(run.replay)
     if not error:
         return ShownStepper(replay, optimised=optimised)
-    if optimised or not emulator.has_debug_build(replay):
+    if optimised or error.severity != "error" or not emulator.has_debug_build(replay):
         return ShownStepper(replay, error.seed, optimised=True).go_before(error)
     if same_error := emulator.error_in_debug_build(replay, error):
         return ShownStepper(replay, error.seed).go_before(same_error)
@@ -101,8 +104,12 @@ def _after(outcome: KernelError | Run | ProgramRun, optimised: bool) -> ShownSte
     return stepper
 
 
-def _launch_and_error(outcome: KernelError | Run | ProgramRun) -> tuple[Run, Finding | None]:
+def _launch_and_error(outcome: Outcome) -> tuple[Run, Finding | None]:
     """Of a program, the launch behind its first error in a kernel, or else the first traced one."""
+    if isinstance(outcome, KernelError) and starting.started and not outcome.run.replay:
+        outcome = outcome.findings[0]
+    if isinstance(outcome, Finding):
+        return _launch_behind(outcome), outcome
     if not isinstance(outcome, ProgramRun):
         run = outcome.run if isinstance(outcome, KernelError) else outcome
         return run, next((each for each in run.findings if each.severity == "error"), None)
@@ -123,6 +130,18 @@ def _launch_and_error(outcome: KernelError | Run | ProgramRun) -> tuple[Run, Fin
     raise ValueError(
         f"the debugger has no launch of {outcome.name} to open, because {where}. To step through "
         "a kernel, run the program again with trace= (or --trace) and that kernel's name"
+    )
+
+
+def _launch_behind(finding: Finding) -> Run:
+    if not starting.started:
+        raise ValueError("a finding does not know its launch, so give debug its KernelError or run")
+    if run := starting.started.emulation.observer.launch_behind(finding):
+        return run
+    raise ValueError(
+        "the debugger has no launch to open for this finding. It is in host code, or between one "
+        "launch and other work, or its launch is no longer kept. To step through a kernel, set "
+        "emulation = labkit.emulate(trace=True), launch it again, and debug emulation.runs[-1]"
     )
 
 

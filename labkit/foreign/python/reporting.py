@@ -62,10 +62,19 @@ class Reporter(Observer):
         errors, self._unraised = self._unraised, []
         run = Run(self._culprit or "the program", self.device, findings=errors)
         self._culprit = ""
-        if launch := self._launch_behind(errors[0]):
+        if launch := self.launch_behind(errors[0]):
             run = replace(launch, findings=errors)
         self.latest_error = KernelError(run)
         return self.latest_error
+
+    def launch_behind(self, finding: Finding) -> Run | None:
+        """If it is kept. An undefined value becomes an error only when the host gets it."""
+        for run in reversed([*self._replayable, *self.runs]):
+            if isinstance(run.replay, Replay):
+                own = (*run.findings, *(doubt() for doubt in run.replay.new_doubts))
+                if any(_is_same(each, finding) for each in own):
+                    return run
+        return None
 
     def _launched(self, run: Run, sites: Callable[[], tuple[Site, ...]]) -> None:
         replay = run.replay
@@ -80,15 +89,6 @@ class Reporter(Observer):
         if self.log and not self._has_launched:
             self.log.note_launch()
         self._has_launched = True
-
-    def _launch_behind(self, error: Finding) -> Run | None:
-        """An undefined value becomes an error only later, when it reaches the host."""
-        for run in reversed([*self._replayable, *self.runs[-1:]]):
-            if isinstance(run.replay, Replay):
-                own = (*run.findings, *(doubt() for doubt in run.replay.new_doubts))
-                if any(_is_same(each, error) for each in own):
-                    return run
-        return None
 
     def _keep(self, finding: Finding, also: tuple[Site, ...], is_ignored: bool) -> None:
         whole = replace(finding, sites=(*finding.sites, *also))

@@ -112,6 +112,8 @@ class Plugin:
     def _unraised_errors(self) -> str:
         """Those that the test caught or never waited for, and those of its child processes."""
         caught, self._observer.latest_error = self._observer.latest_error, None
+        if caught:  # perhaps by unittest, which then has pytest show it
+            end_at_program(caught.__traceback__)
         with suppress(KernelError):
             self._emulation.wait_for_all()
         late, self._observer.latest_error = self._observer.latest_error, None

@@ -225,11 +225,12 @@ def test_a_cell_raises_each_time_and_the_debugger_opens_its_launch():
     main = """
         from IPython.core.interactiveshell import InteractiveShell
         for cell in [
-            "import labkit; labkit.emulate('sm_90a'); from library import launch",
+            "import labkit; emulation = labkit.emulate('sm_90a'); from library import launch",
             "launch('collide')",
             "launch('collide')",
             "launch('fill', 65)",
             "print('stands at', labkit.debug().line)",
+            "launch('divide'); print('warned at', labkit.debug(emulation.findings[0]).line)",
             "labkit.emulate('sm_90a'); launch('fill')",
             "print('the next cell')",
         ]:
@@ -237,4 +238,4 @@ def test_a_cell_raises_each_time_and_the_debugger_opens_its_launch():
         """
     shown = python("main.py", main=main).stdout
     assert re.findall(r"error \[(.*?)\]", shown) == ["race", "race", "out-of-bounds"]
-    assert shown.endswith("stands at 2\nfilled\nthe next cell\n")
+    assert shown.endswith("stands at 2\nwarned at 4\nfilled\nthe next cell\n")
