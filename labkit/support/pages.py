@@ -1,7 +1,8 @@
-"""This process's memory, by address."""
+"""Memory, by address."""
 
 import ctypes
 import mmap
+import struct
 import weakref
 from types import SimpleNamespace
 
@@ -9,12 +10,16 @@ import numpy as np
 
 FIXED, FAILED = 0x10, 2**64 - 1  # a flag of mmap's, and its result for a failure
 NO_ACCESS, READ_WRITE = 0, mmap.PROT_READ | mmap.PROT_WRITE
+_MOST_READ = 2**30  # bytes, since a wild size is not to be allocated
 
 libc = ctypes.CDLL(None)
 libc.mmap.restype = ctypes.c_uint64
 libc.mmap.argtypes = [ctypes.c_uint64] * 6
 libc.munmap.argtypes = [ctypes.c_uint64] * 2
 libc.mincore.argtypes = [ctypes.c_uint64, ctypes.c_uint64, ctypes.c_char_p]
+_IO_VECTORS = [ctypes.c_char_p, ctypes.c_uint64]  # an array of them, and its length
+libc.process_vm_readv.restype = ctypes.c_int64
+libc.process_vm_readv.argtypes = [ctypes.c_int, *_IO_VECTORS, *_IO_VECTORS, ctypes.c_uint64]
 
 
 def array_at(address: int, size: int, owner: object = None) -> np.ndarray:
@@ -30,6 +35,16 @@ def map_file(descriptor: int, size: int) -> np.ndarray:
     data = array_at(address, size)
     weakref.finalize(data, libc.munmap, address, size)
     return data
+
+
+def read_from_process(process_id: int, address: int, size: int) -> bytearray | None:
+    """None unless all of it could be read."""
+    if not 0 < size <= _MOST_READ:
+        return None
+    data = bytearray(size)
+    here = struct.pack("2Q", ctypes.addressof(ctypes.c_char.from_buffer(data)), size)
+    there = struct.pack("2Q", address, size)
+    return data if libc.process_vm_readv(process_id, here, 1, there, 1, 0) == size else None
 
 
 def is_untouched(page: int) -> bool:

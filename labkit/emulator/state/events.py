@@ -1,6 +1,8 @@
 """What happens in a launch, for whoever listens: the checks, the counters and the log."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -144,34 +146,37 @@ class Listeners(Listener):
     """Passes each event on to those that want it, in the order in which they were added."""
 
     def __init__(self) -> None:
-        self.hearers: dict[str, list[Callable[..., None]]] = {name: [] for name in _EVENTS}
-        for name, hearers in self.hearers.items():
-            setattr(self, name, _announcer(hearers))
+        self.hearers: dict[str, list[Callable[..., None]]] = defaultdict(list)
         self.wants_registers = False  # there are so many writes that even to announce one counts
 
     def add(self, listener: Listener, first: bool = False) -> None:
-        for name, hearers in self.hearers.items():
-            if _overrides(listener, name):
-                hearers.insert(0 if first else len(hearers), getattr(listener, name))
-        hears_accesses = _overrides(listener, "before_access") or _overrides(
-            listener, "after_access"
-        )
-        if hears_accesses and not _overrides(listener, "shortcut_offered"):
+        events, refuses_shortcuts = _interests(type(listener))
+        for name in events:
+            hearers = self.hearers[name]
+            hearers.insert(0 if first else len(hearers), getattr(listener, name))
+        if refuses_shortcuts:
             self.hearers["shortcut_offered"].append(Shortcut.refuse)
-        self.wants_registers = bool(self.hearers["register_written"])
+        self.wants_registers |= "register_written" in events
 
     def clear(self) -> None:
-        for hearers in self.hearers.values():
-            hearers.clear()
+        self.hearers.clear()
 
 
-def _overrides(listener: Listener, event: str) -> bool:
-    return getattr(type(listener), event) is not getattr(Listener, event)
+@cache
+def _interests(kind: type) -> tuple[list[str], bool]:
+    """The events that a class of listeners overrides, and whether it refuses all shortcuts."""
+    events = [name for name in _EVENTS if getattr(kind, name) is not getattr(Listener, name)]
+    hears_accesses = "before_access" in events or "after_access" in events
+    return events, hears_accesses and "shortcut_offered" not in events
 
 
-def _announcer(hearers: list[Callable[..., None]]) -> Callable[..., None]:
-    def announce(*details: Any) -> None:
-        for hear in hearers:
+def _announcer(name: str) -> Callable[..., None]:
+    def announce(listeners: Listeners, *details: Any) -> None:
+        for hear in listeners.hearers[name]:
             hear(*details)
 
     return announce
+
+
+for _name in _EVENTS:
+    setattr(Listeners, _name, _announcer(_name))

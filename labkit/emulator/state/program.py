@@ -57,6 +57,7 @@ class Program:
         self.routines: dict[Function, Routine] = {}
         self.frame_offsets: dict[Variable, int] = {}
         self._bits_between_copies: dict[int, int] = {}  # by a load's position
+        self._has_any: dict[tuple[str, ...], bool] = {}
         self._views: dict[tuple[Register, np.dtype], RegisterView] = {}
         uses = _Uses(module)
         reachable = uses.reachable(kernel)
@@ -167,7 +168,9 @@ class Program:
 
     def has_any(self, *beginnings: str) -> bool:
         """Whether an instruction's name starts with one of these."""
-        return any(name.startswith(beginnings) for name in self._names)
+        if beginnings not in self._has_any:
+            self._has_any[beginnings] = any(name.startswith(beginnings) for name in self._names)
+        return self._has_any[beginnings]
 
     def may_linger(self, pc: int) -> bool:
         """Whether it is a load whose value no tensor instruction takes, and so waits for."""

@@ -18,6 +18,7 @@ from labkit.results.findings import Kind
 _NEEDS_NO_DEVICE = re.compile(r"^labkit|^__cuda(?!LaunchKernel)|Error|GetVersion|GetProcAddress")
 # On an H100, these start CUDA all the same, so a child that is forked after them cannot use it.
 _STARTS_CUDA_ANYWAY = re.compile(r"^cuda(.*Error|DriverGetVersion)")
+_PARTS_OF_CHEVRONS = ("__cudaLaunchKernel", "labkitNoConfiguration")
 _GAP_FIX = "the program may be right: run it with `--backend gpu`, or leave this part out"
 
 
@@ -50,7 +51,7 @@ def answer(context: Context, call: Call) -> int | None:
 @contextmanager
 def _answering(context: Context, call: Call) -> Iterator[None]:
     context.calls.append(call)
-    name, thread = plain_name(call.name), context.thread
+    name = plain_name(call.name)
     try:
         yield
     except Lacking as gap:
@@ -65,8 +66,6 @@ def _answering(context: Context, call: Call) -> Iterator[None]:
         raise _stop(context, "fault", message, "check its arguments") from None
     finally:
         context.calls.pop()
-        if name == "__cudaLaunchKernel":
-            thread.launched_by = None
 
 
 def _begin(context: Context, call: Call) -> tuple[str, int, int]:
@@ -87,7 +86,7 @@ def _begin(context: Context, call: Call) -> tuple[str, int, int]:
 
 def _report(context: Context, name: str, finding: Finding | None) -> None:
     if finding:
-        subject = "the launch" if name == "__cudaLaunchKernel" else name
+        subject = "the launch" if name in _PARTS_OF_CHEVRONS else name
         sites = (*context.here(), *finding.sites)
         context.observer.report(
             replace(finding, message=f"{subject} {finding.message}", sites=sites)

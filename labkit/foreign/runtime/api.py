@@ -7,6 +7,7 @@ import inspect
 import struct
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, TypeVar, get_args
 
 from labkit.device.host import Host
@@ -63,7 +64,7 @@ class Export:
     parameters: tuple[tuple[Any, ...], ...]  # a type and a layout for each
     fails_after_fault: bool
 
-    @property
+    @cached_property
     def sizes(self) -> list[int]:
         return [8 if kind is Out else struct.calcsize(layout) for kind, layout in self.parameters]
 

@@ -104,7 +104,7 @@ class Context:
     @property
     def where(self) -> Where:
         """For the line of the present call to be looked up later."""
-        return (self.thread.launched_by or self.calls[-1]).where
+        return self.calls[-1].where
 
     def here(self, note: str = "") -> tuple[Site, ...]:
         return self.where(note)

@@ -11,6 +11,11 @@ int Py_IsInitialized();
 }
 static Word& calls_made = labkit_work_done;  // what faults.cpp has been told holds until this changes
 
+// Here a finding takes its line from Python's stack.
+struct Frames {};
+static Frames call_stack() { return {}; }
+static thread_local Frames frames_of_launch;
+
 // An argument of 4 * N bytes. It is passed just as the integer, pointer or struct that it stands for.
 template <int N> struct Argument { uint32_t words[N]; };
 

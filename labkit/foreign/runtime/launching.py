@@ -1,5 +1,6 @@
 """A launch: refused as the runtime would, or else made a task for the device."""
 
+import copy
 import math
 from collections.abc import Container
 from dataclasses import replace
@@ -17,6 +18,7 @@ from labkit.job import Binary, Job, Value
 from labkit.results import Finding
 
 _BUFFER, _BUFFER_SIZE = 1, 2  # the keys in a launch's `extra`
+_MOST_SHAPES_KEPT = 64  # for one kernel
 
 
 def arguments_of(
@@ -51,9 +53,15 @@ def launch(
 ) -> Launch:
     why = f"{function.name} was loaded for another device than {device}"
     require(function.module.device in (None, device), why, Error.INVALID_HANDLE)
-    entry, options = function.entry, _options(context, function, asked, device)
-    job = entry.job(function.name, options, [], arguments)
-    job.overlap, job.frame_bytes = asked.overlap, entry.binary.frame_bytes
+    entry, key = function.entry, (asked, device, *function.attributes(device))
+    if not (checked := function.checked.get(key)):
+        if len(function.checked) == _MOST_SHAPES_KEPT:
+            function.checked.clear()
+        options = _options(context, function, asked, device)
+        checked = function.checked[key] = options, entry.job(function.name, options, [], [])
+    options, job = checked[0], copy.copy(checked[1])
+    job.parameters, job.overlap = arguments, asked.overlap
+    job.frame_bytes = entry.binary.frame_bytes
     job.stack_limit = context.states[device].limits[STACK_LIMIT]
     return launch_of(context, entry.binary, job, options, context.where)
 
@@ -65,6 +73,8 @@ def launch_of(context: Context, binary: Binary, job: Job, options: Options, wher
     job.launched_at = partial(where, f"launches {job.name}")
 
     def traced_blocks() -> Container[int] | None:
+        if not settings.trace:
+            return None
         wanted = settings.traced_blocks(len(context.observer.runs), job.name)
         return options.tracing(wanted).traced_blocks
 

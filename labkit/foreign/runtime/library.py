@@ -18,7 +18,8 @@ def link_with_stand_in(build: Build, scratch: Path) -> Path:
 
 def source_of(*files: str) -> str:
     """The first defines `forward`, to which each of CUDA's functions passes its arguments."""
-    first, *others = (Path(__file__).with_name(each).read_text() for each in files)
+    names = *files, "chevrons.cpp"
+    first, *others = (Path(__file__).with_name(each).read_text() for each in names)
     return "\n".join([first, *_definitions(), *others])
 
 

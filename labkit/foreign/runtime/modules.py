@@ -1,16 +1,18 @@
 """A program's device code: its modules, and the kernels in them."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from labkit.compiler.signatures import signature_of
 from labkit.core.launch import Entry
+from labkit.core.options import Options
 from labkit.core.variables import Variables
 from labkit.foreign.runtime.errors import Lacking
 from labkit.hardware.occupancy import threads_by_registers
 from labkit.hardware.targets import MAX_THREADS, PORTABLE_CLUSTER, Target, align_up
-from labkit.job import Binary
+from labkit.job import Binary, Job
 from labkit.ptx import syntax
 from labkit.support.mangling import plain_name
 
@@ -50,6 +52,8 @@ class Function:
     module: Module
     symbol: str
     by_device: dict[int, list[int]] = field(default_factory=dict)
+    # The shapes of launch that have passed their checks, each as a job with no arguments.
+    checked: dict[Hashable, tuple[Options, Job]] = field(default_factory=dict)
 
     @cached_property
     def entry(self) -> Entry:

@@ -1,5 +1,5 @@
-// The part of the stand-in that lives in the program. It knows nothing of CUDA: it sends each call
-// to labkit, and does as it is told until the call's result comes back. wire.py is the other end.
+// The part of the stand-in that lives in the program. It sends each call to labkit, and does as it
+// is told until the call's result comes back. wire.py is the other end.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
@@ -35,7 +35,9 @@ constexpr int MOST_FRAMES = 48;
 constexpr int MICROSECONDS_BETWEEN_ASKS = 300;
 constexpr int FIRST_UNUSUAL_DESCRIPTOR = 64;  // programs take the lowest ones for their own
 
-struct Call { char name[96]; Word thread, inheritance, depth, frames[MOST_FRAMES]; char arguments[128]; };
+struct Header { Message kind; Word size; };
+struct Frames { Word depth, places[MOST_FRAMES]; };
+struct Call { char name[96]; Word thread, inheritance; Frames frames; char arguments[128]; };
 
 char folder[PATH_MAX];  // this library's, which also has labkit's socket
 int connection = -1;
@@ -44,6 +46,7 @@ pid_t owner;
 Word inheritance;  // tells labkit what a forked child has from its parent
 std::recursive_mutex turn;
 std::atomic<Word> calls_made;
+thread_local std::optional<Frames> frames_of_launch;  // of the <<<...>>> that is being carried out
 
 // A program can close every descriptor, and then open a file that gets the same number.
 bool is_connected() {
@@ -84,8 +87,8 @@ template <class Transfer> void move_all(Transfer transfer, void* start, size_t s
 }
 
 void post(Message kind, void* bytes, Word size) {
-    Word header[] = {kind, size};
-    move_all(send, header, sizeof header);
+    Header header = {kind, size};
+    move_all(send, &header, sizeof header);
     move_all(send, bytes, size);
 }
 
@@ -159,16 +162,23 @@ std::optional<Word> ask(Call& call) {
     std::lock_guard<std::recursive_mutex> lock(turn);
     if (getpid() != owner || !is_connected()) connect_to_labkit();
     call.inheritance = inheritance, calls_made++;
-    post(CALL, &call, sizeof call);
+    struct { Header header; Call call; } message = {{CALL, sizeof call}, call};
+    move_all(send, &message, sizeof message);  // in one piece, so that labkit wakes only once
     return obey();
 }
 
 _Unwind_Reason_Code note_frame(_Unwind_Context* frame, void* into) {
-    Call& call = *static_cast<Call*>(into);
+    Frames& frames = *static_cast<Frames*>(into);
     int is_exact;  // or else it is where a call returns to, which can be the next line
     Word address = _Unwind_GetIPInfo(frame, &is_exact);
-    call.frames[call.depth++] = address - !is_exact - _r_debug.r_map->l_addr;
-    return call.depth < MOST_FRAMES ? _URC_NO_REASON : _URC_END_OF_STACK;
+    frames.places[frames.depth++] = address - !is_exact - _r_debug.r_map->l_addr;
+    return frames.depth < MOST_FRAMES ? _URC_NO_REASON : _URC_END_OF_STACK;
+}
+
+Frames call_stack() {
+    Frames frames = {};
+    _Unwind_Backtrace(note_frame, &frames);
+    return frames;
 }
 
 }  // namespace
@@ -177,7 +187,8 @@ extern "C" Word labkit_forward(const char* name, const void* arguments, size_t s
     Call call = {{}, Word(syscall(SYS_gettid))};
     strncpy(call.name, name, sizeof call.name - 1);
     memcpy(call.arguments, arguments, size);
-    _Unwind_Backtrace(note_frame, &call);
+    call.frames = frames_of_launch ? *frames_of_launch : call_stack();
+    if (strstr(name, "LaunchKernel")) frames_of_launch.reset();
     // A call that waits gives up the connection, so that other threads can make their calls.
     std::optional<Word> result;
     while (!(result = ask(call))) usleep(MICROSECONDS_BETWEEN_ASKS);

@@ -10,7 +10,6 @@ from labkit.foreign.runtime.api import Call
 from labkit.foreign.runtime.captures import GLOBAL
 from labkit.foreign.runtime.errors import Error
 from labkit.results import Finding
-from labkit.results.findings import Dim3
 
 
 @dataclass
@@ -39,8 +38,6 @@ class HostThread:
     last_error: int = 0
     unnoticed: list[tuple[Error, Finding]] = field(default_factory=list)  # see lost_work.py
     streams: dict[int, Stream] = field(default_factory=dict)  # its own default one, by device
-    configurations: list[tuple[Dim3, Dim3, int, int, Call]] = field(default_factory=list)
-    launched_by: Call | None = None  # the <<<...>>> whose launch is the next call
     device_of_call: int = 0  # whose fault its present call reports: that of its stream or event
     # Its present call returns once all these are true, and first does those.
     conditions: list[Callable[[], bool]] = field(default_factory=list)

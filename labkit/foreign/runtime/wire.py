@@ -17,7 +17,7 @@ from labkit.support import pages
 _RETURN, _ASK_AGAIN, _READ, _WRITE, _WRITE_SOME, _RUN, _RUN_ON_THREAD, _LOOK_UP, _SHARE = range(9)
 _ANSWER = 0
 _CALL = struct.Struct("96sQQQ48Q128s")
-_SHIMS_FRAMES = 3  # the exported function, `forward` and `labkit_forward`
+_SHIMS_FRAMES = 4  # the exported function, `forward`, `labkit_forward` and `call_stack`
 
 
 class Ended(Exception):
@@ -60,6 +60,7 @@ class OtherProcess(Host):
         """`answer` returns None for a call that has to wait. The shim will then ask again."""
         super().__init__()
         self._connection, self._console, self._answer = connection, console, answer
+        self._process_id = process_id
         self._threads = f"/proc/{process_id}/task"
         self.inheritance = 0  # a number that the process keeps, and so hands to any child it forks
         self.has_attendant = False  # a thread of labkit's own
@@ -67,9 +68,13 @@ class OtherProcess(Host):
         self._fetched: WeakKeyDictionary[Region, _Fetched] = WeakKeyDictionary()
 
     def answer_next_call(self) -> None:
+        """Call it when the console has found that the connection is ready."""
         self._answer_call(self._next_message()[1])
 
     def read(self, address: int, size: int) -> bytearray:
+        """Where Linux refuses, the process is asked, so a bad address is its own crash or fault."""
+        if data := pages.read_from_process(self._process_id, address, size):
+            return data
         self._send(_READ, address, size)
         return self._next_answer()
 
@@ -140,6 +145,7 @@ class OtherProcess(Host):
     def _next_answer(self) -> bytearray:
         """Calls can come first: from a function that was run, or to say that it crashed."""
         while True:
+            self._wait()
             kind, message = self._next_message()
             if kind == _ANSWER:
                 return message
@@ -161,13 +167,18 @@ class OtherProcess(Host):
     def _receive(self, size: int) -> bytearray:
         rest = memoryview(data := bytearray(size))
         while rest:
-            while not self._console.wait_a_little([self._connection]):
-                pass
             try:
-                count = self._connection.recv_into(rest)
+                count = self._connection.recv_into(rest, 0, socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                self._wait()
+                continue
             except ConnectionError:
                 count = 0
             if not count:
                 raise Ended
             rest = rest[count:]
         return data
+
+    def _wait(self) -> None:
+        while not self._console.wait_a_little([self._connection]):
+            pass

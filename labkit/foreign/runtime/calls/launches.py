@@ -1,15 +1,11 @@
 """Every way to launch a kernel."""
 
-from typing import Annotated
-
 from labkit.device.work import Misuse
-from labkit.foreign.runtime.api import Dim3, Out, Word, WordOut, export
+from labkit.foreign.runtime.api import Dim3, Word, export
 from labkit.foreign.runtime.configurations import Configuration
 from labkit.foreign.runtime.context import Context
 from labkit.foreign.runtime.errors import Error, Refused
 from labkit.foreign.runtime.launching import arguments_of, launch
-
-Dim3Out = Annotated[Out, "3I"]
 
 
 def _submit(
@@ -29,23 +25,11 @@ def _submit(
     context.submit(asked.stream, task)
 
 
-# kernel<<<...>>>(...) pushes, and calls a function that nvcc wrote, which pops and launches.
-@export("__cudaPushCallConfiguration", fails_after_fault=False)
-def push(context: Context, grid: Dim3, block: Dim3, shared: Word, stream: Word) -> None:
-    context.thread.configurations.append((grid, block, shared, stream, context.calls[-1]))
-
-
-@export("__cudaPopCallConfiguration", fails_after_fault=False)
-def pop(context: Context, grid: Dim3Out, block: Dim3Out, shared: WordOut, stream: WordOut) -> None:
-    thread = context.thread
-    if not thread.configurations:
-        message = "finds no grid or block: a kernel was called as if it were a host function"
-        raise Misuse("fault", message, fix="launch it with <<<grid, block>>>")
-    blocks, threads, size, handle, thread.launched_by = thread.configurations.pop()
-    grid.set(*blocks)
-    block.set(*threads)
-    shared.set(size)
-    stream.set(handle)
+@export("labkitNoConfiguration", fails_after_fault=False)
+def no_configuration(context: Context) -> None:
+    """From chevrons.cpp, when it has nothing to pop."""
+    message = "finds no grid or block: a kernel was called as if it were a host function"
+    raise Misuse("fault", message, fix="launch it with <<<grid, block>>>")
 
 
 @export("__cudaLaunchKernel", "cudaLaunchKernel")
