@@ -39,7 +39,9 @@ def prepare(options: argparse.Namespace, words: Sequence[str]) -> Callable[[], i
 def _run(program: Program, args: Sequence[str], settings: Settings) -> int:
     stdout, stderr = (partial(_write, each) for each in (sys.stdout, sys.stderr))
     try:
-        result = program.run(args, settings, Streams(stdout, stderr, _say, stdin=None))
+        result = program.run(
+            args, settings, Streams(stdout, stderr, _say, stdin=None, keeps_timeline=False)
+        )
     except BrokenPipeError:
         raise
     except Exception as error:

@@ -6,7 +6,6 @@ the byte that it wanted decides whether that is a race.
 """
 
 import mmap
-import sys
 from collections.abc import Container, Iterator
 from itertools import pairwise
 
@@ -135,16 +134,8 @@ class Guard:
         region, offset = allocation.region, address - allocation.region.base
         if not writes:
             self.see_flags(allocation, offset, size)
-        host = Work(
-            Task("host code", where),
-            0,
-            None,
-            0,
-            sys.maxsize,
-            [],
-            self._machine.host_clock,
-            lambda *_: None,
-        )
+        task, clock = Task("host code", where), self._machine.host_clock
+        host = Work(task, 0, lane=None, number=0, after=[], clock=clock, on_touch=lambda *_: None)
         mode = STRONG | SYSTEM | (WRITES if writes else 0)
         touches = Touches.of_rows(region.name, region.base, np.array([offset]), size, mode)
         races: list[Race] = []
@@ -156,7 +147,11 @@ class Guard:
         self._wanted.setdefault(allocation, np.full(len(_pages_of(allocation)), READ_WRITE))
         self._applied.pop(allocation, None)
         self._reconsider()
-        return [finding_for(race, self._machine.advice) for race in races]
+        if races:
+            host.has_touched = True
+            host.findings = [finding_for(race, self._machine.advice) for race in races]
+            self._machine.add_to_timeline(host)
+        return host.findings
 
     def protection_at(self, allocation: Allocation, address: int) -> int:
         if allocation not in self._applied:

@@ -18,6 +18,7 @@ from labkit.device.streams import Device, Event, Stream
 from labkit.device.wording import Advice, finding_for
 from labkit.device.work import Clock, Hold, Lane, Misuse, Task, Where, Work, join, nowhere
 from labkit.emulator import Pause, Touches
+from labkit.results.timeline import Timeline
 
 PATIENCE = 10.0  # seconds for which a waiting launch gives the host's other threads to help it
 MOMENT = 0.1  # seconds that a host function and the host give each other to act first
@@ -38,13 +39,13 @@ class Machine:
         self.memory, self.history = Memory(self.host, advice.host_pointer), History()
         self.repeats = Repeats(self.memory, self.history)
         self.on_touch: Callable[[Touches], None] = lambda touches: None
+        self.timeline: Timeline | None = None  # if a front end wants one
         self.devices = [Device(n, _default_stream(n, devices)) for n in range(devices)]
         # Its threads count as one, since their own locks and joins cannot be seen.
         self.host_clock: Clock = {}
         self.pending: list[Work] = []  # in the order of submission
         self.lock = threading.RLock()  # for a front end with threads to hold around each call
         self._attendant: threading.Thread | None = None
-        self._serials = itertools.count()
         self._stalled_since: float | None = None
 
     def submit(self, stream: Stream, task: Task, after: Iterable[Work] = ()) -> Work:
@@ -59,7 +60,7 @@ class Machine:
         clock, number = dict(self.host_clock), 0
         if lane:
             lane.submitted = clock[lane] = number = lane.submitted + 1
-        work = Work(task, device, lane, number, next(self._serials), after, clock, self._touched)
+        work = Work(task, device, lane, number, after, clock, self._touched)
         self.pending.append(work)
         return work
 
@@ -209,8 +210,13 @@ class Machine:
         work.steps, work.is_done = None, True
         if work.lane is None:
             self.learn(work.clock)
+        self.add_to_timeline(work)
         self.on_done(work)
         work.after = []  # or each piece of work would keep all the earlier ones alive
+
+    def add_to_timeline(self, work: Work) -> None:
+        if self.timeline and not self.timeline.is_full:
+            self.timeline.add(work.as_piece(), work.findings)
 
     def learn(self, clock: Clock) -> None:
         """The host now knows that this much has happened."""

@@ -6,6 +6,7 @@ from labkit.device.history import Race, Remedy, Side
 from labkit.device.work import Work
 from labkit.results import Finding, Site
 from labkit.results.findings import Severity
+from labkit.results.timeline import HOST
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,15 @@ def finding_for(race: Race, advice: Advice) -> Finding:
     empty_wait = second.work.empty_wait("waits for an event that had not been recorded")
     sites = (*_sites(second, them), *_sites(first, them), *empty_wait)
     severity: Severity = "warning" if race.stores_same_values else "error"
-    return Finding("race", severity, message, sites, _fix(race, first.work, second.work, advice))
+    fix, pieces = (
+        _fix(race, first.work, second.work, advice),
+        (first.work.serial, second.work.serial),
+    )
+    return Finding("race", severity, message, sites, fix, pieces=pieces)
 
 
 def _lane(work: Work) -> str:
-    return work.lane.name if work.lane else "the host"
+    return work.lane.name if work.lane else HOST
 
 
 def _subject(work: Work) -> str:

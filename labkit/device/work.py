@@ -1,11 +1,13 @@
 """A task says what to do. Each time that it is submitted, it becomes a piece of work."""
 
+import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from labkit.emulator import Pause, Touches
 from labkit.results import Finding, Run, Site
 from labkit.results.findings import Kind
+from labkit.results.timeline import HOST, Piece
 
 Where = Callable[[str], tuple[Site, ...]]  # the line that asked for something, given a note on it
 # A vector clock. For each lane, it has the number of the latest piece of work that is known to be
@@ -81,17 +83,18 @@ class Work:
     device: int
     lane: Lane | None  # None for a wait of the host's
     number: int  # in its lane, from 1
-    serial: int  # among all the work that the machine has been given
     after: list["Work"]  # it begins once these are over
     clock: Clock  # what is ordered before it, and the work itself
     # Checks some bytes that it has touched against other work, and remembers them.
     on_touch: Callable[["Work", Iterable[Touches]], None]
+    serial: int = field(default_factory=itertools.count().__next__)  # in the order of submission
     is_alone: bool = False  # nothing else can run beside it or be unordered with it
     graph_launch: "Work | None" = None  # for a graph's node, the work that began that launch
     empty_wait: Where = nowhere  # its stream's latest wait for an event that was never recorded
     steps: Iterator[Hold] | None = None  # once it has begun
     hold: Hold | None = None
     had_company: bool = False  # other work has run since it began
+    has_touched: bool = False
     is_done: bool = False
     findings: list[Finding] = field(default_factory=list)  # apart from those of its `run`
     run: Run | None = None  # of a launch
@@ -99,7 +102,14 @@ class Work:
     fault: Finding | None = None  # the finding at which a GPU would have stopped that launch
 
     def touch(self, *touches: Touches) -> None:
+        self.has_touched = True
         self.on_touch(self, touches)
+
+    def as_piece(self) -> Piece:
+        """Call it before `after` is cleared."""
+        row, site = self.lane.name if self.lane else HOST, next(iter(self.task.where("")), None)
+        after = tuple(each.serial for each in self.after)
+        return Piece(self.serial, self.task.name, row, after, site, self.has_touched)
 
     def is_known_to(self, clock: Clock) -> bool:
         return clock.get(self.lane, 0) >= self.number

@@ -8,6 +8,7 @@ from labkit.emulator import Replay
 from labkit.job import Checking
 from labkit.results import Finding, Run, Site
 from labkit.results.languages import with_usual_fix
+from labkit.results.timeline import Timeline
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Observer:
     findings: list[Finding] = field(default_factory=list)
     ignored: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    timeline: Timeline | None = field(default_factory=Timeline)
     _places: dict[object, int] = field(default_factory=dict)  # in one of the two lists
 
     def launched(self, run: Run, sites: Callable[[], tuple[Site, ...]]) -> None:
@@ -56,6 +58,8 @@ class Observer:
     def forget(self) -> None:
         for learnt in (self.runs, self.findings, self.ignored, self.notes, self._places):
             learnt.clear()
+        if self.timeline:
+            self.timeline.clear()
 
     def note(self, text: str) -> None:
         if text not in self.notes:

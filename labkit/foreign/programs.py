@@ -21,6 +21,7 @@ from labkit.foreign.observer import Observer, crash_finding
 from labkit.foreign.runtime.errors import Stopped
 from labkit.foreign.settings import Settings, names_of
 from labkit.results import Finding, ProgramRun
+from labkit.results.timeline import Timeline
 from labkit.support.processes import supervised
 from labkit.support.words import counted
 
@@ -33,6 +34,7 @@ class Streams:
     stderr: Sink
     say: Callable[[str], object]  # for what labkit has to say
     stdin: Any = subprocess.DEVNULL
+    keeps_timeline: bool = True  # to look up its lines takes time
 
 
 class Program:
@@ -46,7 +48,8 @@ class Program:
 
     def run(self, args: Sequence[str], settings: Settings, streams: Streams) -> ProgramRun:
         gpu = gpu_for(self.arch, settings.backend)
-        observer = Observer(streams.say, settings.checking)
+        observer, timeline = Observer(streams.say, settings.checking), Timeline()
+        observer.timeline = timeline if streams.keeps_timeline else None
         for warnings in self._build.warnings:
             observer.say(warnings)
         if gpu:
@@ -70,7 +73,9 @@ class Program:
         if ignored := observer.ignored:
             observer.note(f"{counted(len(ignored), 'finding')} ignored")
         device, learnt = gpu or emulator.device(self.arch), (observer.findings, observer.notes)
-        return ProgramRun(self.name, device, status, observer.runs, *learnt, ignored=ignored)
+        return ProgramRun(
+            self.name, device, status, observer.runs, *learnt, ignored=ignored, timeline=timeline
+        )
 
     def _run_on_gpu(
         self, scratch: Path, args: Sequence[str], settings: Settings, streams: Streams, _: Observer

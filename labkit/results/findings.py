@@ -112,6 +112,8 @@ class Finding:
     count: int = field(default=1, compare=False)  # how often it happened, if the launch went on
     seed: int | None = None  # where several schedules were tried, the first that showed it
     step: int | None = field(default=None, compare=False, repr=False)  # of the emulator's launch
+    # In a race between two pieces of work, their serials in the program's timeline.
+    pieces: tuple[int, ...] = field(default=(), compare=False, repr=False)
     missing: Missing | None = field(default=None, compare=False, repr=False)
     stuck: tuple[StuckWarp, ...] = field(default=(), compare=False, repr=False)  # in a few blocks
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from labkit.results.by_line import ByLine
 from labkit.results.findings import Finding
+from labkit.results.timeline import Timeline
 from labkit.results.trace import Trace
 from labkit.support.words import counted
 
@@ -78,6 +79,7 @@ class ProgramRun:
     stdout: str = ""
     stderr: str = ""
     ignored: list[Finding] = field(default_factory=list)
+    timeline: Timeline = field(default_factory=Timeline)
 
     @property
     def checked(self) -> bool:

@@ -7,7 +7,7 @@ from labkit.views.explorer import Explorer
 from labkit.views.findings import explain
 from labkit.views.mbarriers import draw_mbarriers, mbarrier_explorer
 from labkit.views.source import show_source
-from labkit.views.timeline import draw_timeline, timeline_explorer
+from labkit.views.timeline import draw_streams, draw_timeline, timeline_explorer
 
 __all__ = [
     "Explorer",
@@ -16,6 +16,7 @@ __all__ = [
     "draw_banks",
     "draw_counters",
     "draw_mbarriers",
+    "draw_streams",
     "draw_timeline",
     "explain",
     "mbarrier_explorer",

@@ -26,6 +26,7 @@ from labkit.foreign.settings import Settings, Traced
 from labkit.hardware.targets import Target
 from labkit.job import Binary, Value
 from labkit.results import Finding, Run
+from labkit.results.timeline import Timeline
 from labkit.support.words import counted
 
 _ADVICE = Advice(
@@ -84,10 +85,16 @@ class Emulation:
         """Those that were said. One that was raised is in its KernelError."""
         return self.observer.findings
 
+    @property
+    def timeline(self) -> Timeline:
+        """Of the work since `labkit.emulate` was last called, for `draw_streams`."""
+        return self.observer.timeline or Timeline()
+
     def choose(self, choices: Choices, trace: Traced = False) -> None:
         """For later work. The devices stay as they are."""
         self.choices, self.context.settings = choices, choices.settings(trace)
         self.observer.checking = self.settings.checking
+        self.timeline.clear()
 
     def stream(self, handle: int, device: int = 0) -> Stream:
         """Libraries pass streams to each other as CUDA's handles, and 0 is the default stream."""

@@ -47,7 +47,7 @@ class Context:
 
     def __post_init__(self) -> None:
         self.machine = Machine(self.settings.devices, self.host, self.advice, self._work_done)
-        self.memory = self.machine.memory
+        self.memory, self.machine.timeline = self.machine.memory, self.observer.timeline
         self.calls: list[Call] = []  # the last is being answered, within the others
         self.guard: Guard | None = None  # where the host's own accesses can be watched
         self.handles = Handles()

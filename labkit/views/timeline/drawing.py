@@ -58,13 +58,13 @@ class Drawing:
         x, y = self._x[mark.column], self._y[mark.lane]
         links = [self._rail(x + _WIDTH / 2, mark.together, "barrier")] if mark.together else []
         if len(mark.causes) > _MOST_ARROWS:
-            return [*links, self._rail(x - 8, [*mark.causes, mark]), _arrow(x - 8, y, x, y)]
+            return [*links, self._rail(x - 8, [*mark.causes, mark]), arrow(x - 8, y, x, y)]
         for cause in mark.causes:
             edge = _LEFT + _PITCH * sum(each < cause.column for each in self._columns) - 12
             start = self._x[cause.column] + _WIDTH if cause.column in self._x else edge
-            arrow = _arrow(start, self._y[cause.lane], x, y)
+            link = arrow(start, self._y[cause.lane], x, y)
             is_far = cause.column not in self._x or (self._many and x - start > 2 * _PITCH)
-            links.append(f'<g class="far">{arrow}</g>' if is_far else arrow)
+            links.append(f'<g class="far">{link}</g>' if is_far else link)
         return links
 
     def _rail(self, x: float, marks: list[Mark], style: str = "arrow") -> str:
@@ -108,7 +108,7 @@ class Drawing:
         )
 
 
-def _arrow(x0: float, y0: float, x1: float, y1: float) -> str:
+def arrow(x0: float, y0: float, x1: float, y1: float) -> str:
     pull = min(max((x1 - x0) / 2, 9), 30)
     curve = f"M{x0} {y0}C{x0 + pull} {y0} {x1 - 3 - pull} {y1} {x1 - 3} {y1}"
     return f'<path class="arrow" d="{curve}"/>{_head(x1, y1, 1)}'

@@ -15,6 +15,7 @@ from labkit.views.picture import BadInput, Picture
 from labkit.views.timeline.alarms import blocks_of, drawable, story_of
 from labkit.views.timeline.drawing import COLUMNS, Drawing
 from labkit.views.timeline.marks import Story
+from labkit.views.timeline.streams import draw_streams
 
 _HOW_TO_READ = (
     "Each row is a warp, or a unit such as the TMA. Left to right is order, not time. A grey arrow "
@@ -92,7 +93,16 @@ def _picture(run: Run, story: Story, start: int | None) -> Picture:
 
 
 def draw_timeline(outcome: Outcome, start: int | None = None, block: int | None = None) -> Picture:
-    """One cluster, from the column `start` on. By default, where its race or deadlock is."""
+    """One cluster, from the column `start` on. By default, where its race or deadlock is.
+
+    For a whole program that has no traced or failed launch, it draws the streams.
+    """
+    if (
+        isinstance(outcome, ProgramRun)
+        and outcome.timeline.pieces
+        and not any(each.replay for each in outcome.runs)
+    ):
+        return draw_streams(outcome, start)
     run = _traced(outcome, block)
     return _picture(run, _story(run, block), start)
 
