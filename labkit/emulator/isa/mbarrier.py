@@ -13,8 +13,9 @@ from labkit.emulator.isa.load_store import ORDERINGS, REACHES, SCOPES
 from labkit.emulator.isa.move import space_of
 from labkit.emulator.isa.operands import Operand
 from labkit.emulator.state.access import Semantics
+from labkit.emulator.state.address_space import from_short
 from labkit.emulator.state.barriers import MBarrier
-from labkit.emulator.state.device import SHARED_BASE
+from labkit.emulator.state.device import SHARED, SHARED_BASE
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.ordering import BLOCK_WIDE, CLUSTER_WIDE
 from labkit.emulator.state.threads import Threads, rows_by_value
@@ -31,7 +32,11 @@ Group = tuple[np.ndarray | slice, Threads, Place]
 
 
 def addressed(
-    d: Decoder, operand: Operand, space: str = "", own_only: bool = False
+    d: Decoder,
+    operand: Operand,
+    space: str = "",
+    own_only: bool = False,
+    may_be_short: bool = False,
 ) -> Callable[[Machine, Threads], Iterator[Group]]:
     """For each mbarrier that some threads of a block name: their rows, they, and its place."""
     d.ignore("b64", *SCOPES, *ORDERINGS)
@@ -40,6 +45,8 @@ def addressed(
 
     def groups(machine: Machine, threads: Threads) -> Iterator[Group]:
         addresses = read_address(machine, threads)
+        if may_be_short and not space:
+            addresses = from_short(addresses, SHARED)
         pieces = machine.memory.locate_all(threads, space, addresses, 8, "mbarrier use")
         if pieces.space != "shared":
             message = f"an mbarrier must be in shared memory, not in {pieces.region.name}"

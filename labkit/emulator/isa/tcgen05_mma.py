@@ -180,7 +180,7 @@ def commit(d: Decoder) -> Execute:
     group_size(d)
     d.one_of("mbarrier::arrive::one")
     read_mask = d.source(1, "u16") if d.flag("multicast::cluster") else None
-    groups = addressed(d, 0)
+    groups = addressed(d, 0, may_be_short=True)  # the tolerance COMMIT_TO_A_SHARED_ADDRESS
 
     def issue(machine: Machine, thread: Threads) -> None:
         ((_, _, place),) = groups(machine, thread)

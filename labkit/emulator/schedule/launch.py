@@ -109,7 +109,7 @@ class Launch:
             program.uses_tmem
             and written_by_hand(plan.binary, program, job.language)
             and Tcgen05Fences(machine, tmem_races),
-            EarlyUses(machine),
+            self._checks_on_chip and EarlyUses(machine),
             Exits(machine),
             self.log,
             Completion(machine, plan.seed),

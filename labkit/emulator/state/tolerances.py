@@ -120,6 +120,12 @@ class Tolerance(Enum):
         "A GB300 is reported to ignore bits 46 to 48. The ISA prints the value of bits 53 to 60 as "
         "`0xb00000000`, which does not fit in them, and published kernels put `0xb0` there.",
     )
+    COMMIT_TO_A_SHARED_ADDRESS = (
+        _SILENT,
+        "A `tcgen05.commit` names no state space, so it should be given a generic address. It is "
+        "given the mbarrier's address in shared memory instead.",
+        "Triton 3.6 compiles its matrix products for Blackwell in this way.",
+    )
     COUNTED_TWICE_ON_PURPOSE = (
         _SILENT,
         "A warp runs `bar.arrive`, and then `bar.sync` at the same barrier. The barrier's thread "

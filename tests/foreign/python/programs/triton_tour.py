@@ -110,6 +110,18 @@ show(f"product with {product.best_config.kwargs}", out)
 
 
 @triton.jit
+def product_in_parts(a, out):
+    """For Hopper, Triton adds up the parts with no wait, and leaves the wait to the assembler."""
+    places = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)
+    tile = tl.load(a + places)
+    tl.store(out + places, tl.dot(tile, tile.T, max_num_imprecise_acc=32))
+
+
+product_in_parts[(1,)](counting(64, 64, dtype=torch.float8_e5m2), out)
+show("a product of 8-bit floats", out)
+
+
+@triton.jit
 def gather_rows(table, out):
     row, at = tl.program_id(0), tl.arange(0, 32)
     source = tl.load(table + row).to(tl.pointer_type(tl.float32))
