@@ -12,7 +12,7 @@ from labkit.compiler.removed_bodies import note_removed_code, refusal_to_start
 from labkit.device.machine import Machine
 from labkit.device.memory import Allocation
 from labkit.device.overlap import earliest_start, early_races
-from labkit.device.repeats import Outcome, Series
+from labkit.device.repeats import Outcome, Relatives
 from labkit.device.wording import finding_for
 from labkit.device.work import Hold, Task, Trigger, Where, Work, join, nowhere
 from labkit.emulator import (
@@ -54,21 +54,22 @@ class Launch(Task):
         if job.overlap:
             start = max(earliest_start(work), self.machine.host_clock.get(work.lane, 0))
         plan, traced = emulator.plan(binary, job, self.seed, memory), self.traced_blocks()
-        series = None
+        relatives = outcome = None
         if traced is None:
-            series = self.machine.repeats.series_of(plan, (work.is_alone, start < work.number - 1))
-        outcome = self._repeat(work, plan, series) if series and series.recordings else None
+            circumstances = work.is_alone, start < work.number - 1
+            relatives = self.machine.repeats.relatives_of(plan, circumstances)
+            outcome = self._repeat(work, relatives) if relatives.have_recordings else None
         if not outcome:
-            outcome = yield from self._run(work, plan, traced, start, series)
+            outcome = yield from self._run(work, plan, traced, start, relatives)
         run = work.run = outcome.run
         follows = work.number - 1 if outcome.waits_before_trigger else start
         work.trigger = Trigger(follows, outcome.late_instructions)
         if run.ended_early:
             work.fault = run.findings[-1]
 
-    def _repeat(self, work: Work, plan: Plan, series: Series) -> Outcome | None:
+    def _repeat(self, work: Work, relatives: Relatives) -> Outcome | None:
         with self.machine.memory.for_launch():
-            if not (repeated := self.machine.repeats.repeat(series, plan, work.clock)):
+            if not (repeated := self.machine.repeats.repeat(relatives, work)):
                 return None
         outcome, touched = repeated
         if not work.is_alone:
@@ -81,7 +82,7 @@ class Launch(Task):
         plan: Plan,
         traced: Container[int] | None,
         start: int,
-        series: Series | None,
+        relatives: Relatives | None,
     ) -> Generator[Hold, None, Outcome]:
         memory, history = self.machine.memory, self.machine.history
         early_accesses: dict[tuple[int, int], bool] = {}  # by region and instruction: if it raced
@@ -122,8 +123,8 @@ class Launch(Task):
         undefined = [f for each in on_host for f in self._undefined_on_host(each, execution)]
         if not (work.fault or run.ended_early):
             work.findings += undefined
-        if series and not (undefined or early_accesses):
-            self.machine.repeats.note_run(series, execution, outcome)
+        if relatives and not (undefined or early_accesses):
+            self.machine.repeats.note_run(relatives, execution, outcome)
         return outcome
 
     def _can_go_on(self, execution: Execution, pause: Pause) -> bool:

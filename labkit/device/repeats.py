@@ -1,21 +1,26 @@
-"""Launches that exactly repeat an earlier one, as those of a benchmark do, and so need not run.
+"""Launches that repeat an earlier one, as those in a loop do, and so need not run in full.
 
-A launch depends only on its job and on the pages that it touches. So when a job comes a second
-time, what it finds and what it stores are recorded. Whenever the same bytes are there again, those
-stores are made, and the same result is given. Bytes are always compared, so it does not matter who
-may have written them in between.
+A launch depends only on its job and on the pages that it touches. So when a job keeps coming, what
+it finds and what it stores are recorded. Whenever the same bytes are there again, those stores are
+made, and the same result is given. Bytes are always compared, so it does not matter who may have
+written them in between.
+
+If the bytes or the numbers among the arguments keep changing, a small launch gets a tape instead
+(`emulator/schedule/tapes.py`), which computes the new values without checking the path again.
 """
 
 import weakref
 from collections import OrderedDict
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from labkit.device.changes import Change
 from labkit.device.history import History
 from labkit.device.memory import Memory
-from labkit.device.work import Clock
+from labkit.device.work import Work
 from labkit.emulator import (
     STRONG,
     SYSTEM,
@@ -23,16 +28,20 @@ from labkit.emulator import (
     Pages,
     Plan,
     Region,
+    Tape,
     Touches,
     site_finder,
-    stored_bytes,
 )
-from labkit.job import Job
+from labkit.job import Job, Pointer
 from labkit.results import Run
 
 MOST_BYTES = 2**28  # of all the recordings together
-_MOST_JOBS, _MOST_RECORDINGS_OF_A_JOB = 1024, 4
-_MOST_RUNS_BETWEEN_RECORDINGS = 32
+_MOST_SERIES, _MOST_RECORDINGS_OF_A_JOB = 1024, 4
+# A recording costs time, so a job that goes on finding new bytes is recorded ever more rarely.
+_RECORDED_RUNS, _MOST_RUNS_BETWEEN_RECORDINGS = (3, 6, 12, 24), 64
+_TAPED_RUNS = [8 * 4**n for n in range(8)]
+_MOST_CREDIT = 4
+_ALIGNMENT = 4096  # an array that has moved by a multiple of this has the same pages
 # These depend on the time, or on memory that is not there.
 _UNREPEATABLE_KINDS = ("limit", "lifetime", "out-of-bounds")
 
@@ -46,194 +55,218 @@ class Outcome:
     waits_before_trigger: bool
 
     def copy(self) -> "Outcome":
-        run = self.run
-        run = replace(run, findings=run.findings[:], ignored=run.ignored[:], replay=None)
-        return Outcome(run, self.late_instructions, self.waits_before_trigger)
-
-
-@dataclass(frozen=True)
-class _Contents:
-    """Some of a region's bytes."""
-
-    span: slice
-    data: bytearray  # which, unlike an array, is compared only as far as its first difference
-    doubts: bytes | None  # None if all are defined
-
-    @classmethod
-    def of(cls, region: Region, span: slice) -> "_Contents":
-        return cls(span, bytearray(region.data[span].data), _doubts_in(region, span))
-
-    def are_in(self, region: Region) -> bool:
-        span = self.span
-        return self.data == region.data[span].data and self.doubts == _doubts_in(region, span)
-
-    def put_in(self, region: Region, is_stored: np.ndarray) -> None:
-        """Only where the kernel stored, since the host may be using the bytes in between."""
-        np.copyto(region.data[self.span], np.frombuffer(self.data, np.uint8), where=is_stored)
-        if self.doubts:
-            region.ensure_doubts()[self.span] = np.frombuffer(self.doubts, np.uint8)
-        elif region.doubts is not None:
-            region.doubts[self.span] = 0
-
-
-def _doubts_in(region: Region, span: slice) -> bytes | None:
-    if region.doubts is None or not np.count_nonzero(region.doubts[span]):
-        return None
-    return region.doubts[span].tobytes()
-
-
-def _description(region: Region) -> Hashable:
-    return region.name, len(region.data), region.writable, region.doubts_need_whole_words
-
-
-@dataclass(frozen=True)
-class _Use:
-    """What a launch found in one region, and what it changed there."""
-
-    base: int
-    description: Hashable
-    found: list[_Contents]
-    changes: list[tuple[_Contents, np.ndarray]]  # each with a mask of the bytes that were stored
-
-    @classmethod
-    def of(cls, pages: Pages, touched: list[Touches]) -> "_Use":
-        region, found, changes = pages.region, [], []
-        for span in pages.kept_spans():
-            if not _Contents.of(pages.original, span).are_in(region):
-                is_stored = stored_bytes(touched, region.base, span)
-                changes.append((_Contents.of(region, span), is_stored))
-        for span in pages.touched_spans():
-            pages.keep(span)
-            found.append(_Contents.of(pages.original, span))
-        return cls(region.base, _description(region), found, changes)
-
-    @property
-    def size(self) -> int:
-        changed = sum(2 * len(each.data) for each, _ in self.changes)
-        return changed + sum(len(each.data) for each in self.found)
+        own: dict[str, Any] = {
+            "findings": self.run.findings[:],
+            "ignored": self.run.ignored[:],
+            "replay": None,
+        }
+        return Outcome(
+            Run(**vars(self.run) | own), self.late_instructions, self.waits_before_trigger
+        )
 
 
 @dataclass(eq=False)
 class _Recording:
     """It holds neither arrays nor modules, since the end of their lives has to be noticed."""
 
-    uses: list[_Use]
+    arguments: list[int]  # the bases of the arrays that it was given
+    regions: dict[int, Hashable]  # by base, the description of each that it touched
     touched: list[Touches]
     outcome: Outcome
+    changes: list[Change] = field(default_factory=list)
+    tape: Tape | None = None  # in place of the changes
     # If it left any doubts: what their keys meant, and the host's line, which those name.
     doubts: tuple[object, ...] | None = None
-    was_repeated: bool = False
+    credit: int = 0  # how much more often it has been of use than not, lately
 
 
-@dataclass
-class Series:
-    """The launches of one job."""
+@dataclass(eq=False)
+class _Series:
+    """Launches that are alike."""
 
     recordings: list[_Recording] = field(default_factory=list)  # the latest to be used is first
-    runs: int = 0  # since the last repeat
+    runs: int = 0
+    size: int = 0
+    module: object = None  # a weak reference, which drops the recordings when the module goes
+
+
+@dataclass(slots=True)
+class Relatives:
+    """The earlier launches that one may repeat."""
+
+    plan: Plan
+    arguments: dict[int, Region]  # by base: the job's buffers, and then other arrays that it gets
+    same_arrays: _Series  # they differ at most in the numbers among their arguments
+    same_job: _Series
 
     @property
-    def size(self) -> int:
-        return sum(use.size for each in self.recordings for use in each.uses)
+    def have_recordings(self) -> bool:
+        return bool(self.same_job.recordings or self.same_arrays.recordings)
+
+
+def _description(region: Region) -> Hashable:
+    flags = region.writable, region.is_mapped, region.doubts_need_whole_words
+    return region.name, len(region.data), *flags
+
+
+def _is_due(runs: int) -> bool:
+    return runs in _RECORDED_RUNS or runs % _MOST_RUNS_BETWEEN_RECORDINGS == 0
 
 
 class Repeats:
     def __init__(self, memory: Memory, history: History) -> None:
         self._memory, self._history = memory, history
-        self._series: OrderedDict[Hashable, Series] = OrderedDict()  # the latest is last
+        self._series: OrderedDict[Hashable, _Series] = OrderedDict()  # the latest is last
         self._size = 0
 
-    def series_of(self, plan: Plan, circumstances: Hashable) -> Series:
+    def relatives_of(self, plan: Plan, circumstances: Hashable) -> Relatives:
+        """A loop often makes a new array for each result, so addresses count only if they must."""
         memory, job = self._memory, plan.job
-        arguments = [
-            (memory.map(each, job.name).base, each.name, each.dtype, each.shape, *each.table)
-            for each in job.buffers
-        ]
-        fields = vars(job) | {"buffers": arguments, "maps": list(memory.built_maps.items())}
-        del fields["launched_at"]
-        values = (tuple(each) if isinstance(each, list) else each for each in fields.values())
-        key = weakref.ref(plan.binary), plan.seed, circumstances, *values
+        buffers = [memory.map(each, job.name) for each in job.buffers]
+        arguments = {region.base: region for region in buffers}
+        pointers: dict[int, Hashable] = {}  # by the parameter's number
+        for number, value in enumerate(job.parameters):
+            if isinstance(value, Pointer):
+                pointers[number] = value
+            elif isinstance(value, bytes) and len(value) == 8:
+                address = int.from_bytes(value, "little")
+                if (allocation := memory.at(address)) and allocation.freed is None:
+                    base = allocation.region.base
+                    arguments[base] = allocation.region
+                    pointers[number] = list(arguments).index(base), address - base
+        numbers = [each for n, each in enumerate(job.parameters) if n not in pointers]
+        is_plain = not plan.unoptimised and all(isinstance(each, bytes) for each in numbers)
+        can_move = is_plain and plan.code.program.is_relocatable(tuple(pointers))
+        fields: dict[str, Any] = vars(job) | {
+            "buffers": [(each.name, each.dtype, each.shape, *each.table) for each in job.buffers],
+            "parameters": list(pointers.items()),
+            "launched_at": None,
+            "addresses": [base % _ALIGNMENT if can_move else base for base in arguments],
+            "maps": list(memory.built_maps.items()),
+        }
+        values = [tuple(each) if type(each) is list else each for each in fields.values()]
+        same_arrays = self._series_for(weakref.ref(plan.binary), plan.seed, circumstances, *values)
+        return Relatives(plan, arguments, same_arrays, self._series_for(same_arrays, *numbers))
+
+    def _series_for(self, *key: Hashable) -> _Series:
         if series := self._series.get(key):
             self._series.move_to_end(key)
             return series
-        series = self._series[key] = Series()
+        series = self._series[key] = _Series()
         self._forget_oldest()
         return series
 
-    def repeat(
-        self, series: Series, plan: Plan, clock: Clock
-    ) -> tuple[Outcome, list[Touches]] | None:
-        """If a recording fits memory as it is now, make its stores."""
-        for recording in series.recordings:
-            regions = list(self._regions_that_fit(recording, plan))
-            if len(regions) == len(recording.uses) and self._still_holds(recording, plan, clock):
-                break
+    def repeat(self, relatives: Relatives, work: Work) -> tuple[Outcome, list[Touches]] | None:
+        """If a recording or a tape fits memory as it is now, make its stores."""
+        same_job, same_arrays = relatives.same_job, relatives.same_arrays
+        for recording in same_job.recordings:
+            if (touched := self._carry_out(recording, relatives, work)) is not None:
+                same_job.recordings.remove(recording)
+                same_job.recordings.insert(0, recording)
+                recording.credit, same_job.runs = 1, 1
+                return recording.outcome.copy(), touched
+        if not same_arrays.recordings or _is_due(same_job.runs + 1):
+            return None
+        (recording,) = same_arrays.recordings
+        if (touched := self._carry_out(recording, relatives, work)) is None:
+            recording.credit -= 1
+            if recording.credit < 0:
+                self._keep(same_arrays, [], relatives.plan)
+            return None
+        recording.credit = min(recording.credit + 1, _MOST_CREDIT)
+        same_job.runs += 1
+        return recording.outcome.copy(), touched
+
+    def _carry_out(
+        self, recording: _Recording, relatives: Relatives, work: Work
+    ) -> list[Touches] | None:
+        memory, plan = self._memory, relatives.plan
+        regions = self._regions_for(recording, relatives)
+        if regions is None:
+            return None
+        if recording.doubts and recording.doubts != self._meaning_of_doubts(plan.job):
+            return None
+        site_of = site_finder(plan)
+        touched = [each.moved(regions[each.base].base, site_of) for each in recording.touched]
+        if any(self._needs_a_run(work, each, recording) for each in touched):
+            return None
+        if tape := recording.tape:
+            if not tape.play(plan, list(relatives.arguments), regions):
+                return None
+        elif all(each.applies_to(regions[each.base], memory) for each in recording.changes):
+            for each in recording.changes:
+                each.apply_to(regions[each.base])
         else:
             return None
-        for use, region in zip(recording.uses, regions, strict=True):
-            for contents, is_stored in use.changes:
-                contents.put_in(region, is_stored)
-        self._memory.launches += 1
-        series.recordings.remove(recording)
-        series.recordings.insert(0, recording)
-        recording.was_repeated, series.runs = True, 1
-        site_of = site_finder(plan)
-        return recording.outcome.copy(), [each.with_sites(site_of) for each in recording.touched]
+        memory.launches += 1
+        return touched
 
-    def _regions_that_fit(self, recording: _Recording, plan: Plan) -> Iterator[Region]:
-        """It stops at the first that does not."""
-        memory, job = self._memory, plan.job
-        arguments = {(region := memory.map(each, job.name)).base: region for each in job.buffers}
-        for use in recording.uses:
-            found = arguments.get(use.base) or memory.find(use.base)
-            if not found or (found.base, _description(found)) != (use.base, use.description):
-                return
-            for contents in use.found:
-                memory.bring(found, contents.span)
-                if not contents.are_in(found):
-                    return
-            yield found
+    def _regions_for(self, recording: _Recording, relatives: Relatives) -> dict[int, Region] | None:
+        """By each base in the recording, the region that takes its place now."""
+        moved, regions = dict(zip(recording.arguments, relatives.arguments, strict=True)), {}
+        buffers = list(relatives.arguments)[: len(relatives.plan.job.buffers)]
+        for old, description in recording.regions.items():
+            base = moved.get(old, old)
+            found = relatives.arguments[base] if base in buffers else self._memory.find(base)
+            if not found or found.base != base or _description(found) != description:
+                return None
+            regions[old] = found
+        return regions
 
-    def _still_holds(self, recording: _Recording, plan: Plan, clock: Clock) -> bool:
-        if recording.doubts and recording.doubts != self._meaning_of_doubts(plan.job):
+    def _needs_a_run(self, work: Work, touches: Touches, recording: _Recording) -> bool:
+        history = self._history
+        if not any(history.unordered_with(work.clock, touches.base)):
             return False
         # Another stream's flag orders only what follows it, and only a run can tell what does.
-        return not any(
-            self._history.announced(clock, each.base, each.starts, each.ends)
-            for each in recording.touched
-        )
+        if history.announced(work.clock, touches.base, touches.starts, touches.ends):
+            return True
+        # How bad a race is depends on whether the stores change anything, which a tape cannot say.
+        return bool(recording.tape) and any(history.races_of(work, touches))
 
     def _meaning_of_doubts(self, job: Job) -> tuple[object, ...]:
         return *self._memory.doubts.items(), job.launched_at()
 
-    def note_run(self, series: Series, execution: Execution, outcome: Outcome) -> None:
-        """A job that goes on finding new bytes is recorded ever more rarely."""
-        series.runs += 1
-        is_due = series.runs.bit_count() == 1 or series.runs % _MOST_RUNS_BETWEEN_RECORDINGS == 0
-        if series.runs > 1 and is_due and (recording := self._record(execution, outcome)):
-            useful = [each for each in series.recordings if each.was_repeated]
-            self._size -= series.size
-            series.recordings = [recording, *useful][:_MOST_RECORDINGS_OF_A_JOB]
-            self._size += series.size
-            self._forget_oldest()
-
-    def _record(self, execution: Execution, outcome: Outcome) -> _Recording | None:
-        run, every_page = outcome.run, execution.pages_that_decided_it()
+    def note_run(self, relatives: Relatives, execution: Execution, outcome: Outcome) -> None:
+        same_job, same_arrays = relatives.same_job, relatives.same_arrays
+        same_job.runs += 1
+        same_arrays.runs += 1
+        wants_tape = same_arrays.runs in _TAPED_RUNS and not same_arrays.recordings
+        if not (wants_tape or _is_due(same_job.runs)):
+            return
+        every_page = execution.pages_that_decided_it()
         if every_page is None or sum(each.touched_bytes for each in every_page) > MOST_BYTES:
-            return None
+            return
+        if not (plain := self._record(relatives, every_page, execution, outcome)):
+            return
+        if _is_due(same_job.runs):
+            useful = [each for each in same_job.recordings if each.credit]
+            recordings = [self._with_changes(plain, every_page, relatives.plan.job), *useful]
+            self._keep(same_job, recordings[:_MOST_RECORDINGS_OF_A_JOB], relatives.plan)
+        if wants_tape and (tape := execution.tape()) and tape.arrays.keys() == plain.regions.keys():
+            taped = replace(plain, touched=tape.touched, tape=tape)
+            self._keep(same_arrays, [taped], relatives.plan)
+
+    def _record(
+        self, relatives: Relatives, every_page: list[Pages], execution: Execution, outcome: Outcome
+    ) -> _Recording | None:
+        run = outcome.run
         if any(each.severity == "error" for each in run.findings):
             return None  # the debugger needs its replay
         if any(each.kind in _UNREPEATABLE_KINDS for each in (*run.findings, *run.ignored)):
             return None
-        touched = [each.with_sites(None) for each in execution.all_touches()]
+        regions = {each.region.base: _description(each.region) for each in every_page}
+        touched = [each for each in execution.all_touches() if each.base in regions]
         if any(self._may_talk_to_host(each) for each in touched):
             return None
-        uses = [_Use.of(pages, touched) for pages in every_page if pages.touched_bytes]
-        uses.sort(key=lambda use: not use.changes)  # those are the likeliest to differ next time
-        recording = _Recording(uses, touched, outcome.copy())
-        if any(contents.doubts for use in uses for contents, _ in use.changes):
-            recording.doubts = self._meaning_of_doubts(execution.plan.job)
-        return recording
+        touched = [each.moved(each.base, None) for each in touched]
+        return _Recording(list(relatives.arguments), regions, touched, outcome.copy())
+
+    def _with_changes(self, plain: _Recording, every_page: list[Pages], job: Job) -> _Recording:
+        changes = [Change.of(pages, plain.touched) for pages in every_page]
+        changes.sort(key=lambda each: not each.stores)  # those are the likeliest to differ
+        leaves_doubts = any(each.leaves_doubts for each in changes)
+        doubts = self._meaning_of_doubts(job) if leaves_doubts else None
+        return replace(plain, changes=changes, doubts=doubts)
 
     def _may_talk_to_host(self, touches: Touches) -> bool:
         """By flags, which a thread of the host could have changed as the launch ran."""
@@ -244,7 +277,16 @@ class Repeats:
             return True
         return bool(modes & STRONG) and self._memory.host.running_threads() > 1
 
+    def _keep(self, series: _Series, recordings: list[_Recording], plan: Plan) -> None:
+        """A tape's instructions would keep their module's variables alive."""
+        size = sum(each.size for r in recordings for each in ([r.tape] if r.tape else r.changes))
+        self._size += size - series.size
+        series.recordings, series.size = recordings, size
+        series.module = weakref.ref(plan.binary, lambda _: recordings.clear())
+        self._forget_oldest()
+
     def _forget_oldest(self) -> None:
-        while len(self._series) > _MOST_JOBS or self._size > MOST_BYTES:
+        while len(self._series) > _MOST_SERIES or self._size > MOST_BYTES:
             _, oldest = self._series.popitem(last=False)
             self._size -= oldest.size
+            oldest.recordings, oldest.size = [], 0  # it may still be part of another's key

@@ -14,6 +14,7 @@ from labkit.emulator.isa.decode import Code
 from labkit.emulator.records.trace import trace_of
 from labkit.emulator.schedule.deadline import deadline_for
 from labkit.emulator.schedule.launch import Launch, Plan
+from labkit.emulator.schedule.tapes import Tape
 from labkit.emulator.schedule.touched import site_finder
 from labkit.emulator.schedule.trials import FILLS, LONGEST_PADDING, investigate
 from labkit.emulator.state.device import (
@@ -57,6 +58,7 @@ __all__ = [
     "Plan",
     "Region",
     "Replay",
+    "Tape",
     "Touches",
     "Walk",
     "site_finder",

@@ -12,6 +12,7 @@ from labkit.emulator.schedule.deadline import deadline_for
 from labkit.emulator.schedule.launch import Launch, Plan
 from labkit.emulator.schedule.scheduler import IDLE_BEFORE_NOTING
 from labkit.emulator.schedule.schedules import explore
+from labkit.emulator.schedule.tapes import Tape, tape_of
 from labkit.emulator.schedule.touched import touches_of, touches_since
 from labkit.emulator.schedule.trials import FILLS, give_up, investigate
 from labkit.emulator.state.region import Region
@@ -146,7 +147,11 @@ class Execution:
             return None
         if snapshot.has_aliases() or any(region.is_heap for region in snapshot.pages):
             return None
-        return snapshot.lasting_pages()
+        return [each for each in snapshot.lasting_pages() if each.touched_bytes]
+
+    def tape(self) -> Tape | None:
+        """For a launch that is over, and that only its pages decided."""
+        return tape_of(self._launch)
 
     def written_spans(self, region: Region) -> list[slice]:
         """They hold all that it has written there, and other bytes of the same pages."""

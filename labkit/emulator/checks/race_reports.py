@@ -37,9 +37,11 @@ class RaceReports(Listener):
         self._wording = RaceWording(machine)
         self._widths: dict[object, int] = {}  # of the pair that stands for each pair of lines
         self._holds_narrow_one = False
+        self.has_met_race = False  # even one that is tolerated
 
     def announce(self, races: list[Race]) -> None:
         """The errors come first, from the widest on, and then the warnings."""
+        self.has_met_race = True
         parts = [part for race in races for part in self._tolerances.sort_out(race)]
         errors = [race for tolerance, race in parts if tolerance is None]
         for race in sorted(errors, key=lambda each: -self._width(each).max()):

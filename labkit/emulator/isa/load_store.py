@@ -12,7 +12,7 @@ from labkit.emulator.isa.lone_access import with_shortcut
 from labkit.emulator.isa.move import space_of
 from labkit.emulator.isa.operands import read_all, write_all
 from labkit.emulator.state.access import Access, Form, Semantics
-from labkit.emulator.state.device import PARAMETERS, SHARED, SHARED_BASE, WINDOW_BITS
+from labkit.emulator.state.device import SHARED, SHARED_BASE, WINDOW_BITS
 from labkit.emulator.state.literals import DTYPES
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.operations import Operation
@@ -79,7 +79,7 @@ def load(d: Decoder) -> Execute | Step:
 
     def read_parameter(machine: Machine, threads: Threads) -> None:
         """All threads read the same bytes, which no check watches since they never change."""
-        addresses, parameters = read_address(machine, threads), machine.memory.regions[PARAMETERS]
+        addresses, parameters = read_address(machine, threads), machine.memory.parameters
         offset = addresses.item(0) - parameters.base
         if offset % size or not 0 <= offset <= len(parameters.data) - size:
             machine.memory.locate_all(threads[:1], space, addresses[:1], size, "load")  # it fails

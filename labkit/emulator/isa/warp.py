@@ -46,7 +46,7 @@ class Gathering:
 
 
 @dataclass
-class _Meeting(Wait):
+class Meeting(Wait):
     """One collective instruction. It may meet its twin in another branch: the name must match."""
 
     pc: int
@@ -134,7 +134,7 @@ def _collective(
 ) -> Wait:
     """`d|p, sources..., mask`, with operands of these types."""
     d.one_of("sync")
-    return _Meeting(
+    return Meeting(
         d.pc,
         d.source(d.operands[-1], "u32"),
         [d.source(1 + n, t) for n, t in enumerate(sources)],

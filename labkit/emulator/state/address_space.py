@@ -1,6 +1,6 @@
 """What a launch's addresses lead to, and the faults of those that lead nowhere."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
@@ -48,6 +48,14 @@ def from_short(addresses: np.ndarray, window: int) -> np.ndarray:
 
 def poisoned(rows: int, row_bytes: int) -> np.ndarray:
     return np.full((rows, row_bytes // 4), POISON, np.uint32).view(np.uint8)
+
+
+def parameter_bytes(program: Program, job: Job, bases: Sequence[int]) -> np.ndarray:
+    """`bases` are the addresses of the job's buffers."""
+    parameters, linked = bytearray(program.parameter_bytes), job.link(bases, map_bits.encode)
+    for offset, data in zip(program.parameter_offsets.values(), linked, strict=True):
+        parameters[offset : offset + len(data)] = data
+    return np.frombuffer(parameters, np.uint8)
 
 
 def _copies(space: str, window: int, rows: np.ndarray) -> Region:
@@ -112,11 +120,8 @@ class AddressSpace:
         self.snapshot.arguments = dict(zip(map(id, job.buffers), arguments, strict=True))
         self.arrays = self.snapshot.arrays = {region.base: region for region in arguments}
 
-        parameters = np.zeros(program.parameter_bytes, np.uint8)
-        linked = job.link([region.base for region in arguments], map_bits.encode)
-        for offset, data in zip(program.parameter_offsets.values(), linked, strict=True):
-            parameters[offset : offset + len(data)] = np.frombuffer(data, np.uint8)
-        self.regions[PARAMETERS] = Region(
+        parameters = parameter_bytes(program, job, [region.base for region in arguments])
+        self.parameters = self.regions[PARAMETERS] = Region(
             "the kernel's parameters", "param", base(PARAMETERS), parameters, writable=False
         )
 

@@ -15,6 +15,7 @@ from labkit.ptx.dataflow import Dataflow, Dependents, Flow
 from labkit.ptx.flow import names, opcode, rounded_apart
 from labkit.ptx.fusion import Fusion, Scaling, fusions
 from labkit.ptx.origins import Root, origins
+from labkit.ptx.pointers import is_relocatable
 from labkit.ptx.swizzling import may_swizzle_by_offset
 from labkit.ptx.syntax import Function, Instruction, PtxModule, Register, Scope, Variable
 from labkit.support.mangling import demangle
@@ -58,6 +59,7 @@ class Program:
         self.frame_offsets: dict[Variable, int] = {}
         self._bits_between_copies: dict[int, int] = {}  # by a load's position
         self._has_any: dict[tuple[str, ...], bool] = {}
+        self._is_relocatable: dict[tuple[int, ...], bool] = {}
         self._views: dict[tuple[Register, np.dtype], RegisterView] = {}
         uses = _Uses(module)
         reachable = uses.reachable(kernel)
@@ -165,6 +167,15 @@ class Program:
         """Whether it may read or change something other than memory that outlives a launch."""
         reads_time = any(map(_COUNTS_TIME.match, self.names_used))
         return reads_time or self.changes_heap or "tensormap" in self.opcodes
+
+    def is_relocatable(self, pointers: tuple[int, ...]) -> bool:
+        """Whether the arrays that the parameters with these numbers point to could lie anywhere."""
+        if pointers not in self._is_relocatable:
+            parameters = [self.kernel.parameters[number] for number in pointers]
+            self._is_relocatable[pointers] = len(self.routines) == 1 and is_relocatable(
+                self.routines[self.kernel].dataflow, parameters
+            )
+        return self._is_relocatable[pointers]
 
     def has_any(self, *beginnings: str) -> bool:
         """Whether an instruction's name starts with one of these."""

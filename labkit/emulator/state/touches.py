@@ -46,9 +46,10 @@ class Touches:
             self.name, self.base, starts, ends, modes, epochs, instructions, self.site_of
         )
 
-    def with_sites(self, site_of: Callable[[int, str], Site] | None) -> "Touches":
+    def moved(self, base: int, site_of: Callable[[int, str], Site] | None) -> "Touches":
+        """The same runs of another region, for another launch of the same kernel."""
         columns = self.starts, self.ends, self.modes, self.epochs, self.instructions
-        return Touches(self.name, self.base, *columns, site_of)
+        return Touches(self.name, base, *columns, site_of)
 
     def overlaps(self, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each pair of one of its runs and a given one that share a byte, as two index arrays."""

@@ -1,12 +1,13 @@
 """A launch: refused as the runtime would, or else made a task for the device."""
 
-import copy
 import math
-from collections.abc import Container
+import mmap
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from functools import partial
 
 from labkit.core.options import Options
+from labkit.device.host import Host
 from labkit.device.launches import Launch
 from labkit.device.work import Where
 from labkit.foreign.runtime.card import STACK_LIMIT
@@ -30,8 +31,7 @@ def arguments_of(
         return []
     require(bool(pointers) != bool(extra), "the kernel needs arguments, in just one of two forms")
     if pointers:
-        places = zip(host.unpack(f"{len(spans)}Q", pointers), spans, strict=True)
-        return [bytes(host.read(place, len(span))) for place, span in places]
+        return _read_all(host, host.unpack(f"{len(spans)}Q", pointers), map(len, spans))
     given: dict[int, int] = {}
     while key := host.unpack("Q", extra)[0]:
         require(key in (_BUFFER, _BUFFER_SIZE), f"`extra` has the unknown key {key}")
@@ -48,6 +48,16 @@ def arguments_of(
     return [packed[span.start : span.stop] for span in spans]
 
 
+def _read_all(host: Host, starts: Iterable[int], sizes: Iterable[int]) -> list[Value]:
+    """A launch's arguments usually lie side by side on the stack, so that one read gets them."""
+    places = [(start, start + size) for start, size in zip(starts, sizes, strict=True)]
+    low, high = min(places)[0], max(end for _, end in places)
+    if high - low > mmap.PAGESIZE:
+        return [bytes(host.read(start, end - start)) for start, end in places]
+    data = bytes(host.read(low, high - low))
+    return [data[start - low : end - low] for start, end in places]
+
+
 def launch(
     context: Context, function: Function, asked: Configuration, arguments: list[Value], device: int
 ) -> Launch:
@@ -59,7 +69,7 @@ def launch(
             function.checked.clear()
         options = _options(context, function, asked, device)
         checked = function.checked[key] = options, entry.job(function.name, options, [], [])
-    options, job = checked[0], copy.copy(checked[1])
+    options, job = checked[0], Job(**vars(checked[1]))
     job.parameters, job.overlap = arguments, asked.overlap
     job.frame_bytes = entry.binary.frame_bytes
     job.stack_limit = context.states[device].limits[STACK_LIMIT]

@@ -12,6 +12,11 @@ __global__ void twice(const int* given, int* sum) {
   sum[2 * i] = given[i] + given[i];
 }
 
+__global__ void add(int amount, int* sum) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  sum[2 * i] += amount;
+}
+
 // Says that it is ready, waits for the host's answer, and then reads what the host has written.
 __global__ void converse(volatile int* flags, const volatile int* message, int* out) {
   flags[0] = 1;
@@ -73,6 +78,21 @@ int main(int, char** words) {
     cudaDeviceSynchronize();
   } else if (name == "unwritten") {
     for (int n = 0; n < 5; n++) fill(sum, 2 * N, 7), launch();
+    show(sum, "\n");
+  } else if (name.find("changing") == 0) {
+    fill(sum, 2 * N, 7), fill(sum + 2 * N - 2, 1, 0);
+    for (int n = 0; n < 40; n++) add<<<N / 256, 256>>>(n, sum);
+    if (name == "changing, then unwritten") {
+      release(kind, sum), sum = allocate(kind, 2 * N);
+      add<<<N / 256, 256>>>(1, sum);
+    } else if (name == "changing, then unordered") {
+      cudaStream_t other;
+      cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking);
+      cudaDeviceSynchronize();
+      cudaMemsetAsync(sum, 0, sizeof(int), other);
+      add<<<N / 256, 256>>>(1, sum);
+      cudaDeviceSynchronize();
+    }
     show(sum, "\n");
   } else if (name == "meanwhile") {
     volatile int* flags = given;

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import labkit
-from labkit.device import launches
 from tests.foreign import needs_compiler
 
 SOURCE = r"""
@@ -20,6 +19,9 @@ __global__ void say(const char* text) { printf("%s\n", text); }
 __global__ void grid_id(size_t* out) { asm("mov.u64 %0, %%gridid;" : "=l"(*out)); }
 __global__ void allocate(void** out) { out[0] = malloc(16); }
 __global__ void remember(int* array, int** place) { *place = array; }
+__global__ void odd_window(int* array, size_t* out) { *out = (size_t)array >> 36 & 1; }
+__global__ void is_before(int* array, size_t* out) { *out = (void*)array < (void*)out; }
+__global__ void both_ways(int* array, int** place) { *array += 1; **place += 2; }
 __global__ void follow(int** place, int* out) { *out = **place; }
 __global__ void race_if(const int* flag, int* out) { out[*flag ? 0 : threadIdx.x] = threadIdx.x; }
 __global__ void same_value(int* out) { *out = 7; }
@@ -39,27 +41,14 @@ def module():
     return labkit.compile(SOURCE, arch="sm_90a")
 
 
-@pytest.fixture
-def runs(monkeypatch):
-    """The names of the launches that are really run."""
-    names, execution = [], launches.Execution
-
-    def noting(plan, *others):
-        names.append(plan.job.name)
-        return execution(plan, *others)
-
-    monkeypatch.setattr(launches, "Execution", noting)
-    return names
-
-
 def repeat(kernel, *args, threads=1, times=5, **options):
     return [kernel(1, threads, args, check=True, **options) for _ in range(times)]
 
 
-def test_only_two_of_many_equal_launches_run(module, runs):
+def test_only_three_of_many_equal_launches_run(module, runs):
     a, total = np.arange(32, dtype=np.int32), np.zeros(32, np.int32)
     first, *_, last = repeat(module["add"], a, a + 1, total, threads=32, times=50)
-    assert len(runs) == 2 and last == first and last.counters
+    assert len(runs) == 3 and last == first and last.counters
     assert (total == 2 * a + 1).all()
 
 
@@ -79,13 +68,32 @@ def test_a_loop_can_clear_its_output_and_alternate(module, runs):
         repeat(module["count_even"], counts, threads=32, times=1)
         repeat(module["add"], counts, ones, total, threads=8, times=1)
         assert total.tolist() == [9, 1] * 4
-    assert len(runs) == 4
+    assert len(runs) == 6
 
 
-def test_a_launch_that_accumulates_is_always_run(module):
-    counts = np.zeros(8, np.int32)
-    repeat(module["count_even"], counts, threads=4, times=10)
-    assert counts.tolist() == [10, 0] * 4
+def test_each_launch_can_have_a_new_array_for_its_result(module, runs):
+    a, totals = np.arange(32, dtype=np.int32), [np.zeros(32, np.int32) for _ in range(6)]
+    for total in totals:
+        repeat(module["add"], a, a, total, threads=32, times=1)
+    assert len(runs) == 3 and (np.array(totals) == 2 * a).all()
+
+
+@pytest.mark.parametrize("name", ["remember", "odd_window", "is_before"])
+def test_a_kernel_that_looks_at_an_address_is_run_for_each_array(module, runs, name):
+    place, arrays = np.zeros(1, np.uint64), [np.zeros(1, np.int32) for _ in range(6)]
+    for array in arrays:
+        place[0] = 0
+        repeat(module[name], array, place, times=1)
+    assert len(runs) == 6
+
+
+def test_a_kept_pointer_does_not_move_with_an_argument(module):
+    first, second, place = np.zeros(1, np.int32), np.zeros(1, np.int32), np.zeros(1, np.uint64)
+    repeat(module["remember"], first, place, times=1)
+    for array in (first, first, first, first, second):
+        first[0] = 0
+        repeat(module["both_ways"], array, place, times=1)
+    assert (first[0], second[0]) == (2, 1)
 
 
 def test_what_it_prints_follows_its_memory(module, runs, capsys):
@@ -95,7 +103,7 @@ def test_what_it_prints_follows_its_memory(module, runs, capsys):
     text[8998] = ord("b")
     repeat(module["say"], text, times=1)
     assert capsys.readouterr().out.split() == ["a" * 8999] * 5 + ["a" * 8998 + "b"]
-    assert len(runs) == 3
+    assert len(runs) == 4
 
 
 @pytest.mark.parametrize("name", ["grid_id", "allocate"])
@@ -138,7 +146,7 @@ def test_an_array_that_has_gone_is_noticed(module):
 def test_a_mistake_that_other_data_brings_out_is_found_each_time(module, runs, name, kind):
     flag, out = np.zeros(1, np.int32), np.zeros(32, np.int32)
     repeat(module[name], flag, out, threads=32)
-    assert len(runs) == 2
+    assert len(runs) == 3
     flag[0] = 1
     for _ in range(4):
         with pytest.raises(labkit.KernelError) as failure:
@@ -151,9 +159,9 @@ def test_ignored_findings_and_traces_come_each_time(module, runs):
     assert all(
         run.ignored for run in repeat(module["race_if"], flag, out, threads=2, ignore="race")
     )
-    assert len(runs) == 2
+    assert len(runs) == 3
     assert all(len(run.trace) for run in repeat(module["same_value"], out, trace=True))
-    assert len(runs) == 7
+    assert len(runs) == 8
 
 
 def test_a_launch_takes_no_memory_for_the_parts_of_an_array_that_it_leaves_alone(module):
@@ -166,7 +174,7 @@ def test_a_launch_takes_no_memory_for_the_parts_of_an_array_that_it_leaves_alone
     assert peak < array.nbytes / 32 and array.sum() == 3 * 32
 
 
-PROGRAM = Path(__file__).with_name("foreign") / "repeats.cu"
+PROGRAM = Path(__file__).with_name("repeats.cu")
 
 
 def run_case(case, kind="device"):
@@ -179,7 +187,7 @@ def run_case(case, kind="device"):
 def test_a_programs_repeats_follow_its_memory(runs, kind):
     result = run_case("loop", kind)
     assert (result.stdout, result.findings) == ("6 7 | 6 7 | 10 7\n", [])
-    assert len(result.runs) == 41 and len(runs) <= 5
+    assert len(result.runs) == 41 and len(runs) <= 7
 
 
 @needs_compiler
@@ -187,14 +195,14 @@ def test_a_programs_repeats_follow_its_memory(runs, kind):
 def test_a_skipped_launch_races_with_another_stream(runs):
     (race,) = run_case("unordered").findings
     assert race.kind == "race" and "sum[2 * i] =" in str(race)
-    assert len(runs) == 2
+    assert len(runs) == 3
 
 
 @needs_compiler
 @pytest.mark.slow
 def test_a_skipped_launch_passes_on_what_was_never_written(runs):
     (finding,) = run_case("unwritten").errors
-    assert finding.kind == "uninitialized" and len(runs) == 2
+    assert finding.kind == "uninitialized" and len(runs) == 3
 
 
 @needs_compiler
@@ -202,3 +210,27 @@ def test_a_skipped_launch_passes_on_what_was_never_written(runs):
 def test_a_thread_can_write_managed_memory_while_a_launch_runs():
     result = run_case("meanwhile", "managed")
     assert (result.stdout, result.findings) == ("20 rounds\n", [])
+
+
+@needs_compiler
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["device", "managed", "pinned", "registered"])
+def test_a_programs_changing_launches_follow_its_memory(runs, kind):
+    result = run_case("changing", kind)
+    assert (result.stdout, result.findings) == ("780 7\n", [])
+    assert len(runs) == 8
+
+
+@needs_compiler
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["device", "managed"])
+def test_a_changing_launch_on_fresh_memory_is_found(kind):
+    (finding,) = run_case("changing, then unwritten", kind).errors
+    assert finding.kind == "uninitialized"
+
+
+@needs_compiler
+@pytest.mark.slow
+def test_a_changing_launch_races_with_another_stream():
+    (race,) = run_case("changing, then unordered").findings
+    assert race.kind == "race" and "sum[2 * i] +=" in str(race)
