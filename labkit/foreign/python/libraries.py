@@ -27,6 +27,7 @@ FRONT_ENDS: list[FrontEnd] = [
     # PyTorch and its extensions
     FrontEnd("torch", "pytorch"),
     FrontEnd("torch.utils.cpp_extension", "pytorch.extensions"),
+    FrontEnd("torch._inductor.compile_fx", "pytorch.inductor"),
     # numba, CuPy, CuTe DSL and CUDA's own bindings
     FrontEnd("cuda.bindings.driver", "bindings"),
     FrontEnd("cuda.bindings.runtime", "bindings_runtime"),

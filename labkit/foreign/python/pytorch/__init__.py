@@ -2,14 +2,17 @@
 
 backend.cpp registers the device itself. streams.py and storages.py answer its questions,
 dispatch.py gives it operators, and queries.py and classes.py supply the compiled half of
-`torch.cuda`. extensions.py builds the program's own C++ and CUDA.
+`torch.cuda`. extensions.py builds the program's own C++ and CUDA, and inductor.py serves
+`torch.compile`.
 """
 
+import os
 import warnings
 from typing import Any
 
 import torch
 
+from labkit.compiler import cache
 from labkit.foreign.python.emulation import Emulation
 from labkit.foreign.python.pytorch import classes, dispatch, native, queries
 from labkit.foreign.python.pytorch.storages import Storages
@@ -36,5 +39,7 @@ def install(emulation: Emulation) -> None:
         dispatch.register(aten, storages)
     queries.install(storages)
     classes.install(storages)
+    # What torch.compile chooses without timing is not to be reused on a real card.
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache.directory() / "inductor"))
     # Otherwise, a backward pass runs on a thread that has none of the program's lines.
     torch.autograd.set_multithreading_enabled(False)

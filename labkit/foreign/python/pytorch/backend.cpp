@@ -4,6 +4,7 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/detail/CUDAHooksInterface.h>
+#include <ATen/native/transformers/attention.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <torch/library.h>
 
@@ -179,6 +180,7 @@ struct Hooks : at::CUDAHooksInterface {
   bool hasCUDA() const override { return true; }
   bool isBuilt() const override { return true; }
   bool isAvailable() const override { return true; }
+  std::string showConfig() const override { return "  - CUDA is emulated by labkit\n"; }
   bool hasPrimaryContext(DeviceIndex) const override { return true; }
   int getNumGPUs() const override { return device_count; }
   DeviceIndex deviceCount() const override { return device_count; }
@@ -215,9 +217,8 @@ at::Tensor empty_strided(IntArrayRef sizes, IntArrayRef strides, optional<Scalar
                                            dtype_or_default(type));
 }
 
-// For an operator that touches no data.
 void as_on_cpu(const OperatorHandle& op, Stack* stack) {
-  op.callBoxedForDispatchKey(DispatchKey::CPU, *stack);
+  op.redispatchBoxed(DispatchKeySet(DispatchKey::CPU), stack);
 }
 
 // A tensor that owns the allocation at that address.
@@ -231,11 +232,24 @@ at::Tensor tensor_at(int64_t address, int64_t size, int64_t device, IntArrayRef 
   return tensor;
 }
 
+// PyTorch warns of a kernel that replaces another.
+struct Quiet : WarningHandler {
+  WarningUtils::WarningHandlerGuard guard{this};
+  void process(const Warning&) override {}
+};
+
 }  // namespace
 
 extern "C" {
 
 int64_t labkit_current_stream(int device) { return current_streams[device]; }
+
+// For an operator that touches no data itself, such as a view or one that is composed from others.
+void labkit_share_cpu_kernel(const char* name, const char* key) {
+  Quiet quiet;
+  static auto* aten = new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
+  aten->impl(name, torch::dispatch(parseDispatchKey(key), torch::CppFunction::makeFromBoxedFunction<as_on_cpu>()));
+}
 
 void labkit_mark_as_number(TensorImpl* tensor) { tensor->set_wrapped_number(true); }
 
@@ -262,6 +276,7 @@ __attribute__((optimize("O3"))) void labkit_philox(uint64_t seed, uint64_t first
 }
 
 void labkit_install(int devices) {
+  Quiet quiet;
   device_count = devices;
   for (int index = 0; index < devices; ++index)
     default_generators.push_back(at::make_generator<PhiloxGenerator>(index));
@@ -271,6 +286,8 @@ void labkit_install(int devices) {
   static_assert(sizeof(Hooks) == sizeof(at::CUDAHooksInterface));
   new (const_cast<at::CUDAHooksInterface*>(&at::detail::getCUDAHooks())) Hooks;
   at::globalContext().lazyInitDevice(kCUDA);
+  // With no fused kernel to choose, attention is composed from other operators.
+  at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(nullptr);
 
   auto* own = new torch::Library(torch::Library::FRAGMENT, "labkit", std::nullopt, __FILE__, __LINE__);
   own->def("tensor_at", tensor_at);
@@ -278,9 +295,6 @@ void labkit_install(int devices) {
   auto* aten = new torch::Library(torch::Library::IMPL, "aten", DispatchKey::CUDA, __FILE__, __LINE__);
   aten->impl("empty.memory_format", empty);
   aten->impl("empty_strided", empty_strided);
-  for (const char* name : {"as_strided", "view", "_reshape_alias", "unfold", "view_as_real",
-                           "view_as_complex", "is_set_to", "set_.source_Tensor", "set_.source_Storage"})
-    aten->impl(name, torch::CppFunction::makeFromBoxedFunction<as_on_cpu>());
 }
 
 }  // extern "C"

@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import weakref
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -35,6 +36,7 @@ def install(storages: Storages) -> None:
     for name in (f"{kind}Tensor" for kind in _TYPED_TENSORS):
         members = {"dtype": getattr(torch, name).dtype}
         setattr(torch.cuda, name, _TypedTensor(f"torch.cuda.{name}", (), members))
+    torch._C._set_default_tensor_type = partial(_set_default, torch._C._set_default_tensor_type)
 
 
 def _is_capturing() -> bool:
@@ -107,6 +109,15 @@ class Graph:
         _storages.captured = None
         self._graph = _storages.streams.call("cudaStreamEndCapture", self._stream)
 
+    capture_end_pre = capture_end  # from PyTorch 2.14, which ends a capture in two steps
+
+    def capture_end_post(self) -> None:
+        pass
+
+    @property
+    def _has_graph_exec(self) -> bool:
+        return bool(self._executable)
+
     def instantiate(self) -> None:
         self._executable = _storages.streams.call("cudaGraphInstantiate", self.raw_cuda_graph(), 0)
 
@@ -168,3 +179,9 @@ class _TypedTensor(type):
 
     def __instancecheck__(cls, thing: object) -> bool:
         return isinstance(thing, torch.Tensor) and thing.type() == cls.__name__
+
+
+def _set_default(usual: Any, kind: type) -> None:
+    is_cuda = isinstance(kind, _TypedTensor)
+    usual(getattr(torch, kind.__name__.removeprefix("torch.cuda.")) if is_cuda else kind)
+    torch.set_default_device("cuda" if is_cuda else None)

@@ -40,7 +40,15 @@ def _gru_cell(
     return (candidate + update * (state - candidate)).to(inputs.dtype), from_input
 
 
+def _no(*_: Any, **__: Any) -> bool:
+    return False
+
+
 OPERATORS: dict[str, Callable[..., Any]] = {
     "_thnn_fused_lstm_cell": _lstm_cell,
     "_thnn_fused_gru_cell": _gru_cell,
+    # These ask whether a short cut can be taken, through cuDNN or through nested tensors.
+    "_use_cudnn_ctc_loss": _no,
+    "_use_cudnn_ctc_loss.Tensor": _no,
+    "_nested_tensor_from_mask_left_aligned": _no,
 }

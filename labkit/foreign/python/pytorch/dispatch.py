@@ -1,38 +1,43 @@
 """The operators of the `cuda` device: one for each that the CPU has, and those that only CUDA has.
 
-Operators that PyTorch composes from others need nothing here, and backend.cpp has the views.
+Operators that PyTorch composes from others need nothing here, and views are the CPU's own.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
 
 from labkit.device.operators import Flow
 from labkit.device.work import Task
-from labkit.foreign.python.pytorch import composed
+from labkit.foreign.python.pytorch import composed, refusals
 from labkit.foreign.python.pytorch.operations import Operation
 from labkit.foreign.python.pytorch.signatures import Arguments, Signature, signature_of
 from labkit.foreign.python.pytorch.storages import Storages
-from labkit.foreign.python.pytorch.tensors import CPU, tensors_in
+from labkit.foreign.python.pytorch.streams import cuda_error
+from labkit.foreign.python.pytorch.tensors import CPU
+from labkit.foreign.runtime.errors import Refused
 
 __tracebackhide__ = True
-_IN_BACKEND = """empty.memory_format empty_strided as_strided view _reshape_alias unfold
-    view_as_real view_as_complex is_set_to set_.source_Tensor set_.source_Storage""".split()
+_IN_BACKEND = ("empty.memory_format", "empty_strided")
+_VIEWS = """as_strided view _reshape_alias unfold view_as_real view_as_complex is_set_to
+    set_.source_Tensor set_.source_Storage""".split()
 # The CPU has no kernel of its own for these, but computes them: see precision.py.
 _ALSO_COMPUTED = """convolution convolution_backward mm.dtype bmm.dtype addmm.dtype
     baddbmm.dtype""".split()
-_MAY_BE_ON_CPU = ("indices", "input_lengths", "target_lengths")
-_MIXED = "Expected all tensors to be on the same device, but"
+# PyTorch's names for dispatch keys, or for how they begin.
+_EXPLICITLY_COMPOSED = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+_NOT_DENSE = ("Sparse", "SparseCsr", "NestedTensor", "Quantized")
 
 
 def register(aten: torch.library.Library, storages: Storages) -> None:
+    """In PyTorch's CUDA build, this replaces every kernel that would need a real card."""
     own = _Kernels(storages)
-    on_cpu = torch._C._dispatch_get_registrations_for_dispatch_key("CPU")
-    names = [each.removeprefix("aten::") for each in on_cpu if each.startswith("aten::")]
     kernels: dict[str, Callable[..., Any]] = {
-        name: partial(own.compute, name) for name in {*names, *_ALSO_COMPUTED} - {*_IN_BACKEND}
+        name: partial(own.compute, name)
+        for name in {*_registered("CPU"), *_ALSO_COMPUTED} - {*_IN_BACKEND, *_VIEWS}
     }
     kernels |= {
         "copy_": own.copy,
@@ -43,18 +48,43 @@ def register(aten: torch.library.Library, storages: Storages) -> None:
         "set_.source_Storage_storage_offset": own.set_to_storage,
         "record_stream": own.record_stream,
         "_efficientzerotensor": torch.zeros,
+        **composed.OPERATORS,
     }
+    others = _aten_names(torch._C._dispatch_get_all_op_names()) - {*kernels, *_IN_BACKEND, *_VIEWS}
+    implicit = _registered("CompositeImplicitAutograd") & others
+    general = implicit | (_registered(*_EXPLICITLY_COMPOSED) & others)
+    specialised = general & _registered("CUDA")
+    kernels |= {name: partial(refusals.only_on_cuda, name) for name in others - general}
     for name, kernel in kernels.items():
         aten.m.impl(name, "CUDA", partial(_unobserved, kernel), False)
+    for name in {*_VIEWS, *specialised}:
+        storages.library.labkit_share_cpu_kernel(name.encode(), b"CUDA")
+    # Autograd is to follow the operators from which these are composed.
+    for name in specialised & implicit:
+        storages.library.labkit_share_cpu_kernel(name.encode(), b"AutogradCUDA")
     for name, kernel in composed.OPERATORS.items():
-        for key in ("CUDA", "AutogradCUDA"):  # so autograd follows the operators that it uses
-            aten.m.impl(name, key, partial(_unobserved, kernel), False)
+        aten.m.impl(name, "AutogradCUDA", partial(_unobserved, kernel), False)
+    for kind in _NOT_DENSE:
+        for name in _registered(f"{kind}CPU", f"{kind}CUDA"):
+            aten.m.impl(name, f"{kind}CUDA", partial(refusals.not_dense, name), False)
+
+
+def _registered(*keys: str) -> set[str]:
+    names = map(torch._C._dispatch_get_registrations_for_dispatch_key, keys)
+    return _aten_names(chain.from_iterable(names))
+
+
+def _aten_names(names: Iterable[str]) -> set[str]:
+    return {each.removeprefix("aten::") for each in names if each.startswith("aten::")}
 
 
 def _unobserved(kernel: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
     """The program's own modes, such as its default device, are not to apply to what this does."""
-    with torch._C.DisableTorchFunction():
-        return kernel(*arguments, **options)
+    try:
+        with torch._C.DisableTorchFunction():
+            return kernel(*arguments, **options)
+    except Refused as refusal:  # by a capture that has gone wrong
+        raise cuda_error(refusal.error) from None
 
 
 class _Kernels:
@@ -65,6 +95,8 @@ class _Kernels:
         signature = signature_of(name)
         arguments = dict(zip(signature.parameters, positional, strict=False)) | options
         stream = self._streams.current(self._device_of(signature, arguments))
+        refusals.check_types(signature, arguments)
+        refusals.check_overlap(signature, arguments)
         if signature.waits(arguments):
             self._streams.wait_for(stream)
         new = Operation(self._storages, signature, arguments, stream).submit()
@@ -85,6 +117,7 @@ class _Kernels:
             return target.fill_(source)
         if not target.numel():
             return target
+        refusals.check_overlap(signature_of("copy_"), {"self": target, "src": source})
         on_device = [each for each in (source, target) if each.is_cuda]
         streams = [self._streams.current(each.get_device()) for each in on_device]
         waits = len(on_device) == 1 and not non_blocking
@@ -150,30 +183,8 @@ class _Kernels:
                 machine.advance()
 
     def _device_of(self, signature: Signature, arguments: Arguments) -> int:
-        """Raises PyTorch's own error if the tensors are not all there."""
-        devices = {}  # with the first argument that is on each
-        for name in (*signature.tensors, *signature.outs):
-            is_read = name not in signature.changed and name not in signature.outs
-            for tensor in tensors_in(arguments.get(name)):
-                if tensor.is_cuda or not (is_read and (name in _MAY_BE_ON_CPU or not tensor.dim())):
-                    devices.setdefault(tensor.device, name)
-        if not devices:
-            index = arguments["device"].index
-            return self._streams.device() if index is None else index
-        first, *others = devices
-        if first.type == "cuda" and not others:
-            return first.index
-        if not others or (first == CPU and devices[others[0]] == "indices"):
-            raise RuntimeError(
-                "indices should be either on cpu or on the same device as the indexed tensor (cpu)"
-            )
-        if torch.Tag.pointwise in signature.tags:
-            one, other = sorted([first, others[0]], key=lambda each: each == CPU)
-            raise RuntimeError(f"{_MIXED} found at least two devices, {one} and {other}!")
-        raise RuntimeError(
-            f"{_MIXED} got {devices[others[0]]} is on {others[0]}, different from other tensors "
-            f"on {first} (when checking argument in method wrapper_CUDA_{signature.name})"
-        )
+        index = refusals.common_device(signature, arguments).index
+        return self._streams.device() if index is None else index
 
 
 def _on_cpu(op: Any, *arguments: Any, **options: Any) -> Any:

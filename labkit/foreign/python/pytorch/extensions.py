@@ -21,7 +21,7 @@ from labkit.foreign.build.program import Build
 from labkit.foreign.build.units import Source, Unit
 from labkit.foreign.python.emulation import Emulation
 from labkit.foreign.python.pytorch import headers, native
-from labkit.foreign.runtime.api import EXPORTS, plain_name
+from labkit.foreign.runtime.library import source_of
 from labkit.results import CompileError
 from labkit.support.watching import read_source
 
@@ -102,19 +102,21 @@ class _Builder:
         return with_headers()
 
     def _linked(self, folder: Path, name: str, units: list[Unit], flags: Flags) -> Path:
-        """CUDA's functions are left for the stand-in to supply when it is loaded."""
         folder.mkdir(exist_ok=True)
         objects = [folder / f"{number}.o" for number in range(len(units))]
         for path, unit in zip(objects, units, strict=True):
             path.write_bytes(unit.object_code)
         listing = ["nm", "--undefined-only", "--format=just-symbols", *map(str, objects)]
         needed = tools.run_or_refuse(listing, folder, "linking").split()
-        (folder / "lacking.cpp").write_text(_stubs(needed))
+        calls = sorted(set(filter(linking.NVIDIAS_FUNCTION.fullmatch, needed)))
+        (folder / "calls.cpp").write_text(source_of("in_process.cpp", functions=calls))
         libraries = [each for each in _words(flags) if not linking.NVIDIAS_LIBRARY.fullmatch(each)]
         libraries += [f"-L{native.HOME}/lib", f"-Wl,-rpath,{native.HOME}/lib", *_TORCH_LIBRARIES]
         library = folder / f"{name}.so"
-        files = [*map(str, objects), str(folder / "lacking.cpp"), "-o", str(library)]
-        tools.run_or_refuse(["g++", "-shared", "-fPIC", *files, *libraries], folder, "linking")
+        files = [*map(str, objects), str(folder / "calls.cpp"), "-o", str(library)]
+        # It calls its own copies of CUDA's functions, since PyTorch may have loaded the real ones.
+        command = ["g++", "-std=c++17", "-shared", "-fPIC", "-Wl,-Bsymbolic-functions"]
+        tools.run_or_refuse([*command, *files, *libraries], folder, "linking")
         return library
 
     def _imported(self, path: Path, units: list[Unit], is_python_module: bool) -> Any:
@@ -159,12 +161,3 @@ def _with_own_headers(source: Path, folders: list[Path]) -> str:
         found = {(each / name).resolve() for name in names for each in (path.parent, *folders)}
         unread += [each for each in found if each.is_file() and each not in texts]
     return "\n".join(texts.values())
-
-
-def _stubs(needed: list[str]) -> str:
-    """Each of NVIDIA's functions that the stand-in lacks is refused by name, if it is called."""
-    names = {each for each in needed if linking.NVIDIAS_FUNCTION.fullmatch(each)}
-    lines = ['extern "C" long (*labkit_answer)(const char*, const void*, long);']
-    for name in sorted(each for each in names if plain_name(each) not in EXPORTS):
-        lines.append(f'extern "C" long {name}() {{ return labkit_answer("{name}", "", 0); }}')
-    return "\n".join(lines)

@@ -37,6 +37,7 @@ def load() -> ctypes.PyDLL:
         path.write_bytes(cache.cached(lambda: cache.Inputs(inputs), build)["library"])
         library = ctypes.PyDLL(str(path))
     library.labkit_current_stream.restype = ctypes.c_int64
+    library.labkit_share_cpu_kernel.argtypes = [ctypes.c_char_p, ctypes.c_char_p]
     library.labkit_mark_as_number.argtypes = [ctypes.c_void_p]
     library.labkit_swap_memory.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
     library.labkit_philox.argtypes = [*[ctypes.c_uint64] * 4, ctypes.c_void_p]

@@ -11,7 +11,7 @@ from labkit.device.operators import Operator
 from labkit.device.streams import Stream
 from labkit.device.work import Work
 from labkit.foreign.python.lines import here
-from labkit.foreign.python.pytorch import precision, tensors
+from labkit.foreign.python.pytorch import precision, refusals, tensors
 from labkit.foreign.python.pytorch.randomness import Draw
 from labkit.foreign.python.pytorch.signatures import Arguments, Signature
 from labkit.foreign.python.pytorch.storages import Storages
@@ -144,7 +144,10 @@ class Operation(Operator):
             None if name in signature.changed else value
             for name, value in zip(signature.returned, values, strict=True)
         ]
-        return tensors_in(self._returned)
+        new = tensors_in(self._returned)
+        if any(each.layout != torch.strided or each.is_nested or each.is_quantized for each in new):
+            refusals.not_dense(signature.name)
+        return new
 
     def _foresee_results(self) -> None:
         """It cannot run yet, so its results are allocated from their shapes alone."""

@@ -3,11 +3,13 @@
 import uuid
 from dataclasses import asdict
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from cuda.bindings import runtime
 
+from labkit.foreign.python.emulation import Emulation
+from labkit.foreign.python.pytorch import exchanges
 from labkit.foreign.python.pytorch.storages import Storages, Usage
 from labkit.foreign.python.pytorch.streams import Streams
 from labkit.foreign.runtime.card import Card
@@ -45,6 +47,7 @@ def install(storages: Storages) -> None:
     card, count = emulation.context.card, len(emulation.machine.devices)
     vars(torch._C).update(dict.fromkeys(_WITHOUT_EFFECT, _nothing))
     vars(torch._C).update(_device_functions(streams) | _memory_functions(storages))
+    vars(torch._C).update(exchanges.FUNCTIONS, __getattr__=_lacking)
     torch._C._has_cuda, torch._C._has_cudnn = True, False
     torch.backends.cudnn.is_acceptable = lambda tensor: False  # without a warning each time
     torch._C._nvtx = SimpleNamespace(
@@ -61,6 +64,24 @@ def install(storages: Storages) -> None:
     cuda._cached_device_count, cuda._cudart = None, _runtime(storages)
     cuda.default_generators = tuple(map(torch.ops.labkit.default_generator, range(count)))
     cuda._lazy_init()
+    _profile_only_the_host(emulation)
+
+
+def _lacking(name: str) -> NoReturn:
+    if name.startswith("_cuda"):
+        raise AttributeError(f"labkit's emulated device lacks torch._C.{name}")
+    raise AttributeError(f"module 'torch._C' has no attribute {name!r}")
+
+
+def _profile_only_the_host(emulation: Emulation) -> None:
+    usual = torch.autograd.profiler.profile.__init__
+
+    def initialise(*arguments: Any, **options: Any) -> None:
+        emulation.observer.note("PyTorch's profiler shows only the host's times, and not a GPU's")
+        options.pop("use_cuda", None)
+        usual(*arguments, **options | {"use_device": None, "use_cpu": True})
+
+    torch.autograd.profiler.profile.__init__ = initialise
 
 
 def _nothing(*_: Any, **__: Any) -> int:
@@ -124,10 +145,19 @@ def _memory_functions(storages: Storages) -> dict[str, Any]:
         return storages.blocks_used[device], storages.bytes_used[device]
 
     def statistics(device: int) -> dict[str, Any]:
-        """Nothing is cached, so what is reserved is what is allocated."""
-        blocks, size = ({"all": asdict(each)} for each in usages(device))
-        sizes = dict.fromkeys(("allocated_bytes", "reserved_bytes", "active_bytes"), size)
-        return sizes | dict.fromkeys(("allocation", "segment", "active"), blocks)
+        """Nothing is cached, so what is reserved is what is allocated. There is one pool."""
+        nothing = asdict(Usage())
+        blocks, size, none = (
+            {"all": asdict(each), "large_pool": asdict(each), "small_pool": nothing}
+            for each in (*usages(device), Usage())
+        )
+        return {
+            **{f"{kind}_bytes": size for kind in ("allocated", "reserved", "active", "requested")},
+            **dict.fromkeys(("allocation", "segment", "active"), blocks),
+            **dict.fromkeys(("inactive_split", "inactive_split_bytes"), none),
+            **dict.fromkeys(("oversize_allocations", "oversize_segments"), nothing),
+            **dict.fromkeys(("num_alloc_retries", "num_ooms"), 0),
+        }
 
     def reset_peaks(device: int) -> None:
         for each in usages(device):
@@ -152,10 +182,12 @@ def _memory_functions(storages: Storages) -> dict[str, Any]:
 
 def _runtime(storages: Storages) -> SimpleNamespace:
     """What `torch.cuda.cudart()` returns."""
-    total = storages.emulation.context.card.memory_bytes
+    total, call = storages.emulation.context.card.memory_bytes, storages.streams.call
     return SimpleNamespace(
         cudaError=SimpleNamespace(success=0),
         cudaMemGetInfo=lambda device: (storages.free_bytes(device), total),
+        cudaHostRegister=lambda *arguments: call("cudaHostRegister", *arguments) or 0,
+        cudaHostUnregister=lambda address: call("cudaHostUnregister", address) or 0,
         cudaProfilerStart=_nothing,
         cudaProfilerStop=_nothing,
     )

@@ -17,6 +17,14 @@ def show(function):
     print(f"{function.__name__}: {result}")
 
 
+def error_of(call):
+    try:
+        call()
+    except RuntimeError as error:
+        return str(error)
+    return ""
+
+
 def numbers(count=6):
     return torch.arange(count, dtype=torch.float32, device="cuda")
 
@@ -117,6 +125,11 @@ def memory_statistics():
 
 
 @show
+def memory_summary():
+    return "Allocated memory" in torch.cuda.memory_summary(), torch.cuda.memory_stats()["num_ooms"]
+
+
+@show
 def out_of_memory():
     try:
         torch.empty(2**40, device="cuda")
@@ -142,6 +155,37 @@ def mixed_in_cat():
 @show
 def mixed_in_index():
     return torch.ones(6)[numbers().long()]
+
+
+@show
+def input_left_on_the_cpu():
+    return torch.nn.Conv1d(1, 1, 1).cuda()(torch.ones(1, 1, 6))
+
+
+@show
+def weights_left_on_the_cpu():
+    return torch.nn.Conv1d(1, 1, 1)(numbers().view(1, 1, 6))
+
+
+@show
+def indices_left_on_the_cpu():
+    return torch.nn.Embedding(2, 2).cuda()(torch.tensor([1]))
+
+
+@show
+def overlapping_operands():
+    x, calls = numbers(), []
+    calls += lambda: x[1:].add_(x[:-1]), lambda: x[1:].copy_(x[:-1])
+    calls += lambda: torch.neg(x[:-1], out=x[1:]), lambda: x.mul_(x[0])
+    calls += lambda: x.add_(x[:]), lambda: x[:3].copy_(x[3:]), lambda: x[::2].add_(x[1::2])
+    return [error_of(each)[:36] for each in calls]
+
+
+@show
+def products_of_integers():
+    x = numbers(4).int().view(2, 2)
+    calls = lambda: x @ x, lambda: x[None].bmm(x[None]), lambda: x @ x[0], lambda: x[0] @ x[0]
+    return [error_of(each) for each in calls]
 
 
 @show
@@ -251,13 +295,8 @@ def what_waits():
     calls["scale"] = lambda: x * torch.tensor(2.0)
     calls["multinomial"] = lambda: x.multinomial(1)
     calls["one_hot"] = lambda: torch.nn.functional.one_hot(index, 4)
-    waiting = []
     torch.cuda.set_sync_debug_mode("error")
-    for name, call in calls.items():
-        try:
-            call()
-        except RuntimeError:
-            waiting.append(name)
+    waiting = [name for name, call in calls.items() if error_of(call)]
     torch.cuda.set_sync_debug_mode("default")
     return waiting
 

@@ -72,6 +72,7 @@ for way in ({"foreach": False}, {"foreach": True}, {"fused": True}):
 train("fused SGD", perceptron, (8, 6), lambda p: torch.optim.SGD(p, 0.1, 0.9, fused=True))
 train("convolutions", convolutions, (8, 2, 8, 8), descent)
 train("transformer", transformer, (8, 3, 8), descent)
+train("DataParallel", lambda: nn.DataParallel(perceptron()), (8, 6), descent)
 train("LSTM", lambda: Recurrent(nn.LSTM), (8, 3, 6), descent)
 train("GRU", lambda: Recurrent(nn.GRU), (8, 3, 6), descent)
 train("float16", convolutions, (8, 2, 8, 8), descent, torch.float16)
@@ -100,3 +101,13 @@ for dtype in (torch.float16, torch.bfloat16):
         torch.mm(ones, ones.t(), torch.float32)[0, 0],
     )
     print(dtype, ones.sum(1)[0], (ones @ ones.t())[0, 0], mean[0], scale[0], table.grad[1], wide)
+
+# A GPU has short cuts for these, through cuDNN and through nested tensors.
+torch.manual_seed(0)
+scores, targets = drawn(5, 1, 3).log_softmax(2), torch.tensor([[1, 2]], device="cuda")
+print("CTC", round(functional.ctc_loss(scores, targets, [5], [2]).item(), 3))
+encoder = nn.TransformerEncoder(transformer()[0], 1).cuda().eval()
+with torch.no_grad():
+    padding = torch.tensor([[False, False, True]], device="cuda")
+    encoded = encoder(drawn(1, 3, 8), src_key_padding_mask=padding)
+print("padded", [round(each, 3) for each in encoded[0, :2, 0].tolist()])
