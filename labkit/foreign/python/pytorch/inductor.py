@@ -1,4 +1,4 @@
-"""`torch.compile`. Its compiler, Inductor, writes Triton kernels, which then run like any others."""
+"""`torch.compile`. Its compiler, Inductor, writes Triton kernels, which run like any others."""
 
 from collections.abc import Callable
 from typing import Any

@@ -88,6 +88,6 @@ def only_on_cuda(name: str, /, *_: Any, **__: Any) -> NoReturn:
 
 def not_dense(name: str, /, *_: Any, **__: Any) -> NoReturn:
     raise NotImplementedError(
-        f"labkit's cuda device has only dense tensors, so aten::{name} cannot make or use a sparse, "
-        "quantized or nested one there"
+        f"labkit's cuda device has only dense tensors, so aten::{name} cannot make or use a "
+        "sparse, quantized or nested one there"
     )
