@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -16,22 +15,18 @@ from numba.core.errors import NumbaError
 from numba.cuda import cudaimpl, dispatcher
 from numba.cuda import types as numba_types
 from numba.cuda.codegen import CUDACodeLibrary
-from numba.cuda.core import config, errors
-from numba.cuda.cudadrv.linkable_code import CUSource, LinkableCode, PTXSource
+from numba.cuda.core import errors
 from numba.cuda.dispatcher import _Kernel
 from numba.cuda.np.numpy_support import as_dtype
 
-from labkit.compiler import headers, nvrtc
 from labkit.compiler.assembler import assemble
 from labkit.compiler.removed_code import UNEXPLAINED, can_return, does_nothing
+from labkit.core import numba_linking
 from labkit.hardware.targets import Target
 from labkit.job import Binary
-from labkit.ptx.parser import parse
 from labkit.results import CompileError
-from labkit.support.paths import KERNELS
 
-_GRID_SYNC = KERNELS / "common" / "numba_grid.cu"
-_NUMBA = Path(dispatcher.__file__).parent
+_usual_compile_device = dispatcher.CUDADispatcher.compile_device
 
 if not hasattr(np, "row_stack"):
     np.row_stack = np.vstack  # numba-cuda 0.30 on NumPy 2.5
@@ -44,7 +39,7 @@ def compile_kernel(
     kernel, ptx, shared_types = _compile(function, types, options, target)
     main, *others = [function.__code__.co_filename, *re.findall(r'\.file\s+\d+\s+"([^"]*)"', ptx)]
     # A helper in another of the user's files is as likely a place for the mistake.
-    own_files = [main, *(name for name in others if not _is_numbas(name))]
+    own_files = [main, *(name for name in others if not numba_linking.is_numbas(name))]
     sources = {name: "".join(linecache.getlines(name)) for name in own_files}
     binary, symbol = assemble(ptx, str(target), sources), kernel.entry_name
     code = binary.syntax.kernels[symbol]
@@ -73,10 +68,6 @@ def _parameters(name: str, kind: Any) -> list[tuple[str, np.dtype | None]]:
     return [*[("", None)] * 4, pointer, *[("", None)] * (2 * kind.ndim)]
 
 
-def _is_numbas(file: str) -> bool:
-    return not {"numba", "numba_cuda"}.isdisjoint(Path(file).parts)
-
-
 def _for_debugging(
     recompile: Any, target: Target, symbol: str, sources: dict[str, str]
 ) -> Binary | None:
@@ -94,14 +85,10 @@ def _compile(
     """The kernel, its PTX, and the type of each shared array by its symbol."""
     link = list(options.get("link") or ())  # numba adds to it
     options = options | {"lineinfo": not options.get("debug"), "lto": False, "link": link}
-    with _without_driver(target), _noting_shared_types() as shared_types:
+    with _without_driver(target), noting_lines(), _noting_shared_types() as shared_types:
         kernel = _Kernel(function, types, **options)
         own_ptx, *libraries = kernel.library.get_asm_strs()
-    linked = list(map(LinkableCode.from_path_or_obj, kernel.library._linking_files))
-    if kernel.cooperative:
-        linked.append(LinkableCode.from_path(str(_GRID_SYNC)))
-    libraries += sorted({_ptx_of(each, target) for each in linked})
-    ptx = _join(own_ptx, libraries)
+    ptx = numba_linking.linked(own_ptx, libraries, kernel, target)
     symbols = _symbols_with_names(ptx, function)
     ptx = re.sub(r"_cudapy_smem_\d+", lambda old: symbols.get(old[0], old[0]), ptx)
     return kernel, ptx, {symbols.get(old, old): dtype for old, dtype in shared_types.items()}
@@ -119,6 +106,16 @@ def _without_driver(target: Target) -> Iterator[None]:
         yield
 
 
+def noting_lines() -> Any:
+    """A patch to start or to enter, by which device functions get line information too."""
+
+    def compile_device(function: Any, *args: Any, **kwargs: Any) -> Any:
+        function.targetoptions["lineinfo"] = not function.targetoptions.get("debug")
+        return _usual_compile_device(function, *args, **kwargs)
+
+    return mock.patch.object(dispatcher.CUDADispatcher, "compile_device", compile_device)
+
+
 @contextmanager
 def _noting_shared_types() -> Iterator[dict[str, np.dtype]]:
     """numba knows each array's type and shape as it makes the array, but leaves neither in PTX."""
@@ -131,29 +128,6 @@ def _noting_shared_types() -> Iterator[dict[str, np.dtype]]:
 
     with mock.patch.object(cudaimpl, "_generic_array", noted):
         yield found
-
-
-def _ptx_of(code: Any, target: Target) -> str:
-    if not isinstance(code, CUSource | PTXSource):
-        raise CompileError(f"the kernel links to {code.name}, which is neither CUDA C++ nor PTX")
-    text = code.data if isinstance(code.data, str) else code.data.decode()
-    if isinstance(code, PTXSource):
-        return text
-    extra = filter(None, (config.CUDA_NVRTC_EXTRA_SEARCH_PATHS or "").split(":"))
-    folders = (_NUMBA / "memory_management", *map(Path, extra))
-    files = headers.gather(Path(code.name).name, text, folders)
-    return nvrtc.to_ptx(nvrtc.Source(files, str(target), ("-rdc=true",), folders))
-
-
-def _join(kernel_ptx: str, libraries: Sequence[str]) -> str:
-    """One PTX module, in which the libraries' definitions replace the kernel's declarations."""
-    header, body = re.split(r"(?<=\.address_size 64\n)", kernel_ptx, maxsplit=1)
-    for library in libraries:
-        for name in parse(library).functions:
-            body = re.sub(rf"\.extern \.func[^;]*\b{re.escape(name)}\b[^;]*;", "", body)
-        code = library.partition(".address_size 64\n")[2]
-        header += re.sub(r"\.section[^}]*\}|\.(loc|file)\s[^\n]*", "", code)
-    return header + body
 
 
 def _symbols_with_names(ptx: str, function: Any) -> dict[str, str]:

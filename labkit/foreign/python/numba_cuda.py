@@ -8,7 +8,7 @@ from cuda.core import ObjectCode
 from numba.cuda import dispatcher
 from numba.cuda.cudadrv import devicearray
 
-from labkit.core.numba_compiler import compile_kernel
+from labkit.core.numba_compiler import compile_kernel, noting_lines
 from labkit.foreign.python.bindings import served
 from labkit.foreign.python.emulation import Emulation
 
@@ -23,6 +23,7 @@ def install(emulation: Emulation) -> None:
         kernel.library.get_cubin = lambda cc=None: ObjectCode.from_cubin(binary.cubin)
         return kernel
 
+    noting_lines().start()  # one that has a signature is compiled before any kernel
     dispatcher._Kernel = make_kernel
     dispatcher.launch = served(emulation, dispatcher.launch)
     dispatcher.CUDADispatcher.enable_caching = lambda self: None  # that cache has no PTX either
