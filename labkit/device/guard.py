@@ -6,14 +6,14 @@ the byte that it wanted decides whether that is a race.
 """
 
 import mmap
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
 from labkit.device.history import Race, Record, races_between
 from labkit.device.machine import Machine
-from labkit.device.memory import Allocation, Placement
+from labkit.device.memory import Allocation
 from labkit.device.wording import finding_for
 from labkit.device.work import Task, Where, Work
 from labkit.emulator import STRONG, SYSTEM, WRITES, Touches
@@ -22,13 +22,12 @@ from labkit.support.pages import NO_ACCESS, READ_WRITE
 
 PAGE = mmap.PAGESIZE
 _MOST_STRETCHES = 256  # of one allocation, since Linux limits how many a process can have
-_ON_HOST = ("pinned", "managed", "registered")
 Protection = tuple[int, int, int]  # an address, a size, and what mprotect is to allow there
 
 
 class Guard:
-    def __init__(self, machine: Machine, placements: Container[Placement] = _ON_HOST) -> None:
-        self._machine, self._memory, self._placements = machine, machine.memory, placements
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._memory = machine, machine.memory
         machine.on_touch = self._touched
         self._flagged: set[Allocation] = set()
         # For each page of an allocation: what it should allow, and what it does allow.
@@ -69,7 +68,7 @@ class Guard:
 
     def _touched(self, touches: Touches) -> None:
         allocation = self._memory.at(touches.base)
-        if allocation and allocation.placement in self._placements and _pages_of(allocation):
+        if allocation and allocation.placement != "device" and _pages_of(allocation):
             self._protect(allocation, touches)
             if (touches.modes & (WRITES | SYSTEM) == WRITES | SYSTEM).any():
                 self._flagged.add(allocation)

@@ -7,7 +7,9 @@ import struct
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -23,16 +25,30 @@ def as_words(arguments: Sequence[int]) -> list[int]:
     return [each % 2**64 for each in arguments] + [0] * (_MOST_ARGUMENTS - len(arguments))
 
 
+@dataclass(frozen=True)
+class _Fetched:
+    """What the process had in a registered region, when each part was last read or written."""
+
+    data: np.ndarray
+    spans: set[tuple[int, int]] = field(default_factory=set)  # that a launch may have changed
+
+
 class Host(ABC):
     def __init__(self) -> None:
         self._strings: dict[bytes, int] = {}
         self._callbacks: dict[int, Callable[[], bool]] = {}  # what `call_on_thread` gave, by thread
+        self._fetched: WeakKeyDictionary[Region, _Fetched] = WeakKeyDictionary()
+        # It is told an address before labkit uses that memory in its own process.
+        self.will_use: Callable[[int], None] = lambda address: None
 
     @abstractmethod
     def read(self, address: int, size: int) -> bytearray: ...
 
     @abstractmethod
     def write(self, address: int, data: bytes | memoryview) -> None: ...
+
+    @abstractmethod
+    def write_some(self, address: int, data: np.ndarray, chosen: np.ndarray) -> None: ...
 
     @abstractmethod
     def symbol(self, name: str) -> int:
@@ -53,15 +69,27 @@ class Host(ABC):
     def share(self, address: int, size: int) -> np.ndarray:
         """Put fresh pages at that address, and return the same memory as an array."""
 
-    @abstractmethod
-    def view(self, address: int, size: int) -> np.ndarray:
-        """Memory that the host already has. It may be a copy, which the next two keep in step."""
+    def fetch(self, region: Region, span: slice) -> None:
+        """Before a launch uses those bytes of registered memory, of which the region is a copy.
 
-    def fetch(self, region: Region, span: slice) -> None:  # noqa: B027
-        """Before a launch uses those bytes of a view."""
+        Its pages also hold other data, even a stack, so shared ones cannot replace them.
+        """
+        if region not in self._fetched:
+            self._fetched[region] = _Fetched(np.zeros(len(region.data), np.uint8))
+        fetched = self._fetched[region]
+        data = self.read(region.base + span.start, span.stop - span.start)
+        region.data[span] = fetched.data[span] = np.frombuffer(data, np.uint8)
+        fetched.spans.add((span.start, span.stop))
 
-    def store(self, region: Region) -> None:  # noqa: B027
-        """Afterwards."""
+    def store(self, region: Region) -> None:
+        """Only the bytes that the launch changed, since the host may be using the others."""
+        fetched = self._fetched.get(region)
+        while fetched and fetched.spans:
+            span = slice(*fetched.spans.pop())
+            data = region.data[span]
+            if (changed := data != fetched.data[span]).any():
+                self.write_some(region.base + span.start, data, changed)
+                fetched.data[span] = data
 
     def runs_callback_on(self, thread: int) -> bool:
         """Whether `call_on_thread` started that thread. A later one can get the same number."""
@@ -103,6 +131,9 @@ class ThisProcess(Host):
     def write(self, address: int, data: bytes | memoryview) -> None:
         self.view(address, len(data))[:] = np.frombuffer(data, np.uint8)
 
+    def write_some(self, address: int, data: np.ndarray, chosen: np.ndarray) -> None:
+        np.copyto(self.view(address, len(data)), data, where=chosen)
+
     def symbol(self, name: str) -> int:
         return ctypes.cast(pages.libc[name], ctypes.c_void_p).value or 0
 
@@ -129,4 +160,5 @@ class ThisProcess(Host):
             return pages.map_file(file.fileno(), size)
 
     def view(self, address: int, size: int) -> np.ndarray:
+        self.will_use(address)
         return pages.array_at(address, size)

@@ -100,7 +100,7 @@ class Memory(DeviceMemory):
             return self.allocate_on_device(name, size, device, made)
         self.starts_unwritten = True
         if placement == "registered":
-            data = self.host.view(at, size)
+            data = np.zeros(size, np.uint8)  # a copy, which the host's `fetch` and `store` keep
         else:  # between two pages that catch an overrun
             at = self.host.reserve(size + 2 * mmap.PAGESIZE) + mmap.PAGESIZE
             data = self.host.share(at, size)
@@ -238,7 +238,7 @@ class Memory(DeviceMemory):
         """For the bytes from `start` on. A few in a row that were never written are padding."""
         for key in np.unique(doubts[doubts > NEVER_WRITTEN]).tolist():
             finding = self.doubts[key]()
-            yield replace(finding, sites=(*finding.sites, *sites))
+            yield replace(finding, sites=tuple(dict.fromkeys((*finding.sites, *sites))))
         is_unwritten = in_long_runs(doubts == NEVER_WRITTEN, min(LONGEST_PADDING + 1, len(doubts)))
         if is_unwritten.any():
             message = (

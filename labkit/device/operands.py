@@ -44,9 +44,10 @@ class Operand:
         place = transfers.Place(self.address - self._first, must_be_allocated=not self.is_on_host)
         verb = "writes" if self.writes else "reads"
         self.allocation = transfers.checked(memory, place, (size, 1, 1), verb)
-        if self.allocation:
+        if self.allocation and self.allocation.placement != "registered":
             self.data = self.allocation.region.data[self._offset : self._offset + size]
         else:
+            memory.host.will_use(place.address)
             self.data = pages.array_at(place.address, size, self.owner)
         return self
 

@@ -45,6 +45,7 @@ class Reporter(Observer):
         self.raises_errors, self.log, self.say = False, log, say
 
     def work_done(self, work: Work) -> None:
+        was_clean = not self._unraised  # or else host code is to blame, or earlier work
         if run := work.run:
             self._launched(run, lambda: work.task.where(f"launches {run.kernel}"))
         for finding in work.findings:
@@ -52,7 +53,7 @@ class Reporter(Observer):
         if work.fault and not self._unraised:
             sites = (*work.fault.sites, *work.task.where(f"launches {work.task.name}"))
             self._unraised.append(replace(work.fault, sites=tuple(dict.fromkeys(sites))))
-        if self._unraised and not self._culprit:
+        if self._unraised and was_clean:
             self._culprit = work.task.name
 
     def take_error(self) -> KernelError | None:

@@ -6,6 +6,8 @@ import struct
 import tempfile
 import threading
 import time
+import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +20,7 @@ from labkit.foreign.runtime import library
 from labkit.foreign.runtime.answers import answer
 from labkit.foreign.runtime.api import EXPORTS, Call, Out
 from labkit.foreign.runtime.context import Context
-from labkit.foreign.runtime.errors import Error
+from labkit.foreign.runtime.errors import Error, Stopped
 from labkit.results import CompileError
 
 _POLL_SECONDS = 0.001
@@ -39,13 +41,13 @@ class CudaError(RuntimeError):
 class CudaCalls:
     def __init__(self, context: Context, here: Callable[[], Where]) -> None:
         self.context, self._here = context, here
-        self._failures: dict[int, BaseException] = {}  # by thread
+        # By thread, a list for each `raising` that it is in.
+        self._failures: dict[int, list[list[BaseException]]] = defaultdict(list)
         self._postponed: list[Call] = []
         self._callback = _Answer(self.guarded(self._from_library))
         self._library: ctypes.CDLL | None = None
         if tools.has_host_compiler():  # the library's signal handler is needed
-            # Kernels use registered memory at the host's own addresses here, so it stays open.
-            context.guard = Guard(context.machine, placements=("pinned", "managed"))
+            context.guard, context.host.will_use = Guard(context.machine), self._open_registered
 
     def call(self, name: str, *arguments: Any) -> Any:
         """From Python. Leave out each pointer for a result, since the results are returned."""
@@ -88,6 +90,17 @@ class CudaCalls:
             # A thread that was running meanwhile may have read them before they were protected.
             if threading.current_thread().daemon or self.context.host.running_threads() > 1:
                 guard.see_flags(allocation, 0, allocation.size)
+        guard.close()
+        self._apply(guard)
+
+    def _open_registered(self, address: int) -> None:
+        """It has no second mapping, so work uses the host's own pages. They close when it ends."""
+        allocation, guard = self.context.memory.holding(address), self.context.guard
+        if guard and allocation and allocation.placement == "registered":
+            guard.open(allocation, allocation.region.base, allocation.size)
+            self._apply(guard)
+
+    def _apply(self, guard: Guard) -> None:
         for change in guard.changes():
             self.load_library()
             self.context.host.run("labkit_protect", *change)
@@ -97,12 +110,14 @@ class CudaCalls:
     @contextmanager
     def raising(self) -> Iterator[None]:
         """Around compiled code that makes calls: raises what could not pass through its frames."""
-        self._failures.pop(threading.get_ident(), None)  # its caller was given an error code
+        failures: list[BaseException] = []
+        self._failures[threading.get_ident()].append(failures)
         try:
             yield
         finally:
-            if failure := self._failures.pop(threading.get_ident(), None):
-                raise failure from None
+            self._failures[threading.get_ident()].pop()
+            if failures:
+                raise failures[0] from None
 
     def guarded(self, function: Callable[..., int]) -> Callable[..., int]:
         """For compiled code to call. It is given an error code in place of an exception."""
@@ -111,7 +126,10 @@ class CudaCalls:
             try:
                 return function(*arguments)
             except BaseException as failure:
-                self._failures.setdefault(threading.get_ident(), failure)
+                if waiting := self._failures[threading.get_ident()]:
+                    waiting[-1].append(failure)
+                elif not isinstance(failure, Stopped):  # which has been reported as a finding
+                    traceback.print_exception(failure)
                 return Error.LAUNCH_FAILURE
 
         return call

@@ -4,13 +4,11 @@ import os
 import socket
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary
+from dataclasses import dataclass
 
 import numpy as np
 
 from labkit.device.host import Host, as_words
-from labkit.emulator import Region
 from labkit.foreign.console import Console
 from labkit.support import pages
 
@@ -39,14 +37,6 @@ class Request:
         return self.frames[_SHIMS_FRAMES:]
 
 
-@dataclass(frozen=True)
-class _Fetched:
-    """What the process had in a registered region, when each part was last read or written."""
-
-    data: np.ndarray
-    spans: set[tuple[int, int]] = field(default_factory=set)  # that a launch may have changed
-
-
 class OtherProcess(Host):
     """It can be reached only while one of its threads is in a call."""
 
@@ -65,7 +55,6 @@ class OtherProcess(Host):
         self.inheritance = 0  # a number that the process keeps, and so hands to any child it forks
         self.has_attendant = False  # a thread of labkit's own
         self._symbols: dict[str, int] = {}
-        self._fetched: WeakKeyDictionary[Region, _Fetched] = WeakKeyDictionary()
 
     def answer_next_call(self) -> None:
         """Call it when the console has found that the connection is ready."""
@@ -110,27 +99,8 @@ class OtherProcess(Host):
                 raise MemoryError
             return pages.map_file(file.fileno(), size)
 
-    def view(self, address: int, size: int) -> np.ndarray:
-        """Its pages also hold other data, even a stack, so shared ones cannot replace them."""
-        return np.zeros(size, np.uint8)
-
-    def fetch(self, region: Region, span: slice) -> None:
-        if region not in self._fetched:
-            self._fetched[region] = _Fetched(np.zeros(len(region.data), np.uint8))
-        fetched = self._fetched[region]
-        data = self.read(region.base + span.start, span.stop - span.start)
-        region.data[span] = fetched.data[span] = np.frombuffer(data, np.uint8)
-        fetched.spans.add((span.start, span.stop))
-
-    def store(self, region: Region) -> None:
-        """Only the bytes that changed, since the host's threads may be using the others."""
-        fetched = self._fetched.get(region)
-        while fetched and fetched.spans:
-            span = slice(*fetched.spans.pop())
-            data = region.data[span]
-            if (changed := data != fetched.data[span]).any():
-                self._ask(_WRITE_SOME, region.base + span.start, data.tobytes() + changed.tobytes())
-                fetched.data[span] = data
+    def write_some(self, address: int, data: np.ndarray, chosen: np.ndarray) -> None:
+        self._ask(_WRITE_SOME, address, data.tobytes() + chosen.tobytes())
 
     def _ask(self, order: int, target: int, data: bytes | memoryview) -> int:
         self._send(order, target, len(data), data)
