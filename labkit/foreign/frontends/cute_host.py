@@ -7,6 +7,7 @@ import ctypes
 import re
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from labkit.foreign.frontends import prepared
 from labkit.foreign.runtime.api import EXPORTS
 from labkit.foreign.runtime.in_process import CudaCalls
 from labkit.job import Binary
+from labkit.results import CompileError
 
 _UNCHANGED = """cudaGetDevice cudaSetDevice cudaDeviceGetAttribute cudaLibraryGetKernel
     cudaFuncSetAttribute cudaKernelSetAttributeForDevice cuKernelGetAttribute
@@ -47,7 +49,8 @@ def _launch(calls: CudaCalls, *words: int) -> int:
 def _load(calls: CudaCalls, binaries: dict[bytes, Binary], *words: int) -> int:
     image = ctypes.string_at(words[1])
     if image not in binaries and b".target" in image:
-        binaries[image] = _binary_of(image.decode(), str(calls.context.card.target))
+        with suppress(CompileError):  # the call then fails, and says why
+            binaries[image] = _binary_of(image.decode(), str(calls.context.card.target))
     return _call(calls, "cudaLibraryLoadData", *words)
 
 

@@ -1,8 +1,9 @@
 """The emulated devices of this process, which all the libraries in it share."""
 
+import math
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -126,6 +127,13 @@ class Emulation:
 
     def wait_for_all(self) -> None:
         self.wait([work for each in self.machine.devices for work in self.machine.work_of(each)])
+
+    def untimed(self, function: Callable[[], object]) -> float:
+        """In the place of a library's benchmark."""
+        self.observer.note("labkit times nothing, so a benchmark runs once and gives nan")
+        function()
+        self.wait_for_all()
+        return math.nan
 
     def call(self, name: str, *arguments: Any) -> Any:
         """One of CUDA's calls, as `CudaCalls.call` makes it."""

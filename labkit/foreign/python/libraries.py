@@ -37,6 +37,7 @@ FRONT_ENDS: list[FrontEnd] = [
     FrontEnd("numba.cuda", "numba_cuda"),
     FrontEnd("cutlass", "cute_runtime", is_before_import=True),
     FrontEnd("cutlass", "cute_dsl"),
+    FrontEnd("cutlass.testing", "cute_testing"),
     FrontEnd("cupy", "cupy", is_before_import=True),
     FrontEnd("cupyx", "cupy", is_before_import=True),
     # Triton and Gluon

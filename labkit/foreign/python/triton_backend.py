@@ -152,13 +152,11 @@ def _untimed(do_bench: Callable[..., Any], emulation: Emulation) -> Callable[...
     @functools.wraps(do_bench)
     def run_once(*args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(do_bench).bind(*args, **kwargs).arguments
-        emulation.observer.note("labkit times nothing, so a benchmark runs once and gives nan")
         for tensor in given.get("grad_to_none") or ():
             tensor.grad = None
-        given["fn"]()
-        emulation.wait_for_all()
+        times = [emulation.untimed(given["fn"])]
         quantiles, mode = given.get("quantiles"), given.get("return_mode", "mean")
-        return triton.testing._summarize_statistics([math.nan], quantiles, mode)
+        return triton.testing._summarize_statistics(times, quantiles, mode)
 
     return run_once
 

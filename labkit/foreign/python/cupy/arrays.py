@@ -79,6 +79,9 @@ class ndarray(Partial):
     def __dlpack_device__(self) -> tuple[int, int]:
         return sharing.DLPACK_CUDA, self.data.device_id
 
+    def toDlpack(self) -> Any:
+        return self.__dlpack__(stream=sharing.NO_WAIT)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return from_host, (self.get(order="A"),)
 
@@ -87,7 +90,7 @@ class ndarray(Partial):
         if _is_basic(index):
             return viewed("indexing", operator.getitem, self, index)
         _wait_if_masked(index)
-        return _Indexing("indexing", operator.getitem, (self, index)).run()
+        return _Indexing("indexing", _gather, (self, index)).run()
 
     def __setitem__(self, index: Any, value: Any) -> None:
         index = _with_ellipsis(index)
@@ -97,7 +100,7 @@ class ndarray(Partial):
             args = self[index], ..., value
             Function("the assignment", operator.setitem, args, flow=Flow.COPY, out=args[0]).run()
         else:
-            _Indexing("the assignment", operator.setitem, (self, index, value), out=self).run()
+            _Indexing("the assignment", _scatter, (self, index, value), out=self).run()
 
     @property
     def device(self) -> Device:
@@ -296,9 +299,34 @@ class _Indexing(Function):
         target = self.operands[0]
         (_, index, *_), _ = replacing(self._arguments, _Slot, lambda n: self.operands[n].array)
         with suppress(IndexError):  # which computing it will raise again
-            places = np.indices(target.shape, sparse=True)
+            places, index = np.indices(target.shape, sparse=True), _wrapped(index, target.shape)
             chosen = [np.broadcast_to(each, target.shape)[index] for each in places]
             target.select(dict(enumerate(chosen)))
+
+
+def _gather(array: np.ndarray, index: tuple[Any, ...]) -> np.ndarray:
+    return array[_wrapped(index, array.shape)]
+
+
+def _scatter(array: np.ndarray, index: tuple[Any, ...], value: Any) -> None:
+    array[_wrapped(index, array.shape)] = value
+
+
+def _wrapped(index: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[Any, ...]:
+    """In CuPy, an array of indices wraps round at the end of its axis, where NumPy's fails."""
+    entries = [np.asarray(each) if isinstance(each, list) and each else each for each in index]
+    widths = list(map(_axes_taken, entries))
+    widths[[each is ... for each in entries].index(True)] = len(shape) - sum(widths)
+    for place, each in enumerate(entries):
+        if isinstance(each, np.ndarray) and each.dtype.kind in "iu":
+            entries[place] = each.astype(np.int64) % max(shape[sum(widths[:place])], 1)
+    return tuple(entries)
+
+
+def _axes_taken(entry: Any) -> int:
+    if entry is None or entry is ...:
+        return 0
+    return np.ndim(entry) if np.asarray(entry).dtype == bool else 1
 
 
 def _with_ellipsis(index: Any) -> tuple[Any, ...]:

@@ -50,7 +50,7 @@ def _compiled(code: str, options: tuple[str, ...], expressions: tuple[str, ...])
     others = [each for each in options if not _INCLUDE_OPTION.match(each)]
     source = nvrtc.Source(
         files=headers.gather("kernel.cu", code, folders),
-        arch=str(emulation().target),
+        arch=f"sm_{emulation().target.capability}",  # with no "a", and so with no wgmma
         options=(*others, "-ftz=true"),  # CuPy always adds that
         include_dirs=folders,
         expressions=expressions,

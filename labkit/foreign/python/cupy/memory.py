@@ -12,10 +12,11 @@ from labkit.device.caching import Block, CachingAllocator
 from labkit.device.streams import Stream
 from labkit.device.work import Where
 from labkit.foreign.python.cupy import streams
-from labkit.foreign.python.cupy.streams import Partial, call, emulation, lacks
+from labkit.foreign.python.cupy.streams import Partial, call, emulation, lacks, release_with
 from labkit.foreign.python.lines import here
 from labkit.foreign.python.naming import assigned_name
 
+_ATTACH_GLOBAL = 1
 _REMEDY = "Keep the array until that stream has finished with it"
 
 
@@ -72,6 +73,13 @@ def alloc(size: int) -> MemoryPointer:
     return allocate(size, current_stream(), here())
 
 
+def malloc_managed(size: int) -> MemoryPointer:
+    address = call("cudaMallocManaged", size, _ATTACH_GLOBAL) if size else 0
+    memory = UnownedMemory(address, size, None, streams.get_device_id())
+    release_with(memory, "cudaFree", address)
+    return MemoryPointer(memory, 0)
+
+
 def alloc_pinned_memory(size: int) -> Any:
     """A buffer for NumPy. CuPy's pool keeps a dropped one, so this is never freed either."""
     address = call("cudaMallocHost", max(size, 1))
@@ -85,6 +93,10 @@ def empty_pinned(shape: Any, dtype: Any = float, order: Any = "C") -> np.ndarray
     return np.ndarray(shape, dtype, buffer, order=order)
 
 
+def empty_like_pinned(a: Any, dtype: Any = None) -> np.ndarray:
+    return empty_pinned(a.shape, dtype or a.dtype, "F" if a.flags.fnc else "C")
+
+
 def zeros_pinned(shape: Any, dtype: Any = float, order: Any = "C") -> np.ndarray:
     array = empty_pinned(shape, dtype, order)
     array.fill(0)
@@ -95,6 +107,10 @@ class MemoryPool(Partial):
     """Every pool is the same one, and it keeps nothing that has been dropped."""
 
     malloc = staticmethod(alloc)
+
+    def __init__(self, allocator: object = None) -> None:
+        if allocator:
+            raise NotImplementedError(lacks("a MemoryPool with an allocator of its own"))
 
     def used_bytes(self) -> int:
         return sum(each.allocation.size for each in _allocator().blocks.values())

@@ -251,6 +251,12 @@ void labkit_share_cpu_kernel(const char* name, const char* key) {
   aten->impl(name, torch::dispatch(parseDispatchKey(key), torch::CppFunction::makeFromBoxedFunction<as_on_cpu>()));
 }
 
+// This is in PyTorch's stable interface. numba asks for it, through cuda.core, to wait for a tensor.
+int32_t aoti_torch_get_current_cuda_stream(int32_t device, int64_t* stream) {
+  *stream = current_streams[device];
+  return 0;
+}
+
 void labkit_mark_as_number(TensorImpl* tensor) { tensor->set_wrapped_number(true); }
 
 void labkit_swap_memory(StorageImpl* one, StorageImpl* other) {

@@ -35,7 +35,7 @@ def load() -> ctypes.PyDLL:
             return {"library": path.read_bytes()}
 
         path.write_bytes(cache.cached(lambda: cache.Inputs(inputs), build)["library"])
-        library = ctypes.PyDLL(str(path))
+        library = ctypes.PyDLL(str(path), ctypes.RTLD_GLOBAL)
     library.labkit_current_stream.restype = ctypes.c_int64
     library.labkit_share_cpu_kernel.argtypes = [ctypes.c_char_p, ctypes.c_char_p]
     library.labkit_mark_as_number.argtypes = [ctypes.c_void_p]

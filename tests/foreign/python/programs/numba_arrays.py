@@ -8,6 +8,8 @@ from numba import cuda, float32, guvectorize, int64, vectorize
 from numba.cuda.random import create_xoroshiro128p_states, xoroshiro128p_uniform_float32
 
 warnings.simplefilter("ignore")  # about small grids and host arrays
+if not hasattr(np, "row_stack"):
+    np.row_stack = np.vstack  # for numba-cuda 0.30, on a GPU's machine with NumPy 2.5
 WEIGHTS = np.array([1, 2, 1], np.float32)
 
 
@@ -42,6 +44,14 @@ def add(x, amount):
 @cuda.jit
 def draw(out, states):
     out[cuda.grid(1)] = xoroshiro128p_uniform_float32(states, cuda.grid(1))
+
+
+@cuda.jit
+def reverse(x, scratch):
+    i, grid = cuda.grid(1), cuda.cg.this_grid()
+    scratch[i] = x[i]
+    grid.sync()
+    x[i] = scratch[x.size - 1 - i]
 
 
 @cuda.jit(debug=True, opt=False)
@@ -88,8 +98,18 @@ for make in cuda.mapped_array, cuda.managed_array:
     cuda.synchronize()
     print(make.__name__, shared.tolist())
 
-with cuda.pinned(registered := np.arange(4)):
-    print("registered", cuda.to_device(registered).copy_to_host().tolist())
+with cuda.pinned(registered := np.arange(3000)):
+    copy = cuda.to_device(registered, stream=first)
+    add[4, 256, first](copy, 1)
+    copy.copy_to_host(registered, stream=first)
+    first.synchronize()
+with cuda.mapped(registered) as mapped:
+    add[4, 256](mapped, 1)
+    cuda.synchronize()
+    print("registered", registered[::1000].tolist())
+
+reverse[3, 2](on_device, cuda.device_array_like(on_device))
+print("cooperative", on_device.copy_to_host().tolist())
 
 draw[1, 4](out[:4], create_xoroshiro128p_states(4, seed=1))
 print("random", out[:4].copy_to_host().tolist())

@@ -1,0 +1,54 @@
+from marked import found
+
+# isort: split
+import cupy as cp
+from cupyx.profiler import benchmark
+
+SOURCE = 'extern "C" __global__ void scale(float* x, float by) { x[threadIdx.x] *= by; }'
+scale, TWO = cp.RawKernel(SOURCE, "scale"), cp.float32(2)
+
+
+@found("out-of-bounds")
+def overrun(mended):
+    scale((1,), (8 if mended else 9,), (cp.ones(8, cp.float32), TWO))  # overrun
+
+
+@found("fault")
+def python_float(mended):
+    scale((1,), (8,), (cp.ones(8, cp.float32), TWO if mended else 2.0))  # python_float
+
+
+@found("uninitialized")
+def unwritten(mended):
+    x = cp.empty(8)  # unwritten
+    x[: 8 if mended else 7] = 1
+    total = x.sum()  # unwritten
+    float(total)  # unwritten
+
+
+@found("race")
+def streams(mended):
+    with cp.cuda.Stream(non_blocking=not mended):
+        x = cp.ones(8, cp.float32)  # streams
+    scale((1,), (8,), (x, TWO))  # streams
+
+
+@found("race")
+def dropped_too_early(mended):
+    x = cp.ones(8, cp.float32)
+    cp.cuda.Device().synchronize()
+    with cp.cuda.Stream(non_blocking=True) as side:
+        scale((1,), (8,), (x, TWO))  # dropped_too_early
+    if mended:
+        side.synchronize()
+    del x  # dropped_too_early
+    cp.zeros(8, cp.float32)  # dropped_too_early
+
+
+x = cp.ones(1, cp.float32)
+print("benchmark", benchmark(scale, ((1,), (1,), (x, TWO)), name="scale").gpu_times, x)
+for lacking in "cp.ElementwiseKernel", "from cupy import fuse", "import cupyx.scipy", "x.dump":
+    try:
+        exec(lacking)
+    except (AttributeError, ImportError) as error:
+        print(error)
