@@ -14,9 +14,10 @@ import numpy as np
 from labkit.device.history import Race, Record, races_between
 from labkit.device.machine import Machine
 from labkit.device.memory import Allocation
+from labkit.device.unwritten import UnwrittenPages
 from labkit.device.wording import finding_for
 from labkit.device.work import Task, Where, Work
-from labkit.emulator import STRONG, SYSTEM, WRITES, Touches
+from labkit.emulator import STRONG, SYSTEM, WORD, WRITES, Touches
 from labkit.results import Finding
 from labkit.support.pages import NO_ACCESS, READ_WRITE
 
@@ -36,6 +37,12 @@ class Guard:
         self._opened: list[tuple[Allocation, slice]] = []
         self._reported: set[Record] = set()
         self._host_clock = dict(machine.host_clock)  # as of `_wanted`
+        self._unwritten = UnwrittenPages()
+
+    def watch_until_written(self, allocation: Allocation) -> None:
+        self._unwritten.add(allocation)
+        if allocation in self._unwritten.pages:
+            self._wanted[allocation] = np.full(len(allocation.own_pages), NO_ACCESS)
 
     def changes(self) -> list[Protection]:
         """What is to be done to the host's pages now."""
@@ -48,6 +55,7 @@ class Guard:
             if allocation.freed is not None or (wanted == READ_WRITE).all():
                 del self._wanted[allocation]
                 self._applied.pop(allocation, None)
+                self._unwritten.forget(allocation)
         return changes
 
     def _changes_of(self, allocation: Allocation) -> Iterator[Protection]:
@@ -61,22 +69,24 @@ class Guard:
             wanted[:] = READ_WRITE
         applied = self._applied.get(allocation)
         if applied is None or not np.array_equal(applied, wanted):
-            self._applied[allocation], start = wanted, _pages_of(allocation).start
+            self._applied[allocation], start = wanted, allocation.own_pages.start
             edges = [0, *(np.flatnonzero(np.diff(wanted)) + 1).tolist(), len(wanted)]
             for first, end in pairwise(edges):
                 yield start + first * PAGE, (end - first) * PAGE, int(wanted[first])
 
     def _touched(self, touches: Touches) -> None:
         allocation = self._memory.at(touches.base)
-        if allocation and allocation.placement != "device" and _pages_of(allocation):
+        if allocation and allocation.placement != "device" and allocation.own_pages:
             self._protect(allocation, touches)
+            if allocation in self._unwritten.pages:
+                self._unwritten.changed.add(allocation)
             if (touches.modes & (WRITES | SYSTEM) == WRITES | SYSTEM).any():
                 self._flagged.add(allocation)
 
     def _protect(self, allocation: Allocation, touches: Touches) -> None:
-        count = len(_pages_of(allocation))
+        count = len(allocation.own_pages)
         wanted = self._wanted.setdefault(allocation, np.full(count, READ_WRITE))
-        start, modes = _pages_of(allocation).start - touches.base, touches.modes
+        start, modes = allocation.own_pages.start - touches.base, touches.modes
         is_polled = modes & (WRITES | SYSTEM) == SYSTEM  # a flag, which the host is meant to write
         for runs, allowed in ((~is_polled, mmap.PROT_READ), (modes & WRITES != 0, NO_ACCESS)):
             firsts = ((touches.starts[runs] - start) // PAGE).clip(0, count)
@@ -88,8 +98,12 @@ class Guard:
 
     def _reconsider(self) -> None:
         self._host_clock = dict(self._machine.host_clock)
+        for allocation in list(self._unwritten.changed):
+            self._unwritten.look_through(allocation)
         for allocation, wanted in self._wanted.items():
             wanted[:] = READ_WRITE
+            if allocation in self._unwritten.pages:
+                wanted[self._unwritten.pages[allocation]] = NO_ACCESS
             for _, touches in self._in_use(allocation):
                 self._protect(allocation, touches)
 
@@ -114,12 +128,12 @@ class Guard:
         """The allocation, if a fault at that address can only be of our making."""
         allocation = self._memory.at(address)
         if allocation and allocation.placement != "device" and allocation.freed is None:
-            return allocation if address - address % PAGE in _pages_of(allocation) else None
+            return allocation if address - address % PAGE in allocation.own_pages else None
         return None
 
     def open(self, allocation: Allocation, address: int, size: int) -> None:
         """Leave these pages unprotected until `close`, for a system call or labkit's own access."""
-        start = _pages_of(allocation).start
+        start = allocation.own_pages.start
         pages = slice(max(address - start, 0) // PAGE, -(-(address + size - start) // PAGE))
         self._opened.append((allocation, pages))
 
@@ -142,36 +156,33 @@ class Guard:
             if race := next(races_between(record.work, theirs, host, touches), None):
                 self._reported.add(record)
                 races.append(race)
+        if writes or races:
+            self._unwritten.forget(allocation)
+        unwritten = self._unwritten.judge(allocation, offset, size, where)
         # The protection may be out of date, if it changed while a thread was stepping past it.
-        self._wanted.setdefault(allocation, np.full(len(_pages_of(allocation)), READ_WRITE))
+        self._wanted.setdefault(allocation, np.full(len(allocation.own_pages), READ_WRITE))
         self._applied.pop(allocation, None)
         self._reconsider()
         if races:
             host.has_touched = True
             host.findings = [finding_for(race, self._machine.advice) for race in races]
             self._machine.add_to_timeline(host)
-        return host.findings
+        return host.findings + unwritten
 
     def protection_at(self, allocation: Allocation, address: int) -> int:
         if allocation not in self._applied:
             return READ_WRITE
-        return int(self._applied[allocation][(address - _pages_of(allocation).start) // PAGE])
+        return int(self._applied[allocation][(address - allocation.own_pages.start) // PAGE])
 
     def harmless_around(self, allocation: Allocation, address: int, writes: bool) -> range:
         """The part of its page in which such an access needs no judging."""
         base, page = allocation.region.base, address - address % PAGE
-        low, high = page, page + PAGE
+        unwritten = self._unwritten.marked_addresses(allocation, page)
+        low = int((unwritten[unwritten <= address] + WORD).max(initial=page))
+        high = int(unwritten[unwritten > address].min(initial=page + PAGE))
         for _, touches in self._in_use(allocation):
             watched = touches if writes else touches.where(touches.modes & WRITES != 0)
             starts, ends = watched.starts + base, watched.ends + base
             low = int(ends[starts <= address].max(initial=low))
             high = int(starts[starts > address].min(initial=high))
         return range(low, high)
-
-
-def _pages_of(allocation: Allocation) -> range:
-    """Registered memory may share its first and last pages with a stack, so those are left out."""
-    start, end = allocation.region.base, allocation.region.base + allocation.size
-    if allocation.placement == "registered":
-        return range(start + -start % PAGE, end - end % PAGE, PAGE)
-    return range(start, end, PAGE)

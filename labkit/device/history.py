@@ -11,7 +11,7 @@ from enum import Enum, auto
 import numpy as np
 
 from labkit.device.work import Clock, Work, join
-from labkit.emulator import STRONG, SYSTEM, UNCHANGED, WRITES, Touches
+from labkit.emulator import SIGNAL, STRONG, SYSTEM, UNCHANGED, WRITES, Touches
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +66,8 @@ def races_between(earlier: Work, these: Touches, later: Work, those: Touches) ->
     one, other = these.modes[firsts], those.modes[seconds]
     strength = STRONG if later.lane else SYSTEM  # the host is outside a device's scope
     conflicts = ((one | other) & WRITES != 0) & (one & other & strength == 0)
+    if later.lane and ((one | other) & SIGNAL).any():
+        conflicts &= ~(_raises_flag(one, other) | _raises_flag(other, one))
     firsts, seconds = firsts[conflicts], seconds[conflicts]
     pairs = these.instructions[firsts].astype(np.int64) << 32 | those.instructions[seconds]
     for row in np.sort(np.unique(pairs, return_index=True)[1]):
@@ -79,6 +81,13 @@ def races_between(earlier: Work, these: Touches, later: Work, those: Touches) ->
         lacks_fence = earlier in later.clock and not these.are_fenced[first]
         sides = Side(earlier, these, first), Side(later, those, second)
         yield Race(sides, range(start, end), is_same, Remedy.FENCE if lacks_fence else Remedy.WAIT)
+
+
+def _raises_flag(writes: np.ndarray, looks: np.ndarray) -> np.ndarray:
+    """Given their modes: whether a small copy or fill meets an access that only polls."""
+    changes = looks & (WRITES | UNCHANGED) == WRITES
+    is_flag: np.ndarray = (writes & SIGNAL != 0) & (looks & STRONG != 0) & ~changes
+    return is_flag
 
 
 class History:
@@ -122,7 +131,9 @@ class History:
             epoch = int(touches.epochs[raised].max(initial=-1))
             if epoch > clock.get(record.work, -1):
                 join(news, record.earlier | {record.work: epoch})
-        return news
+            elif strength == STRONG and (touches.modes[runs] & SIGNAL).any():
+                join(news, record.earlier)  # but not the copy itself, with which an atomic races
+        return {key: number for key, number in news.items() if number > clock.get(key, -1)}
 
     def forget_known(self, clock: Clock) -> None:
         """For a clock that all work from now on will have."""

@@ -51,6 +51,7 @@ class Allocation:
     is_variable: bool = False
     is_from_pool: bool = False  # so it is allocated and freed in a stream's order
     pool_peers: set[int] | None = None  # the devices that may use it, in place of peer access
+    shares_pages: bool = False  # with other data of the host's, as registered memory may
 
     @property
     def history(self) -> tuple[Site, ...]:
@@ -59,8 +60,18 @@ class Allocation:
     @property
     def reach(self) -> tuple[int, int]:
         """Of host memory: the addresses that can be no other allocation's."""
-        margin = 0 if self.placement == "registered" else mmap.PAGESIZE
-        return self.region.base - margin, self.region.base + self.size + margin
+        start, end = self.region.base, self.region.base + self.size
+        if self.placement == "registered":
+            return start, end if self.shares_pages else end + -end % mmap.PAGESIZE
+        return start - mmap.PAGESIZE, end + mmap.PAGESIZE
+
+    @property
+    def own_pages(self) -> range:
+        """Of host memory: the addresses of the pages that hold nothing else."""
+        start, end, page = self.region.base, self.region.base + self.size, mmap.PAGESIZE
+        if self.shares_pages:
+            return range(start + -start % page, end - end % page, page)
+        return range(start, end + -end % page, page)
 
     def overlaps(self, address: int, size: int) -> bool:
         return self.region.base < address + size and address < self.region.base + self.size
@@ -106,6 +117,7 @@ class Memory(DeviceMemory):
             data = self.host.share(at, size)
         region = Region(name, "global", at, data, is_mapped=True)
         allocation = Allocation(placement, region, size, device, made)
+        allocation.shares_pages = placement == "registered"
         bisect.insort(self._on_host, allocation, key=lambda each: each.reach)
         if placement != "registered" and WORD <= size <= LARGEST_FOLLOWED:
             region.marker, region.doubts_need_whole_words = markers.mark(data), True

@@ -58,7 +58,13 @@ class HostFunction(Task):
         # Once it runs, it may tell any thread that the work in front is over, in a way that cannot
         # be seen. So the host first gets a moment in which to show that it does not wait for that.
         machine, latest_start = self._machine, time.monotonic() + MOMENT
-        if machine.pending[-1] is work:
-            yield Hold(lambda: machine.pending[-1] is not work or time.monotonic() > latest_start)
+
+        def is_awaited() -> bool:
+            return any(work in each.after for each in machine.pending)
+
+        if not is_awaited():
+            yield Hold(lambda: is_awaited() or time.monotonic() > latest_start)
+        # Work that could run beside it goes first, so that the guard protects what that uses.
+        yield Hold(lambda: True, began=time.monotonic())
         machine.learn(work.clock | {work.lane: work.number - 1})
         yield Hold(self._start(), began=time.monotonic())

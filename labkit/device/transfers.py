@@ -7,9 +7,10 @@ import numpy as np
 
 from labkit.device.memory import LARGEST_FOLLOWED, Allocation, Memory
 from labkit.device.work import Misuse, Task, Where, Work
-from labkit.emulator import AFTER_LAST_USE, WRITES, Touches, still_marked
+from labkit.emulator import AFTER_LAST_USE, SIGNAL, WRITES, Touches, still_marked
 
 Extent = tuple[int, int, int]  # the bytes of a row, the rows of a slice, and the slices
+_LARGEST_FLAG = 8
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Copy(Task):
     def stage(self) -> None:
         """Read a pageable source now, as CUDA does, so that the host is free to change it."""
         starts, width = self.source.row_starts(self.extent), self.extent[0]
-        self._staged = [_read(self._memory, None, start, width)[0] for start in starts]
+        self._staged = [read(self._memory, None, start, width)[0] for start in starts]
 
     def watch_pageable_memory(self) -> None:
         """For a graph's copy, which uses the host's buffer again at each launch."""
@@ -56,6 +57,9 @@ class Copy(Task):
             self._has_died["writes"] = self._memory.host.watch(self.target.address)
         if not self.out_of:
             self._has_died["reads"] = self._memory.host.watch(self.source.address)
+
+    def has_lost_buffer(self) -> bool:
+        return any(has_died() for has_died in self._has_died.values())
 
     def do(self, work: Work) -> None:
         for verb, has_died in self._has_died.items():
@@ -68,12 +72,10 @@ class Copy(Task):
         memory, extent, (into, out_of) = self._memory, self.extent, self._sides()
         staged, self._staged = self._staged, None
         work.touch(*touches(out_of, self.source, extent, 0))
-        work.touch(*touches(into, self.target, extent, WRITES))
+        work.touch(*touches(into, self.target, extent, WRITES | _signal(extent)))
         rows = zip(self.target.row_starts(extent), self.source.row_starts(extent), strict=True)
         for row, (to, start) in enumerate(rows):
-            data, doubts = (
-                (staged[row], None) if staged else _read(memory, out_of, start, extent[0])
-            )
+            data, doubts = (staged[row], None) if staged else read(memory, out_of, start, extent[0])
             _write(memory, into, to, data, doubts)
             if out_of is None or doubts is None:
                 continue
@@ -85,6 +87,8 @@ class Copy(Task):
 
 
 class Fill(Task):
+    mode = WRITES
+
     def __init__(
         self, memory: Memory, target: Place, extent: Extent, element: bytes, where: Where
     ) -> None:
@@ -94,12 +98,16 @@ class Fill(Task):
 
     def do(self, work: Work) -> None:
         into, element = checked(self._memory, self.target, self.extent, "writes"), self._element
-        work.touch(*touches(into, self.target, self.extent, WRITES))
+        work.touch(*touches(into, self.target, self.extent, self.mode | _signal(self.extent)))
         width, most = self.extent[0], LARGEST_FOLLOWED  # a longer row is filled a part at a time
         part = np.frombuffer(element * (min(width, most) // len(element)), np.uint8)
         for start in self.target.row_starts(self.extent):
             for offset in range(0, width, most):
                 _write(self._memory, into, start + offset, part[: width - offset], None)
+
+
+def _signal(extent: Extent) -> int:
+    return SIGNAL if extent[0] <= _LARGEST_FLAG and extent[1:] == (1, 1) else 0
 
 
 def touches(
@@ -141,7 +149,7 @@ def checked(
     return allocation
 
 
-def _read(
+def read(
     memory: Memory, allocation: Allocation | None, address: int, size: int
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The bytes, and their doubts if they have any."""

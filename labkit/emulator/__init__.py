@@ -29,7 +29,15 @@ from labkit.emulator.state.program import Program
 from labkit.emulator.state.region import NEVER_WRITTEN, WORD, Region, still_marked, unwritten
 from labkit.emulator.state.snapshot import Pages
 from labkit.emulator.state.source_names import SourceNames
-from labkit.emulator.state.touches import STRONG, SYSTEM, UNCHANGED, WRITES, Touches, stored_bytes
+from labkit.emulator.state.touches import (
+    SIGNAL,
+    STRONG,
+    SYSTEM,
+    UNCHANGED,
+    WRITES,
+    Touches,
+    stored_bytes,
+)
 from labkit.job import Binary, Job
 from labkit.results import CompileError, Device, Finding, Run, Trace
 
@@ -39,6 +47,7 @@ __all__ = [
     "LONGEST_PADDING",
     "MOST_REPLAYED_BYTES",
     "NEVER_WRITTEN",
+    "SIGNAL",
     "STRONG",
     "SYSTEM",
     "TMEM",

@@ -37,4 +37,7 @@ def test_an_unwritten_value_that_is_only_moved_is_a_warning(kind):
 )
 def test_what_was_written_is_clean_whoever_wrote_it_and_whatever_the_value(kind, name):
     program = run(kind, name)
-    assert program.runs and (program.returncode, program.findings) == (0, [])
+    # Two cases get their values by reading unwritten memory on the host.
+    host_reads = kind == "managed" and name in ("odd_values", "equal_bytes")
+    assert program.runs and program.returncode == 0
+    assert [each.message[:15] for each in program.findings] == ["host code reads"] * host_reads

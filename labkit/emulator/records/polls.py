@@ -24,6 +24,7 @@ class Polls(Listener):
     def __init__(self, machine: Machine, on_poll: OnPoll) -> None:
         self._activity, self._device, self._on_poll = machine.activity, machine.device, on_poll
         self.rounds = 0  # in which a thread has looked at a flag
+        self._loaded: dict[Hashable, Hashable] = {}  # by instruction: who read what, in this round
         self._latest_round = 0
         self._looks: dict[Hashable, tuple[int, Pieces, np.ndarray]] = {}  # with round and values
 
@@ -37,7 +38,12 @@ class Polls(Listener):
         now = self._activity.round
         if now != self._latest_round:
             self.rounds, self._latest_round = self.rounds + 1, now
-            self._looks = self._since_last_change()
+            self._looks, self._loaded = self._since_last_change(), {}
+        if access.form.verb == "load":
+            # A thread that reads two flags by turns never gives way, so its rounds are very long.
+            load = access.threads.ids.item(0), pieces.region.base, pieces.extent
+            self.rounds += self._loaded.get(access.form) == load
+            self._loaded[access.form] = load
         if self._activity.lull.quiet_rounds:
             key = access.form, pieces.region.base, pieces.extent
             self._looks[key] = now, pieces, access.values.copy()

@@ -32,8 +32,11 @@ def answer(context: Context, call: Call) -> int | None:
             return _begin(context, call)[1]
     with _answering(context, call):
         thread = context.thread
+        for finding in context.unguarded.findings(context.where):
+            context.observer.report(finding)
         thread.outcome = thread.outcome or _begin(context, call)
         context.machine.attend()
+        context.unguarded.remember()
         if context.machine.is_settling() or not all(is_met() for is_met in thread.conditions):
             return None
         for step in thread.last_steps:

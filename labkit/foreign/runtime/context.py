@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from labkit.device.graphs import Graph, Node
 from labkit.device.guard import Guard
@@ -12,7 +12,7 @@ from labkit.device.host import Host
 from labkit.device.launches import Launch
 from labkit.device.machine import Machine
 from labkit.device.memory import Allocation
-from labkit.device.streams import Device, Stream
+from labkit.device.streams import Device, Event, Stream
 from labkit.device.transfers import Copy
 from labkit.device.wording import Advice
 from labkit.device.work import Task, Where, Work
@@ -24,6 +24,7 @@ from labkit.foreign.runtime.errors import Error, Lacking, Refused, Stopped, erro
 from labkit.foreign.runtime.handles import Handles
 from labkit.foreign.runtime.modules import Function, Module
 from labkit.foreign.runtime.states import DeviceState, HostThread, Pool, Process
+from labkit.foreign.runtime.unguarded import UnguardedBuffers
 from labkit.foreign.settings import Settings
 from labkit.job import Binary
 from labkit.results import Site
@@ -50,6 +51,9 @@ class Context:
         self.memory, self.machine.timeline = self.machine.memory, self.observer.timeline
         self.calls: list[Call] = []  # the last is being answered, within the others
         self.guard: Guard | None = None  # where the host's own accesses can be watched
+        self.unguarded = UnguardedBuffers(self.machine)
+        self.freed_while_registered: set[int] = set()  # by address
+        self.reported_busy = WeakSet[Stream | Event]()  # by the latest query of each
         self.handles = Handles()
         self.functions: dict[int, Function] = {}  # by host address, or else by handle
         self.variables: dict[int, tuple[Module, str]] = {}  # by host address
@@ -201,6 +205,18 @@ class Context:
         state = self.states[self.thread.device_of_call]
         self.thread.last_steps += [self.take_output, partial(_learn_of_fault, state)]
 
+    def seems_busy(self, queried: Stream | Event) -> bool:
+        """Work takes no time here. But a program must cope with the answer that a GPU is busy, so
+        it gets that answer once, unless it has waited."""
+        machine = self.machine
+        awaited = [w for w in machine.work_of(queried) if not w.is_known_to(machine.host_clock)]
+        is_first = awaited and machine.history and queried not in self.reported_busy
+        if is_first or not all(work.is_done for work in awaited):
+            self.reported_busy.add(queried)
+            return True
+        self.reported_busy.discard(queried)
+        return False
+
     def return_after(self, work: Work) -> None:
         """By itself, this orders nothing."""
         self.thread.conditions.append(lambda: work.is_done)
@@ -215,6 +231,8 @@ class Context:
             self.unprinted += run.stdout
         for finding in work.findings:
             self.observer.report(finding)
+        if isinstance(work.task, Copy) and self.process.shows_every_call:
+            self.unguarded.add(work, work.task)
         if run and run.ended_early and run.findings[-1].kind in ("unsupported", "limit"):
             raise Stopped
         if work.fault:

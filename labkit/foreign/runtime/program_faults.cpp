@@ -19,25 +19,37 @@ void announce(const void* buffer, size_t size, Word writes) {
         forward("labkitWillTouch", buffer, size, writes);
 }
 
+void announce_each(Word buffers, int count, Word writes) {
+    for (int n = 0; n < count; n++) announce(((iovec*)buffers)[n].iov_base, ((iovec*)buffers)[n].iov_len, writes);
+}
+
 }  // namespace
 
 // Stands in for one of the C library's functions. The label is because headers declare that name.
 #define ANNOUNCED(name, announcement)                                                              \
-    extern "C" Word announced_##name(Word a, Word b, Word c, Word d, Word e) asm(#name);           \
-    Word announced_##name(Word a, Word b, Word c, Word d, Word e) {                                \
+    extern "C" Word announced_##name(Word a, Word b, Word c, Word d, Word e, Word f) asm(#name);   \
+    Word announced_##name(Word a, Word b, Word c, Word d, Word e, Word f) {                        \
         static void* real = dlsym(RTLD_NEXT, #name);                                               \
         announcement;                                                                              \
-        const Word words[6] = {a, b, c, d, e};                                                     \
+        const Word words[6] = {a, b, c, d, e, f};                                                  \
         return run(real, words);                                                                   \
     }
 
 ANNOUNCED(read, announce((void*)b, c, true))
 ANNOUNCED(pread, announce((void*)b, c, true))
 ANNOUNCED(pread64, announce((void*)b, c, true))
+ANNOUNCED(__read_chk, announce((void*)b, c, true))
+ANNOUNCED(recv, announce((void*)b, c, true))
+ANNOUNCED(recvfrom, announce((void*)b, c, true))
+ANNOUNCED(readv, announce_each(b, c, true))
+ANNOUNCED(fread_unlocked, announce((void*)a, b * c, true))
 ANNOUNCED(fread, announce((void*)a, b * c, true))
 ANNOUNCED(__fread_chk, announce((void*)a, c * d, true))
 ANNOUNCED(write, announce((void*)b, c, false))
 ANNOUNCED(pwrite, announce((void*)b, c, false))
 ANNOUNCED(pwrite64, announce((void*)b, c, false))
 ANNOUNCED(fwrite, announce((void*)a, b * c, false))
-ANNOUNCED(writev, for (int n = 0; n < int(c); n++) announce(((iovec*)b)[n].iov_base, ((iovec*)b)[n].iov_len, false))
+ANNOUNCED(fwrite_unlocked, announce((void*)a, b * c, false))
+ANNOUNCED(send, announce((void*)b, c, false))
+ANNOUNCED(sendto, announce((void*)b, c, false))
+ANNOUNCED(writev, announce_each(b, c, false))

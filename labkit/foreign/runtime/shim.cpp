@@ -77,9 +77,10 @@ void leave_parents_connection() {
     new (&turn) std::recursive_mutex;  // a thread that held it does not exist in the child
 }
 
-template <class Transfer> void move_all(Transfer transfer, void* start, size_t size) {
+// The transfer is SYS_sendto or SYS_recvfrom, since the stand-in replaces the functions for those.
+void move_all(long transfer, void* start, size_t size) {
     for (char* bytes = static_cast<char*>(start); size;) {
-        ssize_t moved = transfer(connection, bytes, size, MSG_NOSIGNAL);
+        ssize_t moved = syscall(transfer, connection, bytes, size, MSG_NOSIGNAL, nullptr, nullptr);
         if (moved < 0 && errno == EINTR) continue;
         if (moved <= 0) _exit(EXIT_FAILURE);
         bytes += moved, size -= moved;
@@ -88,8 +89,8 @@ template <class Transfer> void move_all(Transfer transfer, void* start, size_t s
 
 void post(Message kind, void* bytes, Word size) {
     Header header = {kind, size};
-    move_all(send, &header, sizeof header);
-    move_all(send, bytes, size);
+    move_all(SYS_sendto, &header, sizeof header);
+    move_all(SYS_sendto, bytes, size);
 }
 
 Word run(void* function, const Word* words) {
@@ -140,7 +141,7 @@ Word carry_out(Order order, void* target, char* data, Word size) {
 std::optional<Word> obey() {
     for (;;) {
         struct { Order order; Word target, size; } request;
-        move_all(recv, &request, sizeof request);
+        move_all(SYS_recvfrom, &request, sizeof request);
         if (request.order == RETURN || request.order == ASK_AGAIN) {
             inheritance = request.size;
             return request.order == RETURN ? std::optional(request.target) : std::nullopt;
@@ -150,7 +151,7 @@ std::optional<Word> obey() {
         if (request.order == READ) {
             post(ANSWER, memcpy(buffer, target, request.size), request.size);
         } else {
-            move_all(recv, buffer, request.size);
+            move_all(SYS_recvfrom, buffer, request.size);
             Word result = carry_out(request.order, target, buffer, request.size);
             post(ANSWER, &result, sizeof result);
         }
@@ -163,7 +164,7 @@ std::optional<Word> ask(Call& call) {
     if (getpid() != owner || !is_connected()) connect_to_labkit();
     call.inheritance = inheritance, calls_made++;
     struct { Header header; Call call; } message = {{CALL, sizeof call}, call};
-    move_all(send, &message, sizeof message);  // in one piece, so that labkit wakes only once
+    move_all(SYS_sendto, &message, sizeof message);  // in one piece, so that labkit wakes only once
     return obey();
 }
 

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 from labkit.device.memory import Allocation
 from labkit.device.streams import Stream
-from labkit.device.transfers import Copy, Extent, Fill, Place
+from labkit.device.transfers import Copy, Extent, Fill, Place, touches
 from labkit.device.work import Task
 from labkit.foreign.runtime.api import Word
 from labkit.foreign.runtime.context import Context
 from labkit.foreign.runtime.errors import Error, Refused, require
+from labkit.results import Finding
 
 HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, DEFAULT = range(5)
 _CAVEAT = "{} returns before it is over, although its name has no Async"
@@ -25,7 +26,38 @@ def copy(context: Context, target: Place, source: Place, extent: Extent, directi
         return NoBytes("the copy", context.where)
     target = _checked(target, extent, direction in (HOST_TO_DEVICE, DEVICE_TO_DEVICE))
     source = _checked(source, extent, direction in (DEVICE_TO_HOST, DEVICE_TO_DEVICE))
-    return Copy(context.memory, target, source, extent, context.where)
+    task = Copy(context.memory, target, source, extent, context.where)
+    _check_direction(context, task, direction)
+    _check_overlap(context, task)
+    return task
+
+
+def _check_direction(context: Context, task: Copy, direction: int) -> None:
+    on_host = {
+        "target": task.into if direction in (HOST_TO_HOST, DEVICE_TO_HOST) else None,
+        "source": task.out_of if direction in (HOST_TO_HOST, HOST_TO_DEVICE) else None,
+    }
+    for side, allocation in on_host.items():
+        if allocation and _is_on_device(allocation):
+            message = (
+                f"the copy's direction puts its {side} on the host, but {allocation.region.name} "
+                "is device memory. An H100 copies it all the same, though CUDA does not promise to"
+            )
+            fix = "the target comes first and the source second: check them against the direction"
+            context.observer.report(Finding("fault", "warning", message, context.here(), fix))
+
+
+def _check_overlap(context: Context, task: Copy) -> None:
+    if task.into and task.into is task.out_of and task.target.address != task.source.address:
+        (read,) = touches(task.out_of, task.source, task.extent, 0)
+        (written,) = touches(task.into, task.target, task.extent, 0)
+        if len(read.overlaps(written.starts, written.ends)[0]):
+            message = (
+                f"the copy's source and target overlap in {read.name}, so it may overwrite bytes "
+                "before it has read them"
+            )
+            fix = "copy to another buffer, and then back"
+            context.observer.report(Finding("race", "error", message, context.here(), fix))
 
 
 def fill(context: Context, target: Place, extent: Extent, value: int, size: int) -> Task:

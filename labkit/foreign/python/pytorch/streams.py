@@ -110,9 +110,8 @@ class Streams:
 
     def _query(self, asked_of: Stream | Event) -> bool:
         """To be told that work is over is as good as a wait."""
-        awaited = self._machine.work_of(asked_of)
-        if is_over := all(work.is_done for work in awaited):
-            self.emulation.wait(awaited)
+        if is_over := not self._context.seems_busy(asked_of):
+            self.emulation.wait(self._machine.work_of(asked_of))
         return is_over
 
     def _call_on(self, device: int, name: str, *arguments: int) -> None:

@@ -18,6 +18,7 @@ from labkit.foreign.runtime.calls import (  # noqa: F401
     pointers,
     pools,
     tensor_maps,
+    values,
 )
 
 entry_points.export_the_rest()

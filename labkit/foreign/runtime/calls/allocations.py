@@ -64,7 +64,11 @@ def _give(context: Context, result: Out, placement: Placement, size: int) -> Non
     is_allowed = placement == "pinned" or not context.calls[-1].is_for_driver
     require(size or is_allowed, "the driver does not allocate 0 bytes")
     if size:
-        result.set(allocate(context, placement, size, context.device.number).region.base)
+        allocation = allocate(context, placement, size, context.device.number)
+        result.set(allocation.region.base)
+        # Pinned memory is left out, since programs give it to system calls that labkit cannot see.
+        if placement == "managed" and context.guard and context.process.shows_every_call:
+            context.guard.watch_until_written(allocation)
 
 
 @export("cudaMalloc", "cuMemAlloc_v2")
@@ -110,11 +114,17 @@ def register(context: Context, address: Word, size: Word, flags: int) -> None:
     if known := next((each for each in context.memory.live if each.overlaps(address, size)), None):
         require(known.placement == "registered", f"that is {known.placement} memory")
         raise Refused(Error.ALREADY_REGISTERED)
-    allocate(context, "registered", size, context.device.number, address)
+    why = "that memory was freed without cudaHostUnregister"
+    require(address not in context.freed_while_registered, why, Error.ALREADY_REGISTERED)
+    allocation = allocate(context, "registered", size, context.device.number, address)
+    if context.process.shows_every_call:
+        allocation.shares_pages = not context.host.run("labkitWatchRegistered", address, size)
 
 
 @export("cudaHostUnregister", "cuMemHostUnregister")
 def unregister(context: Context, address: Word) -> None:
+    if address in context.freed_while_registered:
+        return context.freed_while_registered.remove(address)
     allocation = context.memory.at(address)
     why = "that memory is not registered"
     require(allocation, why, Error.NOT_REGISTERED)

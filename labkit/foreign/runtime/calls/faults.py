@@ -47,6 +47,21 @@ def will_touch(context: Context, address: Word, size: Word, writes: Word) -> Non
         _judge(context, allocation, address, size, writes)
 
 
+@export("labkitWillFree", fails_after_fault=False)
+def will_free(context: Context, address: Word) -> None:
+    """The C library is about to free memory that was once registered."""
+    allocation = context.memory.holding(address)
+    if allocation and allocation.placement == "registered":
+        _judge(context, allocation, allocation.region.base, allocation.size, True)
+        message = f"host code frees {allocation.region.name}, which is still registered"
+        sites, fix = context.here("frees it"), "call cudaHostUnregister first"
+        context.observer.report(Finding("lifetime", "warning", message, sites, fix))
+        context.machine.history.forget_region(allocation.region.base)
+        context.memory.free(allocation, sites)
+        context.freed_while_registered.add(allocation.region.base)
+        protect_pages(context)
+
+
 def _judge(context: Context, allocation: Allocation, address: int, size: int, writes: int) -> None:
     assert context.guard
     for finding in context.guard.judge(allocation, address, size, bool(writes), context.where):

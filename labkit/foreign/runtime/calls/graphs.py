@@ -84,7 +84,8 @@ def destroy(context: Context, handle: Word) -> None:
     graph = graph_of(context, handle)
     is_in_use = any(each.graph is graph for each in context.captures)
     require(not is_in_use, "the graph is being captured", Error.ILLEGAL_STATE)
-    context.handles.forget(graph, *graph.nodes)
+    context.handles.destroy(graph)
+    context.handles.forget(*graph.nodes)
 
 
 @export(*both("GraphDestroyNode"))
@@ -206,7 +207,7 @@ def flags_of(context: Context, handle: Word, result: WordOut) -> None:
 
 @export(*both("GraphExecDestroy"))
 def destroy_executable(context: Context, handle: Word) -> None:
-    context.handles.forget(executable_of(context, handle))
+    context.handles.destroy(executable_of(context, handle))
 
 
 def _last_nodes(ready: ReadyGraph) -> list[Node]:

@@ -12,7 +12,7 @@ from labkit.device.transfers import Copy, Fill, Place
 from labkit.device.work import Task
 from labkit.foreign.runtime import transfers
 from labkit.foreign.runtime.api import IntOut, Out, Word, WordOut, both, export, export_with_task
-from labkit.foreign.runtime.calls import copies, graphs, pools
+from labkit.foreign.runtime.calls import copies, graphs, pools, values
 from labkit.foreign.runtime.calls.graphs import executable_of, graph_of, node_of, nodes_in
 from labkit.foreign.runtime.calls.ordering import host_function_task
 from labkit.foreign.runtime.captures import Event
@@ -26,6 +26,7 @@ _DRIVERS_KERNEL = struct.calcsize(_KERNEL_FIELDS)
 _POOL_PROPERTIES_BYTES = 88
 _TYPES: dict[type[Task], int] = {Launch: 0, Copy: 1, Fill: 2, HostFunction: 3, Subgraph: 4}
 _TYPES |= {Task: 5, WaitForEvent: 6, RecordEvent: 7, Allocate: 10, pools.Release: 11}
+_TYPES |= {values.WaitForValue: 12, values.WriteValue: 12}
 
 
 def _kernel(context: Context, parameters: int, old: Task | None = None) -> Task:
@@ -274,9 +275,9 @@ def kernel_parameters(
 ) -> None:
     """The program may change the arguments in place, and then set them."""
     (task, kernel), host = _launch_in(context, handle), context.host
-    values = [each for each in task.job.parameters if isinstance(each, bytes)]
-    places = [host.run("malloc", len(each)) for each in values]
-    for place, value in zip(places, values, strict=True):
+    arguments = [each for each in task.job.parameters if isinstance(each, bytes)]
+    places = [host.run("malloc", len(each)) for each in arguments]
+    for place, value in zip(places, arguments, strict=True):
         host.write(place, value)
     pointers = host.string(struct.pack(f"{len(places)}Q", *places))
     result.set(kernel, *task.job.grid, *task.job.block, task.job.shared_mem, pointers, 0)

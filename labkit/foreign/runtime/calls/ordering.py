@@ -8,7 +8,6 @@ from typing import Annotated
 from labkit.device.graphs import RecordEvent, WaitForEvent
 from labkit.device.streams import Stream
 from labkit.device.tasks import HostFunction
-from labkit.device.work import Work
 from labkit.foreign.runtime.api import IntOut, Out, Word, WordOut, both, export
 from labkit.foreign.runtime.captures import Event
 from labkit.foreign.runtime.context import Context
@@ -57,7 +56,7 @@ def create(context: Context, result: WordOut) -> None:
 
 @export(*both("StreamDestroy_v2"))
 def destroy(context: Context, handle: Word) -> None:
-    context.handles.forget(context.handles.get(handle, Stream))
+    context.handles.destroy(context.handles.get(handle, Stream))
 
 
 @export("cudaDeviceGetStreamPriorityRange", "cuCtxGetStreamPriorityRange")
@@ -94,47 +93,47 @@ def set_attribute(context: Context, handle: Word, number: int, value: Word) -> N
         stream.priority = _clamped(*context.host.unpack("i", value))
 
 
-def _work_of_stream(context: Context, handle: int) -> list[Work]:
+def _stream_to_wait_for(context: Context, handle: int) -> Stream:
     stream = context.uncaptured_stream(handle)
     context.refuse_in_capture()
-    return context.machine.work_of(stream)
+    return stream
 
 
-def _work_of_event(context: Context, handle: int) -> list[Work]:
+def _event_to_wait_for(context: Context, handle: int) -> Event:
     event = context.handles.get(handle, Event)
     context.thread.device_of_call = event.device
     if event.capture:
         require(event.capture in context.captures, "the event was last recorded in a capture")
         raise event.capture.spoil(Error.CAPTURED_EVENT, "the event is part of a capture")
     context.refuse_in_capture()
-    return context.machine.work_of(event)
+    return event
 
 
 @export(*both("StreamSynchronize"))
 def synchronize(context: Context, stream: Word) -> None:
-    context.wait_for(_work_of_stream(context, stream))
+    context.wait_for(context.machine.work_of(_stream_to_wait_for(context, stream)))
 
 
 @export(*both("EventSynchronize"))
 def synchronize_event(context: Context, event: Word) -> None:
-    context.wait_for(_work_of_event(context, event))
+    context.wait_for(context.machine.work_of(_event_to_wait_for(context, event)))
 
 
 @export(*both("StreamQuery"))
 def query(context: Context, stream: Word) -> int:
-    return _query(context, _work_of_stream(context, stream))
+    return _query(context, _stream_to_wait_for(context, stream))
 
 
 @export(*both("EventQuery"))
 def query_event(context: Context, event: Word) -> int:
-    return _query(context, _work_of_event(context, event))
+    return _query(context, _event_to_wait_for(context, event))
 
 
-def _query(context: Context, awaited: list[Work]) -> int:
+def _query(context: Context, queried: Stream | Event) -> int:
     """To be told that work is over is as good as a wait, if the program looks at the answer."""
-    if not all(work.is_done for work in awaited):
+    if context.seems_busy(queried):
         return Error.NOT_READY
-    context.wait_for([] if context.ignores_result() else awaited)
+    context.wait_for([] if context.ignores_result() else context.machine.work_of(queried))
     return 0
 
 
@@ -183,7 +182,7 @@ def create_event(context: Context, result: WordOut) -> None:
 
 @export(*both("EventDestroy_v2"))
 def destroy_event(context: Context, event: Word) -> None:
-    context.handles.forget(context.handles.get(event, Event))
+    context.handles.destroy(context.handles.get(event, Event))
 
 
 @export(*both("EventRecord"))
@@ -241,7 +240,7 @@ def elapsed(context: Context, result: Annotated[Out, "f"], first: Word, second: 
         message = "the host has not waited for both events, so a GPU may have no time to give yet"
         fix = "call cudaEventSynchronize on the later event first"
         context.observer.report(Finding("race", "warning", message, context.here(), fix))
-    if not_ready := _query(context, records):
+    if not_ready := _query(context, end) or _query(context, start):
         return not_ready
     context.observer.note("the times between events are the emulator's, and not a GPU's")
     result.set(1000 * (end.time - start.time))
