@@ -46,8 +46,10 @@ class Tensor:
         self.array[...] = source.array
 
     def data_ptr(self) -> int:
-        """It has only the alignment of the address that a kernel will see."""
+        """For a NumPy array, it has only the alignment of the address that a kernel will see."""
         info = ArrayInfo.of(self.array)
+        if info.on_device:
+            return info.address
         return ALLOCATION_ALIGNMENT + info.address - info.allocation_start
 
 
