@@ -88,3 +88,17 @@ def test_mistakes_are_named():
         kernel(1, 1, (1.0, 1.0, np.ones(1)))
     with pytest.raises(RuntimeError, match="launch it first"):
         _ = kernel.resources
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a", "sm_100a", "sm_120a"])
+def test_a_shared_array_counts_towards_the_limit(arch):
+    @cuda.jit
+    def reverse(x):
+        tile, i = cuda.shared.array(10_000, np.float32), cuda.threadIdx.x
+        tile[i] = x[i]
+        cuda.syncthreads()
+        x[i] = tile[3 - i]
+
+    kernel, x = labkit.from_numba(reverse, arch), np.arange(4, dtype=np.float32)
+    kernel(1, 4, (x,), backend="emulator")
+    assert kernel.resources.shared_bytes == 40_000

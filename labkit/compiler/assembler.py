@@ -41,12 +41,16 @@ class Resources:
             match = re.search(rf"(\d+) {unit}", report)
             return int(match[1]) if match else 0
 
+        shared_bytes = figure("bytes smem")
+        if linked := re.search(rf"for '{re.escape(entry)}':\n.* (\d+) bytes smem", log):
+            reserved = 1024 if "'sm_90" in report else 0  # the linker adds it for that GPU alone
+            shared_bytes = max(int(linked[1]) - reserved, shared_bytes)
         return cls(
             registers=figure("registers"),
             spill_stores=figure("bytes spill stores"),
             spill_loads=figure("bytes spill loads"),
             stack_bytes=figure("bytes stack frame"),
-            shared_bytes=figure("bytes smem"),
+            shared_bytes=shared_bytes,
             barriers=figure("barriers"),
         )
 

@@ -90,6 +90,8 @@ def run_ptxas(ptx: str, file: str, arch: str) -> tuple[bytes, str]:
     from cuda.bindings import nvjitlink
 
     options = [f"-arch={arch}", "-lineinfo", "-Xptxas=-v", "-no-cache"]
+    if re.search(r"^(\.visible |\.weak )?\.shared", ptx, re.MULTILINE):
+        options.append("-verbose")  # only the linker counts shared memory outside the kernels
     try:
         linker = nvjitlink.create(len(options), options)
     except nvjitlink.nvJitLinkError:

@@ -89,6 +89,8 @@ def _compile(
         kernel = _Kernel(function, types, **options)
         own_ptx, *libraries = kernel.library.get_asm_strs()
     ptx = numba_linking.linked(own_ptx, libraries, kernel, target)
+    if most := options.get("max_registers"):  # numba gives that to its linker
+        ptx = re.sub(r"(\.entry [^)]*\))", rf"\1\n.maxnreg {most}", ptx, count=1)
     symbols = _symbols_with_names(ptx, function)
     ptx = re.sub(r"_cudapy_smem_\d+", lambda old: symbols.get(old[0], old[0]), ptx)
     return kernel, ptx, {symbols.get(old, old): dtype for old, dtype in shared_types.items()}
