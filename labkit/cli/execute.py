@@ -18,12 +18,14 @@ from labkit.foreign.build.units import Source
 from labkit.foreign.programs import STOPPED, Program, Streams
 from labkit.foreign.settings import Settings
 from labkit.results import CompileError
+from labkit.support.loops import put_off_compiling
 
 
 def prepare(options: argparse.Namespace, words: Sequence[str]) -> Callable[[], int]:
     """`words` are those that are not labkit's own options."""
     if python_programs.is_python(words):
         return python_programs.prepare(options, words)
+    put_off_compiling()
     end = words.index("--") if "--" in words else len(words)
     line = CommandLine.parse(words[:end])
     if not line.files:

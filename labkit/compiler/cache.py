@@ -22,6 +22,7 @@ from labkit.support.files import replacing
 
 FORMAT_VERSION = 3
 _CHECKSUM_BYTES = 32
+_LARGE_FILE = 2**22  # bytes
 _FIELDS = "fields.json"
 # The code in these folders decides what a source becomes, as much as the compiler does.
 _OWN_CODE = ("compiler", "foreign/build", "ptx")
@@ -45,13 +46,16 @@ def directory() -> Path:
 
 
 def cached(
-    read_inputs: Callable[[], Inputs | None], build: Callable[[], Entry], paths: Sequence[str] = ()
+    read_inputs: Callable[[], Inputs | None],
+    build: Callable[[], Entry],
+    paths: Sequence[str] = (),
+    is_current: Callable[[Entry], bool] = bool,
 ) -> Entry:
     """What `build` returned for the same inputs, now or earlier.
 
     The inputs are read again after a build, which is kept only if they stayed the same. They are
     None where they cannot be known. Neither the key nor the entry holds `paths`, so the same files
-    hit wherever they lie.
+    hit wherever they lie. An entry that fails `is_current` is replaced.
     """
     if not (inputs := read_inputs()):
         return build()
@@ -61,7 +65,7 @@ def cached(
     key = digest(_without_paths([_own_digest(), inputs.contents], marks).encode())
     path = directory() / f"v{FORMAT_VERSION}" / f"{key}.zip"
     with suppress(OSError):
-        if entry := _read(path, marks):
+        if (entry := _read(path, marks)) and is_current(entry):
             return entry
     entry = build()
     if read_inputs() == inputs:
@@ -98,7 +102,14 @@ def files_named_by(arguments: Iterable[str]) -> list[str]:
 
 @cache
 def _file_digest(path: str, stamp: tuple[int, ...]) -> str:
-    return digest(Path(path).read_bytes())
+    """A compiler's own programs take long to read, so their digests are kept too."""
+
+    def read() -> Entry:
+        return {"digest": digest(Path(path).read_bytes())}
+
+    is_large = os.path.getsize(path) > _LARGE_FILE
+    entry = cached(lambda: Inputs([os.path.realpath(path), stamp]), read) if is_large else read()
+    return str(entry["digest"])
 
 
 @cache

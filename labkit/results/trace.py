@@ -132,7 +132,7 @@ class Trace:
 
     def registers(
         self, line: int, block: int = 0, file: str | None = None
-    ) -> dict[str, np.ma.MaskedArray]:
+    ) -> dict[str, "np.ma.MaskedArray"]:
         """The values that `line` gave each PTX register, indexed [visit, thread].
 
         An entry is masked where the thread did not come to the line that often.
@@ -144,7 +144,7 @@ class Trace:
                 by_register.setdefault(write.register, []).append(write)
         return {name: self._by_visit(writes, block) for name, writes in by_register.items()}
 
-    def _by_visit(self, writes: list[RegisterWrite], block: int) -> np.ma.MaskedArray:
+    def _by_visit(self, writes: list[RegisterWrite], block: int) -> "np.ma.MaskedArray":
         table = np.ma.masked_all((len(writes), self.threads_per_block), writes[0].values.dtype)
         visits = np.zeros(self.threads_per_block, int)
         for write in writes:

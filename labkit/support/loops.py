@@ -8,13 +8,23 @@ from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
+from labkit.support.imports import without_collecting
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 SPREADER = 0x2545F4914F6CDD1D  # for hashes: to multiply by it spreads a number's bits
 
 _work_before_compiling = 4000  # elements of the loops' first arguments
 _WORK_OF_A_CALL = 16
+_WORK_OF_A_START = 50_000  # which takes plain Python about half as long as numba takes to start
+_SIGN_OF_A_LARGE_LAUNCH = 8000
 _helpers: list[Callable[..., Any]] = []
+
+
+def put_off_compiling() -> None:
+    """For a process that runs one program and ends, and so may never gain from numba."""
+    global _work_before_compiling
+    _work_before_compiling = _WORK_OF_A_START
 
 
 def loop_helper(function: Function) -> Function:
@@ -33,9 +43,11 @@ def inner_loop(loop: Function) -> Function:
         nonlocal compiled
         if compiled is None:
             _work_before_compiling -= args[0].size + _WORK_OF_A_CALL
-            if _work_before_compiling > 0:
+            if _work_before_compiling > 0 and args[0].size < _SIGN_OF_A_LARGE_LAUNCH:
                 return loop(*args)
-            compiled = _compile(loop)
+            with without_collecting():
+                compiled = _compile(loop)
+                return compiled(*args)
         return compiled(*args)
 
     return cast(Function, call)

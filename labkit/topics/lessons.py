@@ -2,12 +2,15 @@
 
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from labkit import gpu
 from labkit.core.launch import gpu_for
 from labkit.core.options import default_backend
 from labkit.support.paths import NOTEBOOKS
-from labkit.views.picture import Picture, table
+
+if TYPE_CHECKING:
+    from labkit.views.picture import Picture
 
 # Named here, because a reader's own notebooks lie in the same folder.
 _LESSONS = (
@@ -49,7 +52,9 @@ def place(arch: str, traced: bool) -> str:
     return str((None if traced else gpu_for(arch, default_backend())) or "CPU emulator")
 
 
-def draw_machine() -> Picture:
+def draw_machine() -> "Picture":
+    from labkit.views.picture import Picture, table  # which would slow every command's start
+
     rows: list[list[object]] = []
     for lesson in lessons():
         found = [[name, place(arch, traced)] for name, arch, traced in parts(lesson)]

@@ -25,7 +25,7 @@ def elsewhere(tmp_path, monkeypatch):
 
 def write(files):
     for name, text in files.items():
-        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import labkit
-from labkit.foreign.build import tools
+from labkit.foreign.build import preprocessing, tools
 from tests.foreign import needs_compiler
 from tests.foreign.test_building import write
 
@@ -20,6 +20,8 @@ SIGN_OF_CHAR = "int main() { volatile char c = -1; return c < 0 ? 1 : 2; }"
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # Otherwise these files would be too new for the preprocessor's result to be remembered.
+    monkeypatch.setattr(preprocessing, "_YOUNGEST_NS", 0)
 
 
 @pytest.fixture
@@ -73,6 +75,23 @@ def test_a_new_header_that_is_found_first_or_only_asked_about():
     for file, value in [("late/value.h", 2), ("early/value.h", 3), ("extra.h", 4)]:
         write({file: f"#define VALUE {value}"})
         assert status(options="-Iearly -Ilate") == value
+
+
+def test_the_preprocessor_runs_again_only_after_a_change(monkeypatch):
+    write({"main.cpp": f'#include "own.h"\n{RETURNS_VALUE}', "own.h": '#include "sub/value.h"'})
+    write({"late/sub/value.h": "#define VALUE 2"})
+    activities, run_tool = [], tools.run_tool
+    monkeypatch.setattr(tools, "run_tool", lambda *a: activities.append(a[2]) or run_tool(*a))
+    changes = [
+        {},
+        {"late/sub/value.h": "#define VALUE 3"},
+        {"early/sub/value.h": "#define VALUE 4"},
+    ]
+    for value, files in enumerate([*changes, {"sub/value.h": "#define VALUE 5"}], 2):
+        write(files)
+        assert status(options="-Iearly -Ilate") == value
+    activities.clear()
+    assert status(options="-Iearly -Ilate") == 5 and "preprocessing" not in activities
 
 
 def test_a_header_that_only_device_code_includes():
@@ -152,7 +171,7 @@ def test_every_damaged_file_is_built_again(tmp_path, monkeypatch, builds):
     write({"main.cpp": RETURNS_VALUE})
     assert status() == 1
     files = list(filter(Path.is_file, Path("cache").rglob("*")))
-    assert len(files) == 2  # the program's, and the stand-in's
+    assert len(files) >= 2  # the program's and the stand-in's, and notes on their inputs
     for file in files:
         os.truncate(file, file.stat().st_size // 2)
     assert (status(), status(), builds) == (1, 1, ["main.cpp"] * 2)

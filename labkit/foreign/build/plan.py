@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from labkit.foreign.build import tools
@@ -20,7 +21,7 @@ _OWN_WORK = "-- "  # begins what nvcc does itself, with no command
 class Step:
     command: str  # for a shell
 
-    @property
+    @cached_property
     def words(self) -> list[str]:
         return shlex.split(self.command)
 

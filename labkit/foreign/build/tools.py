@@ -1,11 +1,11 @@
 """Finding nvcc and g++, and running them."""
 
-import itertools
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -57,12 +57,14 @@ def run_tool(
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
         ) as process,
     ):
-        for seconds in itertools.count(_SECONDS_BETWEEN_NOTICES, _SECONDS_BETWEEN_NOTICES):
-            try:
-                process.wait(_SECONDS_BETWEEN_NOTICES)
-                break
-            except subprocess.TimeoutExpired:
-                print(f"labkit: {activity}, {seconds} s so far", file=sys.stderr, flush=True)
+        # Given a time-out, `process.wait` would poll, and so notice the end up to 50 ms late.
+        waiter, seconds = threading.Thread(target=process.wait), 0
+        waiter.start()
+        waiter.join(_SECONDS_BETWEEN_NOTICES)
+        while waiter.is_alive():
+            seconds += _SECONDS_BETWEEN_NOTICES
+            print(f"labkit: {activity}, {seconds} s so far", file=sys.stderr, flush=True)
+            waiter.join(_SECONDS_BETWEEN_NOTICES)
         log.seek(0)
         return process.returncode == 0, os.fsdecode(log.read())
 

@@ -17,8 +17,9 @@ from labkit.compiler.unoptimised import BARELY_OPTIMISED, DEBUG, OPTIMISED, Unop
 from labkit.compiler.unset_variables import note_unset_variables
 from labkit.foreign.build import tools
 from labkit.foreign.build.images import Image, images_in, virtual_name
-from labkit.foreign.build.inputs import InputReader, unescaped
+from labkit.foreign.build.inputs import InputReader
 from labkit.foreign.build.plan import Plan
+from labkit.foreign.build.preprocessing import unescaped
 from labkit.hardware.targets import Target
 from labkit.job import Binary
 from labkit.results import CompileError
