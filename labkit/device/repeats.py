@@ -285,6 +285,10 @@ class Repeats:
         series.module = weakref.ref(plan.binary, lambda _: recordings.clear())
         self._forget_oldest()
 
+    def forget(self) -> None:
+        self._series.clear()
+        self._size = 0
+
     def _forget_oldest(self) -> None:
         while len(self._series) > _MOST_SERIES or self._size > MOST_BYTES:
             _, oldest = self._series.popitem(last=False)

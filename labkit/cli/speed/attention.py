@@ -8,6 +8,7 @@ from labkit.cli.speed.work import Work
 
 QUERIES, KEYS, HEAD = 512, 768, 64
 TILE_QUERIES, TILE_KEYS = 128, 64
+NAME = f"Triton's attention, {QUERIES} x {KEYS}"
 PTX = Path(__file__).with_name("attention_sm100.ptx")  # of `triton_work.attention`
 SHARED_BYTES = 49184
 

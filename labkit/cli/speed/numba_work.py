@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numba import cuda, float32, int32
 
-from labkit.cli.speed.work import Work, whole_numbers
+from labkit.cli.speed.work import SAMPLES, Work, whole_numbers
 
-TILE, THREADS = 16, 256
+TILE, THREADS, BINS = 16, 256, 256
+REPEATED_SIZE = 2**18
 
 
 @cuda.jit
@@ -17,6 +19,18 @@ def vector_add(a: Any, b: Any, out: Any) -> None:
     i = cuda.grid(1)
     if i < out.size:
         out[i] = a[i] + b[i]
+
+
+@cuda.jit
+def count_values(values: Any, out: Any) -> None:
+    i = cuda.grid(1)
+    if i < values.size:
+        cuda.atomic.add(out, values[i], 1)
+
+
+@cuda.jit
+def count_up(out: Any) -> None:
+    out[cuda.threadIdx.x] += 1
 
 
 @cuda.jit
@@ -77,7 +91,22 @@ def last_block_sum(values: Any, partial: Any, done: Any, out: Any) -> None:
 
 def add(size: int) -> tuple[Any, Work]:
     a, b = whole_numbers(2, size)
-    return vector_add, Work((size // THREADS,), (THREADS,), (a, b), a + b)
+    return vector_add, Work((-(-size // THREADS),), (THREADS,), (a, b), a + b)
+
+
+def histogram(size: int) -> tuple[Any, Work]:
+    values = np.random.default_rng(0).integers(BINS, size=size, dtype=np.int32)
+    counts = np.bincount(values, minlength=BINS).astype(np.int32)
+    return count_values, Work((-(-size // THREADS),), (THREADS,), (values,), counts, initial=0)
+
+
+def small_launches(count: int) -> tuple[Any, Work]:
+    return count_up, Work((1,), (32,), (), np.full(32, count, np.int32), initial=0, launches=count)
+
+
+def repeats(count: int) -> tuple[Any, Work]:
+    kernel, work = add(REPEATED_SIZE)
+    return kernel, replace(work, launches=count)
 
 
 def matmul(size: int) -> tuple[Any, Work]:
@@ -98,23 +127,31 @@ def reduction(size: int) -> tuple[Any, Work]:
 
 
 Maker = Callable[[int], tuple[Any, Work]]
+SERIAL, MATMUL = "one thread, 100,000 rounds", "tiled matmul, 512 cubed"
+ADD, HISTOGRAM = "vector add of 10,000,000", "histogram of 2,000,000"
+REPEATS = f"300 repeats of an add of {REPEATED_SIZE:,}"
 # At sizes that the simulator finishes in seconds.
-WITH_A_PEER: dict[str, tuple[Maker, int]] = {
+SIMULATED: dict[str, tuple[Maker, int]] = {
     "tiled matmul, 64 cubed": (matmul, 64),
     "vector add of 65,536": (add, 65_536),
     "reduction of 4,096": (reduction, 4096),
-    "one thread, 100,000 rounds": (serial, 100_000),
+    "histogram of 4,096": (histogram, 4096),
+    SERIAL: (serial, 100_000),
+    "2,000 small launches from Python": (small_launches, 2000),
 }
-TOO_LARGE_FOR_THE_PEER: dict[str, tuple[Maker, int]] = {
-    "tiled matmul, 512 cubed": (matmul, 512),
+TOO_LARGE_TO_SIMULATE: dict[str, tuple[Maker, int]] = {
+    MATMUL: (matmul, 512),
+    ADD: (add, 10**7),
+    HISTOGRAM: (histogram, 2 * 10**6),
+    REPEATS: (repeats, 300),
     "reduction of 1,000,000": (reduction, 10**6),
     "reduction of 10,000,000": (reduction, 10**7),
 }
 
 if __name__ == "__main__":
-    works = {name: make(size) for name, (make, size) in WITH_A_PEER.items()}
+    works = {name: make(size) for name, (make, size) in SIMULATED.items()}
     timings = {
-        name: work.time(kernel[work.grid, work.block], samples=3).samples
+        name: work.time(kernel[work.grid, work.block], SAMPLES).samples
         for name, (kernel, work) in works.items()
     }
     print(json.dumps(timings))
