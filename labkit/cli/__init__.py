@@ -1,6 +1,7 @@
 """The `labkit` command."""
 
 import argparse
+import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -11,6 +12,14 @@ from pathlib import Path
 from labkit.cli import outputs, workspace
 from labkit.cli.jupyterlab import become, jupyter_command
 from labkit.cli.signals import Interrupted, interrupt, on_ending_signals
+
+_VALUES_IN_ENVIRONMENT = {
+    "arch": str,
+    "devices": int,
+    "timeout": float,
+    "seed": int,
+    "schedules": int,
+}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -48,8 +57,10 @@ def _parser() -> argparse.ArgumentParser:
         help="run a whole CUDA C++ or Python program on the emulator, and check it",
         usage=(
             "%(prog)s [OPTION...] [NVCC FLAG...] FILE... [-- ARGUMENT...]\n"
+            "       %(prog)s [OPTION...] PROGRAM [-- ARGUMENT...]\n"
             "       %(prog)s [OPTION...] (SCRIPT.py | -m MODULE) [-- ARGUMENT...]"
         ),
+        epilog="An option can also be set in the environment, as in LABKIT_SEED=3.",
         allow_abbrev=False,
     )
     execute.add_argument(
@@ -138,8 +149,27 @@ def _prepare(options: argparse.Namespace, passed_on: Sequence[str]) -> Callable[
     return emulator.report
 
 
+def _options_in_environment() -> list[str]:
+    """They are for `exec`. A program from labkit-nvcc can be given its options in no other way."""
+    words = []
+    for option, kind in _VALUES_IN_ENVIRONMENT.items():
+        variable = f"LABKIT_{option.upper()}"
+        if value := os.environ.get(variable):
+            try:
+                words.append(f"--{option}={kind(value)}")
+            except ValueError:
+                number = "a whole number" if kind is int else "a number"
+                sys.exit(f"labkit exec: {variable} must be {number}, not {value!r}")
+    words += [f"--ignore={each}" for each in os.environ.get("LABKIT_IGNORE", "").split(",") if each]
+    if os.environ.get("LABKIT_KEEP_GOING", "").lower() not in ("", "0", "false", "no", "off"):
+        words.append("--keep-going")
+    return words
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _parser()
+    parser, argv = _parser(), list(sys.argv[1:] if argv is None else argv)
+    if argv[:1] == ["exec"]:
+        argv[1:1] = _options_in_environment()  # in front, so that those which are typed win
     options, passed_on = parser.parse_known_args(argv)
     if options.command not in ("lab", "exec"):
         options = parser.parse_args(argv)

@@ -14,9 +14,11 @@ from typing import TextIO
 from labkit.cli import python_programs
 from labkit.core.options import checked_checking
 from labkit.foreign.build.command_line import CommandLine, checked_file
+from labkit.foreign.build.program import Build
 from labkit.foreign.build.units import Source
 from labkit.foreign.programs import STOPPED, Program, Streams
 from labkit.foreign.settings import Settings
+from labkit.foreign.toolkit.built import Built, is_program
 from labkit.results import CompileError
 from labkit.support.loops import put_off_compiling
 
@@ -26,16 +28,24 @@ def prepare(options: argparse.Namespace, words: Sequence[str]) -> Callable[[], i
     if python_programs.is_python(words):
         return python_programs.prepare(options, words)
     put_off_compiling()
-    end = words.index("--") if "--" in words else len(words)
-    line = CommandLine.parse(words[:end])
-    if not line.files:
-        raise ValueError("name a .cu or .cpp file to build, a .py file, or -m and a module")
-    sources = [Source(checked_file(each)) for each in line.files]
     checking = checked_checking(options.keep_going, options.ignore, options.schedules)
     settings = Settings.checked(
         options.backend, False, False, options.seed, options.timeout, checking, options.devices
     )
-    return partial(_run, Program(sources, line, options.arch), words[end + 1 :], settings)
+    end = words.index("--") if "--" in words else len(words)
+    if end and is_program(words[0]):
+        if settings.backend == "gpu":
+            raise ValueError(
+                f"{words[0]} is already built, so labkit can run it only on the emulator. For a "
+                "GPU, build it with nvcc and start it directly"
+            )
+        args = [*words[1:end], *words[end + 1 :]]
+        return partial(_run, Program(Built(words[0], options.arch)), args, settings)
+    line = CommandLine.parse(words[:end])
+    if not line.files:
+        raise ValueError("name a .cu or .cpp file, a built program, a .py file, or -m and a module")
+    build = Build([Source(checked_file(each)) for each in line.files], line, options.arch)
+    return partial(_run, Program(build), words[end + 1 :], settings)
 
 
 def _run(program: Program, args: Sequence[str], settings: Settings) -> int:

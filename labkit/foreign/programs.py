@@ -12,14 +12,15 @@ from typing import Any
 from labkit import emulator
 from labkit.core.launch import gpu_for
 from labkit.foreign.build import linking
-from labkit.foreign.build.command_line import CommandLine
+from labkit.foreign.build.linked import Linked
 from labkit.foreign.build.program import Build
-from labkit.foreign.build.units import Source
 from labkit.foreign.console import Console, PastLimit, Sink
 from labkit.foreign.family import Family
 from labkit.foreign.observer import Observer, crash_finding
 from labkit.foreign.runtime.errors import Stopped
 from labkit.foreign.settings import Settings, names_of
+from labkit.foreign.toolkit.built import Built
+from labkit.hardware.targets import Target
 from labkit.results import Finding, ProgramRun
 from labkit.results.timeline import Timeline
 from labkit.support.processes import supervised
@@ -38,9 +39,8 @@ class Streams:
 
 
 class Program:
-    def __init__(self, sources: Sequence[Source], line: CommandLine, arch: str | None) -> None:
-        self._build = Build(sources, line, arch)
-        self.name = self._build.name
+    def __init__(self, build: Build | Built) -> None:
+        self._build, self.name = build, build.name
 
     @property
     def arch(self) -> str:
@@ -80,8 +80,9 @@ class Program:
     def _run_on_gpu(
         self, scratch: Path, args: Sequence[str], settings: Settings, streams: Streams, _: Observer
     ) -> int:
+        assert isinstance(self._build, Build)
         executable = linking.for_gpu(self._build, scratch)
-        with _started(executable, args, settings, streams) as console:
+        with _started(str(executable), args, settings, streams) as console:
             return console.wait_for_exit()
 
     def _run_on_emulator(
@@ -94,22 +95,37 @@ class Program:
     ) -> int:
         from labkit.foreign.runtime import library, session  # these need NVIDIA's packages
 
-        build = self._build
-        executable = library.link_with_stand_in(build, scratch)
+        build, stand_in = self._build, library.for_whole_program(scratch)
         # The search path would otherwise find a real driver first.
-        path = os.pathsep.join([str(scratch), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])])
+        variables = {"LD_LIBRARY_PATH": _in_front_of("LD_LIBRARY_PATH", str(scratch))}
+        if isinstance(build, Build):
+            path = str(linking.with_stand_in(build, stand_in, scratch))
+            linked = Linked(Path(path), build.units)
+        else:  # the stand-in is loaded first, so that its functions are the ones that get called
+            path, linked, first = build.path, build.linked, [stand_in.name]
+            if imported := build.imported_functions():
+                first.append(linking.lacking_library(imported, scratch).name)
+            variables["LD_PRELOAD"] = _in_front_of("LD_PRELOAD", os.pathsep.join(first))
+            variables["LD_LIBRARY_PATH"] += os.pathsep + build.nvidias_libraries
+        variables["LABKIT_EXECUTABLE"] = linked.executable  # for starter.c
         with (
             session.listening(scratch) as listener,
-            _started(executable, args, settings, streams, LD_LIBRARY_PATH=path) as console,
+            _started(path, args, settings, streams, **variables) as console,
         ):
-            return session.Session(build, executable, console, settings, observer).run(listener)
+            target = Target.parse(self.arch)
+            served = session.Session(self.name, linked, target, console, settings, observer)
+            return served.run(listener)
+
+
+def _in_front_of(variable: str, first: str) -> str:
+    return os.pathsep.join(filter(None, [first, os.environ.get(variable)]))
 
 
 @contextmanager
 def _started(
-    executable: Path, args: Sequence[str], settings: Settings, streams: Streams, **variables: str
+    executable: str, args: Sequence[str], settings: Settings, streams: Streams, **variables: str
 ) -> Iterator[Console]:
-    command = ["stdbuf", "--output=0", str(executable), *args]
+    command = ["stdbuf", "--output=0", executable, *args]
     pipes = {"stdin": streams.stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     family = Family()
     with supervised(command, **pipes, env=os.environ | variables | family.variables) as process:

@@ -11,6 +11,7 @@ from typing import Any, TextIO
 
 from labkit.core.options import checked_checking
 from labkit.foreign.build.command_line import SOURCE_SUFFIXES, CommandLine, checked_file
+from labkit.foreign.build.program import Build
 from labkit.foreign.build.units import Source
 from labkit.foreign.console import PastLimit
 from labkit.foreign.programs import Program, Streams
@@ -59,7 +60,7 @@ def run_program(
     sources = [*_sources(source, name), *(Source(checked_file(each)) for each in line.files)]
     stdout, stderr = _Kept(sys.stdout), _Kept(sys.stderr)
     streams = Streams(stdout, stderr, say=lambda text: print(text, file=sys.stderr, flush=True))
-    result = Program(sources, line, arch).run(_words(args), settings, streams)
+    result = Program(Build(sources, line, arch)).run(_words(args), settings, streams)
     printed, complained = (each.data.decode(errors="replace") for each in (stdout, stderr))
     return replace(result, stdout=printed, stderr=complained)
 

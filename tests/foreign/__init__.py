@@ -6,8 +6,8 @@ import pytest
 import labkit
 from labkit.foreign import scripted
 from labkit.foreign.build import tools
+from labkit.foreign.build.program import Build
 from labkit.foreign.frontends.prepared import EXTRAS
-from labkit.foreign.programs import Program
 
 needs_compiler = pytest.mark.skipif(not tools.has_host_compiler(), reason=tools.NO_COMPILER)
 needs_extras = pytest.mark.skipif(
@@ -23,9 +23,9 @@ def run_case(source, *args, **options):
     """`run_program`, for a source that stays as it is. It is built only once."""
 
     def built_once(*asked):
-        return _programs.setdefault(repr(asked), Program(*asked))
+        return _programs.setdefault(repr(asked), Build(*asked))
 
-    with mock.patch.object(scripted, "Program", built_once):
+    with mock.patch.object(scripted, "Build", built_once):
         return labkit.run_program(source, args, **{"arch": "sm_90a", **options})
 
 

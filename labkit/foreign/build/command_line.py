@@ -1,34 +1,28 @@
 """An nvcc command line, as a Makefile would have it, sorted into files, targets and flags."""
 
+import os
 import re
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from labkit.foreign.build.flags import SHORT_NAMES, WITH_A_VALUE
+
 SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
-_LIBRARY = re.compile(r".*\.(o|a|so(\.\d+)*)")
-_TARGET_FLAGS = "-arch --gpu-architecture -code --gpu-code -gencode --generate-code".split()
+LIBRARY = re.compile(r".*\.(o|obj|a|so(\.\d+)*)")
+_TARGET_FLAGS = "-arch -code -gencode".split()
 _ANY_CARD = re.compile(r".*=(all|all-major|native)")
-# labkit chooses where the files go, and which runtime is linked.
-_REPLACED_FLAGS = """-o --output-file -odir --output-directory -keep-dir --keep-dir -MF
-    --dependency-output -MT --dependency-target-name -cudart --cudart""".split()
+# These say where nvcc's products go, and what it prints. labkit sees to that itself.
+_OUTPUT_FLAGS = "-o -odir -MF -MT -MD -MMD -MP -v".split()
+# labkit keeps the intermediate files in a folder of its own, and chooses the runtime to link.
 # Link-time optimisation would leave no PTX to run.
-_DROPPED_SWITCHES = """-MD --generate-dependencies-with-compile -MMD
-    --generate-nonsystem-dependencies-with-compile -MP --generate-dependency-targets -dlto
-    --dlink-time-opt -lto --lto""".split()
-_LINK_FLAGS = "-l --library -L --library-path -Xlinker --linker-options".split()
-_LANGUAGE_FLAGS = "-x --x".split()
-_OTHERS_WITH_A_VALUE = """-I --include-path -isystem --system-include -include --pre-include -D
-    --define-macro -U --undefine-macro -Xcompiler --compiler-options -Xptxas --ptxas-options
-    -std --std -ccbin --compiler-bindir -maxrregcount --maxrregcount -rdc --relocatable-device-code
-    -default-stream --default-stream -t --threads -diag-suppress --diag-suppress -Werror --Werror
-    -O --optimize -fmad --fmad -ftz --ftz -prec-div --prec-div -prec-sqrt --prec-sqrt
-    -Xcudafe -Xnvlink --nvlink-options -optf --options-file -Ofc --Ofast-compile -dopt --dopt
-    -split-compile --split-compile -cudadevrt --cudadevrt""".split()
-_WITH_A_VALUE = _TARGET_FLAGS + _REPLACED_FLAGS + _LINK_FLAGS + _LANGUAGE_FLAGS
-_WITH_A_VALUE += _OTHERS_WITH_A_VALUE
-_MAKE_NO_PROGRAM = """-c --compile -dc --device-c -E --preprocess -ptx --ptx -cubin --cubin -fatbin
-    --fatbin -lib --lib -shared --shared -run --run -M -MM -dryrun --dryrun""".split()
+_DROPPED_FLAGS = "-keep -keep-dir -save-temps -cudart -dlto -lto".split()
+_LINK_FLAGS = "-L -Xlinker".split()
+# Each of these asks for something other than a program.
+_ACTIONS = """-c -dc -dw -dlink -lib -shared -run -E -M -MM -cuda -ptx -cubin -fatbin -ltoir
+    -optix-ir -dryrun -clean""".split()
+_DEEPEST_OPTIONS_FILE = 15  # nvcc's own limit
 
 
 @dataclass
@@ -38,35 +32,76 @@ class CommandLine:
     language: list[str] = field(default_factory=list)  # the linker must not see these flags
     common: list[str] = field(default_factory=list)
     libraries: list[str] = field(default_factory=list)  # and other flags for the linker alone
+    actions: list[str] = field(default_factory=list)  # by their short names, such as -c
+    outputs: dict[str, str] = field(default_factory=dict)  # by the flag's short name
+
+    @classmethod
+    def read(cls, words: Iterable[str], depth: int = 0) -> "CommandLine":
+        line = cls()
+        line._take_all(words, depth)
+        return line
 
     @classmethod
     def parse(cls, words: Iterable[str]) -> "CommandLine":
-        line, remaining = cls(), iter(words)
-        for word in remaining:
-            flag, joined, value = word.partition("=")
-            if flag in _WITH_A_VALUE and not joined and not (value := next(remaining, "")):
-                raise ValueError(f"{flag} needs a value")
-            line._take(flag, f"{flag}={value}" if flag in _WITH_A_VALUE else word)
+        """For a program that labkit is to build and then run."""
+        line = cls.read(words)
+        for flag in line.actions:
+            raise ValueError(f"{flag} does not apply: labkit builds the program, and then runs it")
+        for word in (*line.files, *line.targets, *line.common, *line.libraries):
+            if re.search("[$`]", word):
+                raise ValueError(
+                    f"nvcc gives its arguments to a shell, so {word} cannot have $ or `"
+                )
         return line
 
-    def _take(self, flag: str, word: str) -> None:
-        if flag in _MAKE_NO_PROGRAM:
-            raise ValueError(f"{flag} does not apply: labkit builds the program, and then runs it")
-        if re.search("[$`]", word):
-            raise ValueError(f"nvcc gives its arguments to a shell, so {word} cannot have $ or `")
-        if flag in _TARGET_FLAGS:
-            self.targets.append(word)
-        elif flag in _LANGUAGE_FLAGS:
-            self.language.append(word)
-        elif flag in _REPLACED_FLAGS or flag in _DROPPED_SWITCHES:
+    def _take_all(self, words: Iterable[str], depth: int) -> None:
+        remaining = iter(words)
+        for word in remaining:
+            typed, joined, value = word.partition("=")
+            flag = SHORT_NAMES.get(typed, typed)
+            if flag in WITH_A_VALUE:
+                given = value if joined else next(remaining, None)
+                if given is None:
+                    raise ValueError(f"{typed} needs a value")
+                word, value = f"{typed}={given}", given
+            if flag == "-optf":
+                for name in value.split(","):
+                    self._take_options_file(name, depth + 1)
+            elif value or (word and flag not in WITH_A_VALUE):  # Make leaves empty ones behind
+                self._take(flag, value, word)
+
+    def _take_options_file(self, name: str, depth: int) -> None:
+        """nvcc is left to read one that has only ordinary flags, with its own rules for quotes."""
+        if depth > _DEEPEST_OPTIONS_FILE:
+            raise ValueError(f"the options file {name} includes itself")
+        if not os.path.isfile(name):
+            raise FileNotFoundError(f"there is no options file {name}")
+        words = shlex.split(os.fsdecode(Path(name).read_bytes()))
+        inside = self.read(words, depth)
+        if inside == CommandLine(common=inside.common) and not set(words) & set(_DROPPED_FLAGS):
+            self.common.append(f"--options-file={name}")
+        else:
+            self._take_all(words, depth)
+
+    def _take(self, flag: str, value: str, word: str) -> None:
+        if flag in _ACTIONS:
+            self.actions.append(flag)
+        elif flag in _OUTPUT_FLAGS:
+            self.outputs[flag] = value
+        elif flag in _DROPPED_FLAGS:
             return
-        elif names := re.fullmatch(r"(?:--library=|-l(?!ineinfo)=?)(.+)", word):
-            self.libraries += [f"-l{name}" for name in names[1].split(",")]
+        elif flag in _TARGET_FLAGS:
+            self.targets.append(word.replace("lto_", "sm_"))
+        elif flag == "-x":
+            self.language.append(word)
+        elif flag == "-l" or (flag.startswith("-l") and flag not in SHORT_NAMES.values()):
+            names = value if flag == "-l" else word.removeprefix("-l")
+            self.libraries += [f"-l{name}" for name in names.split(",")]
         elif flag in _LINK_FLAGS or word.startswith("-L"):
             self.libraries.append(word)
         elif word.startswith("-"):
             self.common.append(word)
-        elif _LIBRARY.fullmatch(word):
+        elif LIBRARY.fullmatch(word):
             self.libraries.append(word)
         else:
             self.files.append(word)

@@ -6,7 +6,7 @@ import re
 import shlex
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from labkit.compiler import cache
@@ -28,7 +28,8 @@ from labkit.support.watching import read_source
 # Line tables and whole call stacks let a finding name the line of host code.
 _HOST_FLAGS = ("-Xcompiler=-g1", "-Xcompiler=-fno-optimize-sibling-calls")
 _PTXAS_REPORT = re.compile(r"^(ptxas info.*|\s+\d+ bytes stack frame.*)\n", re.MULTILINE)
-_LIBRARY_HEADER = re.compile(r"error: (cu(?:blas|fft|rand|solver|sparse|dnn))\w*\.h: No such file")
+_REFERENCE_HEADER = re.compile(r"error: cu(blas|rand)\w*\.h: No such file")
+_LIBRARY_HEADER = re.compile(r"error: (cu(?:fft|solver|sparse|dnn))\w*\.h: No such file")
 _LINES_SHOWN = 60
 # What nvcc passes to its device compiler for each of these options of its own.
 _CICC_OPTIONS = {
@@ -36,6 +37,8 @@ _CICC_OPTIONS = {
     BARELY_OPTIMISED: ["-generate-line-info", BARELY_OPTIMISED],
     OPTIMISED: ["-generate-line-info"],
 }
+# The symbols of a file's private names hold a hash of its path, which differs from build to build.
+_PATH_HASH = re.compile(r"(?:_GLOBAL__N_|_INTERNAL|__nv_static_\d+_)_([0-9a-f]{8})_")
 _OPTIMISATION = re.compile(r"--debug_mode|-g|-O\d|-generate-line-info|--Ofast-compile=\w+")
 
 
@@ -49,11 +52,34 @@ class Source:
 class Unit:
     source: Source
     texts: dict[str, str]  # the source, then the headers that are not the system's or the toolkit's
-    warnings: str
+    headers: dict[str, bool]  # all that it includes, with whether each is the system's
+    image: Image
+    flags: list[str]
+    is_relocatable: bool
+    log: str
     folder: str  # where it was built, which is where its line tables say that its files are
     object_code: bytes
     fat_binary: bytes  # its device code as the program registers it. Plain C++ has none
     binary: Binary | None  # the same, for the emulator
+
+    @property
+    def warnings(self) -> str:
+        return _abridged(self.log)
+
+    def for_debugging(self) -> Binary | None:
+        """None if the file does not compile with -G, or has been edited since it was built."""
+        assert self.binary
+        flags = [*(each for each in self.flags if each != "-lineinfo"), "-G"]
+        try:
+            again = compiled(self.source, self.binary.arch, self.image, flags)
+        except (CompileError, OSError):
+            return None
+        if not (again.binary and again.texts == self.texts):
+            return None
+        wanted, given = _PATH_HASH.search(self.binary.ptx), _PATH_HASH.search(again.binary.ptx)
+        if wanted and given:
+            return replace(again.binary, ptx=again.binary.ptx.replace(given[1], wanted[1]))
+        return again.binary
 
 
 def compiled(source: Source, arch: str, image: Image, flags: Sequence[str]) -> Unit:
@@ -66,8 +92,19 @@ def compiled(source: Source, arch: str, image: Image, flags: Sequence[str]) -> U
         entry = cache.cached(compilation.inputs.read, compilation.run, [tools.toolkit()])
         texts = compilation.texts()
     binary = Binary.from_entry(entry | {"arch": arch, "sources": texts}) if "ptx" in entry else None
-    products = entry["object_code"], entry.get("fat_binary", b"")
-    return Unit(source, texts, entry["messages"], entry["folder"], *products, binary)
+    return Unit(
+        source=source,
+        texts=texts,
+        headers=compilation.inputs.headers,
+        image=image,
+        flags=list(flags),
+        is_relocatable=entry["is_relocatable"],
+        log=entry["log"],
+        folder=entry["folder"],
+        object_code=entry["object_code"],
+        fat_binary=entry.get("fat_binary", b""),
+        binary=binary,
+    )
 
 
 class _Compilation:
@@ -113,7 +150,8 @@ class _Compilation:
         if not succeeded:
             raise _refusal(log, texts, binary)
         entry: cache.Entry = {
-            "messages": _abridged(log),
+            "log": log,
+            "is_relocatable": self._plan.is_relocatable,
             "folder": os.getcwd(),
             "object_code": Path(self._plan.steps[-1].output).read_bytes(),
         }
@@ -173,7 +211,9 @@ def _refusal(log: str, texts: dict[str, str], binary: Binary | None) -> CompileE
     if binary and re.search(r"^ptxas .*line \d+; (error|fatal)", log, re.MULTILINE):
         return explain_refusal(binary)
     message = _abridged(log)
-    if missing := _LIBRARY_HEADER.search(log):
+    if _REFERENCE_HEADER.search(log):
+        message += "\nThat header comes with labkit's extra `libraries`. See docs/builds.md."
+    elif missing := _LIBRARY_HEADER.search(log):
         message += (
             f"\nThat header comes with the nvidia-{missing[1]} package. The emulator runs only "
             "kernels that are built from source, so a call into that library stops there."
@@ -181,8 +221,13 @@ def _refusal(log: str, texts: dict[str, str], binary: Binary | None) -> CompileE
     return CompileError(message)
 
 
+def without_resources(log: str) -> str:
+    """labkit always asks ptxas for the resources of each kernel."""
+    return _PTXAS_REPORT.sub("", f"{log}\n").strip()
+
+
 def _abridged(log: str) -> str:
-    lines = _PTXAS_REPORT.sub("", f"{log}\n").strip().split("\n")
+    lines = without_resources(log).split("\n")
     first_error = next((n for n, line in enumerate(lines) if re.search(r"\berror\b", line)), 0)
     start = first_error if len(lines) > _LINES_SHOWN else 0
     shown = lines[start : start + _LINES_SHOWN]

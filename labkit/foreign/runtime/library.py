@@ -5,16 +5,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from labkit.foreign.build import linking
-from labkit.foreign.build.program import Build
 from labkit.foreign.runtime import calls  # noqa: F401  (importing it fills the table)
 from labkit.foreign.runtime.api import EXPORTS, PER_THREAD_SUFFIXES, plain_name
 
 NAME = "libcuda.so.1"  # the driver's, so that a program that opens it by name gets this one
 
 
-def link_with_stand_in(build: Build, scratch: Path) -> Path:
+def for_whole_program(scratch: Path) -> Path:
     text = source_of("shim.cpp", "faults.cpp", "program_faults.cpp", "lifetimes.cpp")
-    return linking.with_stand_in(build, linking.shared_library(text, scratch / NAME), scratch)
+    return linking.shared_library(text, scratch / NAME)
 
 
 def source_of(*files: str, functions: Iterable[str] | None = None) -> str:

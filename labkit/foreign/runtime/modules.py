@@ -21,23 +21,27 @@ DEFAULT_SHARED_BYTES = 48 * 1024  # that a block can have without asking
 MOST_THREADS, DYNAMIC_BYTES, CARVEOUT, CLUSTER_WIDTH = 0, 8, 9, 11
 LARGE_CLUSTERS, CLUSTER_POLICY = 14, 15
 _LONGEST_NAME = 80
+_NO_PTX = (
+    "PTX of this code for the emulated card. The code was built for another card, or was not "
+    "built from source by labkit"
+)
 
 
 @dataclass(eq=False)
 class Module:
-    built: Binary | None  # None for code from an object file or a library
+    built: Binary | None  # None for code that has no PTX for the card
     device: int | None = None  # if it was loaded for only one, as by cuModuleLoad
 
     @property
     def binary(self) -> Binary:
         if not self.built:
-            raise Lacking("device code that was not built from source")
+            raise Lacking(_NO_PTX)
         return self.built
 
     def binary_with(self, symbol: str) -> Binary:
         """With -rdc, one module also holds the code of object files and libraries."""
         if symbol not in self.binary.syntax.scope.symbols:
-            raise Lacking("device code that was not built from source")
+            raise Lacking(_NO_PTX)
         return self.binary
 
     @cached_property

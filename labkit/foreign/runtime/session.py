@@ -15,22 +15,24 @@ from functools import partial
 from pathlib import Path
 
 from labkit.device.guard import Guard
-from labkit.foreign.build.program import Build
+from labkit.foreign.build.linked import Linked
 from labkit.foreign.console import Console
 from labkit.foreign.observer import Observer
-from labkit.foreign.runtime import endings
+from labkit.foreign.runtime import endings, images
 from labkit.foreign.runtime.answers import answer
 from labkit.foreign.runtime.api import Call
 from labkit.foreign.runtime.calls.faults import protect_pages
 from labkit.foreign.runtime.card import Card
 from labkit.foreign.runtime.context import Context
+from labkit.foreign.runtime.errors import Lacking, Refused
 from labkit.foreign.runtime.handles import Handles
-from labkit.foreign.runtime.host_lines import HostLines
+from labkit.foreign.runtime.host_lines import HostLines, LoadedFiles
 from labkit.foreign.runtime.return_values import ReturnValues
 from labkit.foreign.runtime.states import Process
 from labkit.foreign.runtime.wire import Ended, OtherProcess, Request
 from labkit.foreign.settings import Settings
 from labkit.hardware.targets import Target
+from labkit.job import Binary
 from labkit.support.progress import Progress
 
 _SECONDS_FOR_CHILDREN = 2.0  # to begin using CUDA, once the program itself has ended
@@ -62,23 +64,25 @@ class _Inheritance:
 @dataclass(frozen=True)
 class _Client:
     host: OtherProcess
-    lines: HostLines
+    loaded: LoadedFiles
     context: Context
 
 
 class Session:
     def __init__(
         self,
-        build: Build,
-        executable: Path,
+        name: str,
+        linked: Linked,
+        target: Target,
         console: Console,
         settings: Settings,
         observer: Observer,
     ) -> None:
-        self._build, self._executable, self._console = build, executable, console
+        self._name, self._linked, self._target, self._console = name, linked, target, console
+        self._executable = Path(linked.executable)
         self._settings, self._observer = settings, observer
-        self._lines = HostLines(executable, build.units)
-        self._return_values = ReturnValues(executable)
+        self._lines = HostLines(linked)
+        self._return_values = ReturnValues(self._executable)
         self._inheritances = Handles()
         self._connected: dict[socket.socket, _Client] = {}
         self._has_kernels = False
@@ -88,7 +92,7 @@ class Session:
         """Returns the program's status. Raises Stopped if it cannot go on."""
         contexts: list[Context] = []
         try:
-            with Progress(f"running {self._build.name}") as progress:
+            with Progress(f"running {self._name}") as progress:
                 while self._is_running():
                     for ready in self._console.wait_a_little([listener, *self._connected]):
                         if ready is listener:
@@ -128,22 +132,29 @@ class Session:
         with suppress(OSError):  # it has been killed already
             if not (executable := Path(f"/proc/{process_id}/exe")).samefile(self._executable):
                 process.other_executable = executable.readlink()
-        console = self._console
+        console, loaded = self._console, LoadedFiles(process_id, self._linked.executable)
         host = OtherProcess(connection, process_id, console, partial(self._answer, connection))
         context = Context(
             process=process,
             host=host,
-            card=Card(Target.parse(self._build.arch)),
-            binary_for=self._build.binary_for,
+            card=Card(self._target),
+            binary_for=partial(self._binary_for, loaded),
             settings=self._settings,
             observer=self._observer,
             print=console.print,
             seconds_left=console.seconds_left,
         )
         context.guard = Guard(context.machine)
-        lines = HostLines(self._executable, []) if process.other_executable else self._lines
-        self._connected[connection] = _Client(host, lines, context)
+        self._connected[connection] = _Client(host, loaded, context)
         return context
+
+    def _binary_for(self, loaded: LoadedFiles, fat_binary: bytes) -> Binary | None:
+        loaded.refresh()  # it may be from a library that has only just been opened
+        if binary := self._linked.binary_for(fat_binary, loaded.spans, self._target):
+            return binary
+        with suppress(Lacking, Refused):  # another compiler's code can have PTX in it
+            return images.assembled(fat_binary, self._target)
+        return None
 
     def _serve(self, connection: socket.socket, progress: Progress) -> None:
         launches_before = len(self._observer.runs)
@@ -162,7 +173,8 @@ class Session:
         if request.inheritance and not host.inheritance:
             host.inheritance = request.inheritance
             self._inherit(context, self._inheritances.get(request.inheritance, _Inheritance))
-        where = partial(client.lines.sites, request.frames)
+        frames = () if process.other_executable else request.frames
+        where = partial(self._lines.sites, client.loaded, frames)
         is_ignored = partial(self._return_values.is_ignored, request.callers)
         call = Call(request.name, request.thread, request.arguments, where, is_ignored)
         had_used_cuda, result = process.uses_cuda, answer(context, call)

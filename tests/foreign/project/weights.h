@@ -1,0 +1,2 @@
+#pragma once
+constexpr int COUNT = 64, FACTOR = 3;
