@@ -19,7 +19,7 @@ __global__ void all_write(float* out) {
     *out = threadIdx.x;  // race
 }
 
-extern "C" int cublasCreate_v2(void**);
+extern "C" int cusparseCreate(void**);
 
 __global__ void count(float* out) {
     if (blockIdx.x == 0 && threadIdx.x == 0) *out = gridDim.x;
@@ -52,7 +52,7 @@ int main(int, char** arguments) {
     if (mistake == "crash") *(volatile int*)nullptr = 1;  // crash
     if (mistake == "abort") abort();  // abort
     if (mistake == "exit") exit(7);
-    if (mistake == "library") cublasCreate_v2(nullptr);  // library
+    if (mistake == "library") cusparseCreate(nullptr);  // library
     if (mistake == "lacking") cudaFreeMipmappedArray(nullptr);  // lacking
     if (mistake == "endless_host") {
         if (fork() == 0) printf("process %d\n", getpid());

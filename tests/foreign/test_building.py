@@ -158,7 +158,7 @@ def test_what_does_not_build_says_why(source, said):
         ("exit", 7, ""),
         ("race", 1, "mistakes.cu:19"),
         ("crash", 139, "error [fault]"),
-        ("library", 1, "cublasCreate_v2"),
+        ("library", 1, "cusparseCreate"),
     ],
 )
 def test_exec_has_a_status_for_ci_and_leaves_the_output_to_the_program(mistake, status, said):

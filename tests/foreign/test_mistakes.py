@@ -36,7 +36,7 @@ def run(mistake, **options):
         ("big_block", "warning", "fault", "2048", True),
         ("crash", "error", "fault", "signal 11", False),
         ("abort", "error", "fault", "signal 6", False),
-        ("library", "error", "unsupported", "lacks cublasCreate_v2", False),
+        ("library", "error", "unsupported", "lacks cusparseCreate", False),
         ("lacking", "error", "unsupported", "lacks cudaFreeMipmappedArray", False),
     ],
 )

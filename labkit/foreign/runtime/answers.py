@@ -10,7 +10,7 @@ from labkit.device.work import Misuse
 from labkit.foreign.runtime import lost_work
 from labkit.foreign.runtime.api import EXPORTS, Call, plain_name
 from labkit.foreign.runtime.context import Context
-from labkit.foreign.runtime.errors import Error, Lacking, Refused, Stopped
+from labkit.foreign.runtime.errors import Error, Lacking, Refused, Stopped, code_returned_by
 from labkit.results import CompileError, Finding
 from labkit.results.findings import Kind
 
@@ -48,7 +48,7 @@ def answer(context: Context, call: Call) -> int | None:
         error = state.fault
     if error and name.startswith(("cuda", "__cuda")):  # the driver has no last error
         thread.last_error = error
-    return error or result
+    return code_returned_by(name, error) if error else result
 
 
 @contextmanager

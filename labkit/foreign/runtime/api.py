@@ -28,7 +28,7 @@ class Call:
 
     @property
     def is_for_driver(self) -> bool:
-        return self.name.startswith("cu") and not self.name.startswith("cuda")
+        return self.name.startswith("cu") and self.name[2].isupper()
 
 
 @dataclass(frozen=True)
@@ -108,6 +108,17 @@ def export_with_task(
 
     layouts = tuple(map(_layout, [*own[:start], *for_task, *own[start + 1 :]]))
     EXPORTS.update(dict.fromkeys(names, Export(combined, layouts, True)))
+
+
+def export_with_fields(
+    name: str, fields: dict[str, Any], handler: Callable[[Any, dict[str, Any]], None]
+) -> None:
+    """For a family of calls that share a handler. It is given the arguments by their names."""
+
+    def by_name(context: Any, *values: Any) -> None:
+        handler(context, dict(zip(fields, values, strict=True)))
+
+    EXPORTS[name] = Export(by_name, tuple(map(_layout, fields.values())), True)
 
 
 def both(*names: str) -> list[str]:

@@ -52,6 +52,24 @@ class Error(IntEnum):
     INVALID_CLUSTER_SIZE = 912
 
 
+# cuBLAS and cuRAND have codes of their own. By the start of a call's name: those that stand for
+# some of the runtime's errors, and the one for all the others.
+_LIBRARY_CODES = {
+    "cublas": ({Error.INVALID_HANDLE: 1, Error.INVALID_VALUE: 7, Error.NOT_SUPPORTED: 15}, 13),
+    "curand": (
+        {Error.INVALID_HANDLE: 101, Error.NOT_SUPPORTED: 103, Error.INVALID_VALUE: 105},
+        202,
+    ),
+}
+
+
+def code_returned_by(call: str, error: int) -> int:
+    if not (library := _LIBRARY_CODES.get(call[: len("cublas")])):
+        return error
+    codes, otherwise = library
+    return codes.get(Error(error), otherwise)
+
+
 class Refused(Exception):
     """The call returns this error. Programs often ignore that, so a reason becomes a warning."""
 

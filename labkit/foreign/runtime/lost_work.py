@@ -11,7 +11,9 @@ from labkit.foreign.runtime.context import Context
 from labkit.foreign.runtime.errors import Refused
 from labkit.results import Finding
 
-_SUBMITS_WORK = re.compile("Launch|Memcpy|Memset|Callback|Node|Dependencies|EndCapture")
+_SUBMITS_WORK = re.compile(
+    "Launch|Memcpy|Memset|Callback|Node|Dependencies|EndCapture|^cu(blas|rand)(?!.*(Destroy|Algo))"
+)
 _KERNEL_FIX = "check cudaGetLastError() right after the launch: cudaDeviceSynchronize does not tell"
 
 
