@@ -77,7 +77,7 @@ def bounds(name, measure):
 
 def fitted_row(x, low, high):
     """Least squares finds c1 and c2 to within a unit or two. Then the bounds decide."""
-    square, weights = unit.squares()[x], 1 / (high - low + 2**10)
+    square, weights = unit.squares()[x].astype(np.int64), 1 / (high - low + 2**10)
     terms = np.stack([np.ones_like(x), x, square], axis=1) * weights[:, None]
     _, *estimates = np.linalg.lstsq(terms, (low + high) / 2 * weights, rcond=None)[0]
     for steps in itertools.product((0, -1, 1, -2, 2), repeat=2):

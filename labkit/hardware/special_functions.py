@@ -13,8 +13,11 @@ import json
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+
+from labkit.support.loops import inner_loop, loop_helper
 
 FORMAT_VERSION = 1
 TABLES = Path(__file__).with_name("special_functions.json")
@@ -34,7 +37,7 @@ def squares() -> np.ndarray:
         # Bit i times itself, and twice its product with each higher bit that counts.
         lowest = max(i + 1, 18 - i)
         total += (x >> i & 1) * ((1 << 2 * i >> 19) + (x >> lowest << lowest + i + 1 >> 19))
-    return total
+    return total.astype(np.int32)  # which a processor's cache holds more of
 
 
 @cache
@@ -47,9 +50,24 @@ def rows_of(name: str) -> np.ndarray:
 
 def _parabola(name: str, place: np.ndarray) -> np.ndarray:
     """A `place` has the row above its 17 bits of x. The result has 40 bits of fraction."""
+    if not isinstance(place, np.ndarray):  # the check on a GPU passes CuPy's arrays
+        tables = (np.asarray(each, like=place) for each in (rows_of(name), squares()))
+        return _at(place, *tables)
+    heights = np.empty(place.shape, np.int64)
+    _at_each(place.ravel(), rows_of(name), squares(), heights.ravel())
+    return heights
+
+
+@loop_helper
+def _at(place: Any, rows: np.ndarray, square: np.ndarray) -> Any:
     row, x = place >> X_BITS, place & 2**X_BITS - 1
-    c0, c1, c2 = np.asarray(rows_of(name), like=x).take(row, axis=1)  # the check passes CuPy arrays
-    return c0 + c1 * x + c2 * np.asarray(squares(), like=x).take(x)
+    return rows[0, row] + rows[1, row] * x + rows[2, row] * square[x]
+
+
+@inner_loop
+def _at_each(places: np.ndarray, rows: np.ndarray, square: np.ndarray, heights: np.ndarray) -> None:
+    for n in range(len(places)):
+        heights[n] = _at(places[n], rows, square)
 
 
 def _cut(values: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ Hopper and Blackwell.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -27,7 +28,7 @@ _EXPONENT = 0x7FF << 52  # with only these bits, a float64 is the power of two a
 _TINY, _HUGE = 2.0**-500, 2.0**500  # stand for the powers of zero and of infinity
 _LEAST_F32 = 2.0**-149
 
-_DENSE = np.zeros((0, 0, 0), np.int64)
+_DENSE, _NO_SCALES = np.zeros((0, 0, 0), np.int64), np.zeros((0, 0, 0))
 
 Types = tuple[str, ...]  # of D, A and B
 
@@ -79,25 +80,28 @@ def multiply_accumulate(
     if types[0] == "s32":
         exact = (_dense(a, positions) @ b.swapaxes(-1, -2) + c).astype(np.int64)
         return (exact.clip(-(2**31), 2**31 - 1) if saturate else exact).astype(np.int32)
-    result, a_format, b_format = (FORMATS[name] for name in types)
-    addends = np.ascontiguousarray(c, np.result_type(c, np.float32)).reshape(-1, *c.shape[-2:])
-    sums = np.empty(addends.shape, np.float64 if result is F16 else np.float32)
-    a = np.ascontiguousarray(a).reshape(-1, *a.shape[-2:])
-    b = np.ascontiguousarray(b.swapaxes(-1, -2)).reshape(-1, b.shape[-1], b.shape[-2])
-    a_powers, b_powers = _powers(a, a_format), _powers(b, b_format)
-    if scales:  # each is a power of two, which adds to its numbers' exponents
+    result, a_format, b_format = FORMATS[types[0]], FORMATS[types[1]], FORMATS[types[2]]
+    c, shape = _in_batches(c if c.itemsize > 2 else c.astype(np.float32)), c.shape
+    a, b = _in_batches(a), _in_batches(b)
+    a_scales = b_scales = _NO_SCALES
+    if scales:
         a_scales = _for_each_number(scales.a, a.shape[2])
-        b_scales = _for_each_number(scales.b, b.shape[1]).swapaxes(1, 2).copy()
-        a, a_powers = a * a_scales, a_powers * a_scales
-        b, b_powers = b * b_scales, b_powers * b_scales
+        b_scales = _for_each_number(scales.b, b.shape[2])
     positions = _DENSE if positions is None else np.ascontiguousarray(positions).reshape(a.shape)
     # An f16 result is rounded to the nearest, and an f32 one is cut off.
+    sums = np.empty(c.shape, np.float64 if result is F16 else np.float32)
     result_bits = F64.fraction_bits if result is F16 else min(kept_bits, result.fraction_bits)
-    limits = 2.0**result.min_exponent, 2.0**kept_bits, 2.0**-result_bits
-    _accumulate(sums, addends, a, b, a_powers, b_powers, positions, *limits)
+    least = 2.0**a_format.min_exponent, 2.0**b_format.min_exponent, 2.0**result.min_exponent
+    limits = *least, 2.0**kept_bits, 2.0**-result_bits
+    has_nan = _accumulate(sums, a, b, c, a_scales, b_scales, positions, *limits)
     if result is F16:
         sums = sums.astype(F16.dtype) + F16.dtype.type(0)  # never -0
-    return result.canonical(sums).reshape(c.shape)
+    return (result.canonical(sums) if has_nan else sums).reshape(shape)
+
+
+def _in_batches(matrices: np.ndarray) -> np.ndarray:
+    matrices = np.ascontiguousarray(matrices)
+    return matrices if matrices.ndim == 3 else matrices.reshape(-1, *matrices.shape[-2:])
 
 
 def _for_each_number(scales: np.ndarray, depth: int) -> np.ndarray:
@@ -135,7 +139,6 @@ def _sum_in_runs(
 
 
 def _powers(values: np.ndarray, number_format: FloatFormat) -> np.ndarray:
-    """The power of two that each is stored with, which subnormals share. A zero has none."""
     powers = np.empty(values.shape)
     _find_powers(values.ravel(), 2.0**number_format.min_exponent, powers.ravel())
     return powers
@@ -143,65 +146,106 @@ def _powers(values: np.ndarray, number_format: FloatFormat) -> np.ndarray:
 
 @inner_loop
 def _find_powers(values: np.ndarray, least: float, powers: np.ndarray) -> None:
-    value_bits, power_bits = values.view(np.int64), powers.view(np.int64)
     for n in range(len(values)):
-        power_bits[n] = value_bits[n] & _EXPONENT
-    for n in range(len(values)):
-        powers[n] = min(max(powers[n], least), _HUGE) if powers[n] else 0.0
+        powers[n] = _stored_power(values[n], least)
 
 
 @loop_helper
-def _four_rows(table: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, ...]:
-    return table[places[0]], table[places[1]], table[places[2]], table[places[3]]
+def _power_below(value: float) -> Any:
+    return np.int64(np.float64(value).view(np.int64) & _EXPONENT).view(np.float64)
+
+
+@loop_helper
+def _stored_power(value: float, least: float) -> Any:
+    """The power of two that it is stored with, which subnormals share. A zero has none."""
+    power = _power_below(value)
+    return min(max(power, least), _HUGE) if power else 0.0
+
+
+@loop_helper
+def _with_powers(values: np.ndarray, scales: np.ndarray, least: float) -> tuple[np.ndarray, ...]:
+    """Both as [batch, k, row]. A scale is a power of two, which adds to its numbers' exponents."""
+    batches, rows, depth = values.shape
+    scaled, powers = np.empty((batches, depth, rows)), np.empty((batches, depth, rows))
+    for batch in range(batches):
+        for k in range(depth):
+            for row in range(rows):
+                scaled[batch, k, row] = values[batch, row, k]
+            for row in range(rows):
+                powers[batch, k, row] = _stored_power(scaled[batch, k, row], least)
+            for row in range(rows if len(scales) else 0):
+                scaled[batch, k, row] *= scales[batch, row, k]
+                powers[batch, k, row] *= scales[batch, row, k]
+    return scaled, powers
+
+
+@loop_helper
+def _four(table: np.ndarray, batch: int, k: int, row: int) -> tuple[Any, ...]:
+    return (
+        table[batch, k, row],
+        table[batch, k + 1, row],
+        table[batch, k + 2, row],
+        table[batch, k + 3, row],
+    )
+
+
+@loop_helper
+def _four_places(positions: np.ndarray, batch: int, row: int, k: int) -> tuple[Any, ...]:
+    """The rows of B that four numbers of A are multiplied by."""
+    if not len(positions):
+        return k, k + 1, k + 2, k + 3
+    places = positions[batch, row]
+    return places[k], places[k + 1], places[k + 2], places[k + 3]
 
 
 @inner_loop
 def _accumulate(
     sums: np.ndarray,
-    c: np.ndarray,
     a: np.ndarray,
     b: np.ndarray,
-    a_powers: np.ndarray,
-    b_powers: np.ndarray,
+    c: np.ndarray,
+    a_scales: np.ndarray,
+    b_scales: np.ndarray,
     positions: np.ndarray,
+    least_of_a: float,
+    least_of_b: float,
     least_power: float,
     kept: float,
     last_place: float,
-) -> None:
-    """sums = a @ b + c for each batch, with each term aligned and cut off.
+) -> bool:
+    """sums = a @ b.T + c for each batch, with each term aligned and cut off. True if any is NaN.
 
     Every MMA's K is a multiple of 4, and to take four terms in each pass is twice as fast.
     """
-    columns, dense = sums.shape[2], np.arange(a.shape[2])
+    (batches, rows, columns), depth, has_nan = sums.shape, a.shape[2], False
+    x, x_powers = _with_powers(a, a_scales, least_of_a)
+    y, y_powers = _with_powers(b, b_scales, least_of_b)
     total, power, scale = np.empty(columns), np.empty(columns), np.empty(columns)
-    power_bits, total_bits = power.view(np.int64), total.view(np.int64)
-    for batch in range(len(sums)):
-        for m in range(sums.shape[1]):
-            places = positions[batch, m] if len(positions) else dense
+    for i in range(batches):
+        for m in range(rows):
             for n in range(columns):
-                total[n] = c[batch, m, n]
-            for n in range(columns):
-                power_bits[n] = total_bits[n] & _EXPONENT
-            for n in range(columns):
-                power[n] = max(power[n], least_power if power[n] else _TINY)
-            for k in range(0, len(places), 4):
-                a0, a1, a2, a3 = a_powers[batch, m, k : k + 4]
-                b0, b1, b2, b3 = _four_rows(b_powers[batch], places[k:])
+                own = _power_below(c[i, m, n])
+                power[n] = max(own, least_power if own else _TINY)
+            for k in range(0, depth, 4):
+                x0, x1, x2, x3 = _four(x_powers, i, k, m)
+                k0, k1, k2, k3 = _four_places(positions, i, m, k)
                 for n in range(columns):
-                    power[n] = max(power[n], a0 * b0[n], a1 * b1[n], a2 * b2[n], a3 * b3[n])
+                    largest = max(power[n], x0 * y_powers[i, k0, n], x1 * y_powers[i, k1, n])
+                    power[n] = max(largest, x2 * y_powers[i, k2, n], x3 * y_powers[i, k3, n])
             for n in range(columns):
                 scale[n] = kept / min(power[n], _HUGE)
-                total[n] = np.trunc(total[n] * scale[n])
-            for k in range(0, len(places), 4):
-                a0, a1, a2, a3 = a[batch, m, k : k + 4]
-                b0, b1, b2, b3 = _four_rows(b[batch], places[k:])
+                total[n] = np.trunc(c[i, m, n] * scale[n])
+            for k in range(0, depth, 4):
+                x0, x1, x2, x3 = _four(x, i, k, m)
+                k0, k1, k2, k3 = _four_places(positions, i, m, k)
                 for n in range(columns):
-                    total[n] += np.trunc(a0 * b0[n] * scale[n]) + np.trunc(a1 * b1[n] * scale[n])
-                    total[n] += np.trunc(a2 * b2[n] * scale[n]) + np.trunc(a3 * b3[n] * scale[n])
+                    up = scale[n]
+                    first = np.trunc(x0 * y[i, k0, n] * up) + np.trunc(x1 * y[i, k1, n] * up)
+                    second = np.trunc(x2 * y[i, k2, n] * up) + np.trunc(x3 * y[i, k3, n] * up)
+                    total[n] += first + second
             for n in range(columns):
-                total[n] /= scale[n]
-            for n in range(columns):
-                power_bits[n] = total_bits[n] & _EXPONENT
-            for n in range(columns):
-                unit = max(min(power[n], _HUGE) * last_place, _LEAST_F32)
-                sums[batch, m, n] = np.trunc(total[n] / unit) * unit + 0.0  # never -0
+                exact = total[n] / scale[n]
+                unit = max(min(_power_below(exact), _HUGE) * last_place, _LEAST_F32)
+                sums[i, m, n] = np.trunc(exact / unit) * unit + 0.0  # never -0
+                has_nan |= np.isnan(exact)
+    return has_nan

@@ -21,6 +21,8 @@ _FIX = (
 class GlobalProxyFences(Listener):
     """It must listen before the race check, which puts a copy's writes in place of the stores."""
 
+    spaces = ("global",)
+
     def __init__(self, machine: Machine, races: Races) -> None:
         self._ordering, self._report, self._races = machine.ordering, machine.report, races
         self._places = machine.memory.places
@@ -31,7 +33,7 @@ class GlobalProxyFences(Listener):
 
     def before_access(self, access: Access) -> None:
         tile = access.footprint
-        if not (access.operation and isinstance(tile, Tile) and tile.space == "global"):
+        if not (access.operation and isinstance(tile, Tile)):
             return
         written = self._races.latest_writes(tile)
         if not len(stores := written[(written & KIND == 0) & (written != 0)]):

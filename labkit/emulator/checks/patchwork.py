@@ -12,13 +12,13 @@ class Patchwork:
         self._patches = list(patches)  # they do not overlap
 
     def under(self, lanes: int, columns: int) -> list[Patch]:
-        return [patch for patch in self._patches if patch[0] & lanes and patch[1] & columns]
+        return [patch for patch in self._patches if patch[1] & columns and patch[0] & lanes]
 
     def erase(self, lanes: int, columns: int) -> None:
         kept = []
         for patch in self._patches:
             its_lanes, its_columns, ticket = patch
-            if not (its_lanes & lanes and its_columns & columns):
+            if not (its_columns & columns and its_lanes & lanes):
                 kept.append(patch)
                 continue
             if other_lanes := its_lanes & ~lanes:

@@ -19,6 +19,8 @@ from labkit.results import Finding
 
 
 class Peers(Listener):
+    spaces = ("shared", "tmem")
+
     def __init__(self, machine: Machine) -> None:
         self._machine, self._grid, self._ordering = machine, machine.grid, machine.ordering
         # For each thread and rank: whether it is known to know that that block has started.
@@ -33,10 +35,8 @@ class Peers(Listener):
         footprint, threads = access.footprint, access.threads
         if isinstance(footprint, TmemTile):
             ids, slots = threads.ids[:1], np.array([footprint.slot])
-        elif footprint.space == "shared":
-            ids, slots = footprint.ids, footprint.slots
         else:
-            return
+            ids, slots = footprint.ids, footprint.slots
         is_remote = slots != ids // threads.stride
         for slot in np.unique(slots[is_remote]).tolist() if np.count_nonzero(is_remote) else ():
             visitors = np.unique(ids[is_remote & (slots == slot)])

@@ -13,6 +13,9 @@ from labkit.emulator.state.shortcuts import Shortcut
 from labkit.emulator.state.threads import Threads
 from labkit.emulator.state.tickets import KIND, KIND_SHIFT, TIME, Agent
 from labkit.emulator.state.tolerances import Tolerance
+from labkit.support.loops import inner_loop
+
+_WATCHES_CP_ASYNC = Tolerance.CP_ASYNC_TO_TENSOR_CORES.warns  # in tiles that are reused
 
 
 def _cp_async_tolerance(reader: Operation) -> Tolerance:
@@ -21,13 +24,34 @@ def _cp_async_tolerance(reader: Operation) -> Tolerance:
     return Tolerance.CP_ASYNC_TO_TENSOR_CORES
 
 
+@inner_loop
+def _find_ordinary_stores(
+    indices: np.ndarray, written: np.ndarray, also: int, rows: np.ndarray, stores: np.ndarray
+) -> int:
+    """The tickets in these pieces that are a thread's own or of the kind `also`, with their rows.
+
+    Returns how many there are. One that comes several times in succession counts once.
+    """
+    count = previous = 0
+    for row in range(len(indices)):
+        for cell in range(written.shape[1]):
+            ticket = written[indices[row], cell]
+            if ticket and ticket != previous and (ticket & KIND == 0 or ticket & KIND == also):
+                rows[count], stores[count], previous = row, ticket, ticket
+                count += 1
+    return count
+
+
 class ProxyFences(Listener):
+    spaces = ("shared",)
+
     def __init__(self, machine: Machine, shadow: SharedShadow) -> None:
         self._ordering, self._report, self._shadow = machine.ordering, machine.report, shadow
         self._first_slot, self._program = machine.grid.first_slot, machine.program
         self._fence = machine.report.terms.proxy_fence
         # By the first slot of each cluster, the stores that units may see.
         self._fenced: list[Clock] = [NOTHING] * machine.grid.slots
+        self._passed: set[Tile] = set()  # since the latest store that could need a fence
 
     def blocks_started(self, slots: np.ndarray) -> None:
         for slot in slots.tolist():
@@ -40,15 +64,20 @@ class ProxyFences(Listener):
 
     def before_access(self, access: Access) -> None:
         tile, operation = access.footprint, access.operation
-        if not (operation and isinstance(tile, Tile) and tile.space == "shared"):
+        is_load = access.form.verb == "load"
+        if not is_load and (not operation or (operation.unit is Agent.COPY and _WATCHES_CP_ASYNC)):
+            self._passed.clear()
+        if not (operation and isinstance(tile, Tile)) or tile in self._passed:
             return
-        if access.form.verb == "load":
-            self._check_stores(access, operation, tile)
+        if is_load:
+            if self._check_stores(access, operation, tile) and tile.is_reused:
+                self._passed.add(tile)
         elif operation.unit is Agent.BULK_LOAD:
             self._check_loads(access, tile)
 
     def shortcut_offered(self, shortcut: Shortcut) -> None:
-        """Only units' accesses matter here."""
+        if shortcut.form.verb == "store" and shortcut.region.space == "shared":
+            shortcut.conditions.append(lambda index: not self._passed)
 
     def _check_loads(self, access: Access, tile: Tile) -> None:
         """A refill can overtake a load that is still under way. A barrier waits for those."""
@@ -70,22 +99,21 @@ class ProxyFences(Listener):
                 self._report.tolerate(tolerance, "race", message, access.threads, 0, load, fix=fix)
                 return
 
-    def _check_stores(self, access: Access, operation: Operation, tile: Tile) -> None:
+    def _check_stores(self, access: Access, operation: Operation, tile: Tile) -> bool:
+        """Returns whether all were fenced."""
         by_piece = self._shadow.written.reshape(-1, tile.size // self._shadow.cell)
-        written = by_piece.take(tile.indices, axis=0).ravel()
-        includes_cp_async = _cp_async_tolerance(operation).warns
-        if written.min() & KIND and not includes_cp_async:  # units wrote all of it
-            return
-        is_generic = (written & KIND == 0) & (written != 0)
-        if includes_cp_async:
-            is_generic |= written & KIND == Agent.COPY << KIND_SHIFT
-        if not len(ordinary := is_generic.nonzero()[0]):
-            return
-        fenced = self._fenced[self._first_slot(access.threads.slot)].covers(written[ordinary])
-        if len(cells := ordinary[~fenced]):
-            cell = cells[(written[cells] & KIND).argmin()]  # a store is worse than a cp.async
-            reader = Threads(tile.ids[cell // by_piece.shape[1] :], access.threads.stride)
-            self._announce(reader, operation, written.item(cell))
+        also = Agent.COPY << KIND_SHIFT if _cp_async_tolerance(operation).warns else 0
+        rows, stores = np.empty((2, len(tile.indices) * by_piece.shape[1]), np.int64)
+        if not (count := _find_ordinary_stores(tile.indices, by_piece, also, rows, stores)):
+            return True
+        is_fenced = self._fenced[self._first_slot(access.threads.slot)].covers(stores[:count])
+        if np.count_nonzero(is_fenced) == count:
+            return True
+        rows, stores = rows[:count][~is_fenced], stores[:count][~is_fenced]
+        worst = (stores & KIND).argmin()  # a store is worse than a cp.async
+        reader = Threads(tile.ids[rows[worst] :], access.threads.stride)
+        self._announce(reader, operation, stores.item(worst))
+        return False
 
     def _announce(self, reader: Threads, operation: Operation, ticket: int) -> None:
         start = f"the {UNITS[operation.unit].name} reads shared memory through the async proxy"

@@ -29,6 +29,8 @@ class RaceReports(Listener):
     The advice differs, so such an error waits for the next barrier, in case a wider one follows.
     """
 
+    spaces = ("global",)
+
     def __init__(self, machine: Machine, forms: Mapping[int, Form]) -> None:
         self._ordering, self._report = machine.ordering, machine.report
         self._grid, self._blocks = machine.grid, machine.blocks
@@ -77,7 +79,7 @@ class RaceReports(Listener):
         self._unused_loads.blocks_started(slots)
 
     def before_access(self, access: Access) -> None:
-        is_result = access.form.verb == "store" and access.footprint.space == "global"
+        is_result = access.form.verb == "store"
         if is_result and (races := self._unused_loads.released_by_store(access.threads)):
             self.announce(races)
 

@@ -41,7 +41,7 @@ class Races(Listener):
     def __init__(self, machine: Machine, spaces: Collection[str]) -> None:
         """`spaces` are the state spaces that it is to watch."""
         grid, ordering = machine.grid, machine.ordering
-        self._ordering, self._cursor, self._spaces = ordering, machine.cursor, spaces
+        self._ordering, self._cursor, self.spaces = ordering, machine.cursor, spaces
         self._times, self._identity = ordering.known.times, ordering.known.identity
         self._snapshot = machine.memory.snapshot
         self.forms: dict[int, Form] = {}  # by instruction
@@ -59,8 +59,7 @@ class Races(Listener):
 
     def before_access(self, access: Access) -> None:
         pieces = access.footprint
-        if not isinstance(pieces, Pieces):
-            return
+        assert isinstance(pieces, Pieces)
         region = pieces.region
         if region.base not in self._shadows:
             self._shadows[region.base] = self._new_shadow(region, pieces.size)
@@ -112,7 +111,7 @@ class Races(Listener):
 
     def _new_shadow(self, region: Region, first_size: int) -> Shadow | None:
         # A kernel cannot write a constant, but a copy on another stream can.
-        if region.space not in self._spaces or not (region.writable or region.space == "const"):
+        if not (region.writable or region.space == "const"):
             return None
         if region.space == "shared":
             return self.shared
@@ -134,7 +133,8 @@ class Races(Listener):
         if access.operation and shadow.is_shared:
             ticket = access.operation.ticket
             reader = ticket & KIND | thread_of(ticket) // WARP
-            self.shared.note_fetch(pieces.offsets // CHUNK, ticket, reader)
+            chunks = pieces.indices if pieces.size == CHUNK else pieces.offsets // CHUNK
+            self.shared.note_fetch(chunks, ticket, reader)
         else:
             own_bits, stamp = self._stamp(access)
             identity = self._identity & own_bits if access.operation else self._identity
@@ -252,6 +252,8 @@ class Races(Listener):
         # Equal stores count even if they are strong, since a weak load may follow either of them.
         if access.form.semantics.strength and not stores_same_value:
             found = found[~self._are_morally_strong(access, cells, found)]
+        if not len(found) or self._ordering.clocks_have_all(cells.ids, found):
+            return
         is_ordered = self._are_synchronised(access, cells, found, conflict)
         if np.count_nonzero(is_ordered) == len(found):
             return
@@ -290,8 +292,6 @@ class Races(Listener):
         self, access: Access, cells: Cells, found: np.ndarray, conflict: Conflict
     ) -> np.ndarray:
         """Whether a wait or a flag orders them."""
-        if not len(found):
-            return np.zeros(0, bool)
         ids, earlier = cells.ids[found[:, _PIECE]], found[:, _TICKET].copy()
         ordered = self._ordering.in_clocks(ids, earlier)
         reads_value = access.form.verb != "store" and not access.operation

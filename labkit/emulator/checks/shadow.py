@@ -80,7 +80,8 @@ class Shadow:
         self.include(low, high)
         if pieces.size == self.cell and not self.skew:
             return Cells(pieces.indices, 1, pieces.ids)
-        firsts = pieces.offsets + self.skew >> self.cell.bit_length() - 1
+        offsets = pieces.offsets + self.skew if self.skew else pieces.offsets
+        firsts = offsets >> self.cell.bit_length() - 1
         return Cells(firsts, pieces.size // self.cell, pieces.ids)
 
     def include(self, low: int, high: int) -> None:

@@ -13,6 +13,8 @@ _LINE = 128  # bytes
 
 
 class Swizzles(Listener):
+    spaces = ("shared",)
+
     def __init__(self, machine: Machine) -> None:
         self._program, self._cursor, self._report = machine.program, machine.cursor, machine.report
         self._touched = np.zeros(machine.memory.shared.shape[1] // _LINE + 1, bool)
@@ -27,8 +29,7 @@ class Swizzles(Listener):
 
     def before_access(self, access: Access) -> None:
         pieces = access.footprint
-        if not (isinstance(pieces, Pieces) and pieces.space == "shared"):
-            return
+        assert isinstance(pieces, Pieces)
         if not is_by_threads(self._program.instructions[self._cursor.pc]):
             return
         self._touched[pieces.addresses // _LINE] = True

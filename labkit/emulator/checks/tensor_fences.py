@@ -55,6 +55,8 @@ class WgmmaFences(Listener):
 class Tcgen05Fences(Listener):
     """CUTLASS and Triton have none at all, so only a kernel that is `written_by_hand` is told."""
 
+    spaces = ("tmem",)
+
     def __init__(self, machine: Machine, races: TmemRaces) -> None:
         self._report, self._ordering, self._races = machine.report, machine.ordering, races
         size = machine.grid.size

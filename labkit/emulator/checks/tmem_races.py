@@ -29,6 +29,8 @@ class _History:
 
 
 class TmemRaces(Listener):
+    spaces = ("tmem",)
+
     def __init__(self, machine: Machine) -> None:
         self._machine, self._ordering, self._report = machine, machine.ordering, machine.report
         self._histories: dict[int, _History] = {}  # by slot

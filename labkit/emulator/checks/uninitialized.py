@@ -7,7 +7,7 @@ from labkit.emulator.checks.suspects import Suspect, Suspects
 from labkit.emulator.state.access import Access
 from labkit.emulator.state.device import piece_dtype
 from labkit.emulator.state.events import Listener
-from labkit.emulator.state.footprints import Pieces, TmemTile
+from labkit.emulator.state.footprints import Footprint, Pieces, Tile, TmemTile
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.program import Routine
 from labkit.emulator.state.region import NEVER_WRITTEN, WORD, Region, zeros
@@ -53,11 +53,14 @@ class Uninitialized(Listener):
         self._memory, self._calls = machine.memory, machine.calls
         self._unwritten_local = np.zeros_like(machine.memory.local)
         self.shared = np.ones_like(machine.memory.shared)  # 1 for each unwritten byte
+        self._all_shared = self.shared.ravel()
         self._unwritten_tmem: dict[int, Patchwork] = {}  # by slot
+        self._written_tiles: set[Footprint] = set()  # that are known to have no unwritten part
         self._bytes_read: dict[Region, np.ndarray] = {}  # a row for each word
 
     def blocks_started(self, slots: np.ndarray) -> None:
         self.shared[slots] = 1
+        self._written_tiles.clear()
         for slot in self._unwritten_tmem.keys() & slots.tolist():
             del self._unwritten_tmem[slot]
 
@@ -83,10 +86,12 @@ class Uninitialized(Listener):
 
     def before_access(self, access: Access) -> None:
         footprint = access.footprint
+        if footprint in self._written_tiles:
+            return
         if isinstance(footprint, TmemTile):
             self._in_tmem(access, footprint)
         elif (region := footprint.region).space == "shared":
-            self._in_memory(access, footprint, self.shared.ravel())
+            self._in_memory(access, footprint, self._all_shared)
         elif region.space == "local":
             self._in_memory(access, footprint, self._unwritten_local.ravel())
         elif region.doubts is not None:
@@ -98,7 +103,7 @@ class Uninitialized(Listener):
         region = shortcut.region
         if region.marker is not None:
             shortcut.refuse()
-        marked = self.shared.ravel() if region.space == "shared" else region.doubts
+        marked = self._all_shared if region.space == "shared" else region.doubts
         if marked is None:
             return
         marks = _by_piece(marked, region, shortcut.size).data
@@ -121,6 +126,8 @@ class Uninitialized(Listener):
     def _read(self, pieces: Pieces, found: np.ndarray) -> None:
         """`found` has the mark of each of their bytes."""
         if not np.count_nonzero(found):
+            if isinstance(pieces, Tile) and pieces.is_reused:
+                self._written_tiles.add(pieces)
             return
         if pieces.region.doubts_need_whole_words and pieces.size < WORD:
             self._spare_parts_of_words(pieces, found.reshape(-1, pieces.size))
@@ -166,6 +173,9 @@ class Uninitialized(Listener):
             among = np.any([cells_under(tile, patch) for patch in patches], axis=0)
             if among.any():
                 self._read_tmem(access, tile, among)
+                return
+        if tile.is_reused:
+            self._written_tiles.add(tile)
 
     def _read_tmem(self, access: Access, tile: TmemTile, among: np.ndarray) -> None:
         place, role = "TMEM lane {}, column {}".format(*first_cell(tile, among)), access.form.role
@@ -179,6 +189,7 @@ class Uninitialized(Listener):
             tile.write(np.where(among, np.uint32(fill * 0x01010101), tile.read(tile.memory.dtype)))
 
     def tmem_freed(self, warp: Threads, tile: TmemTile) -> None:
+        self._written_tiles.clear()
         self._tmem_of(tile.slot).paint(tile.lane_bits, tile.column_bits, 0)
 
     def _tmem_of(self, slot: int) -> Patchwork:

@@ -170,8 +170,8 @@ class Look:
         machine, ids, found = self._machine, self._threads.ids, []
         for operation in self._walk.notes.operations[self._slot]:
             row = int((operation.threads.slots == self._slot).argmax())
-            ticket = machine.operations.tickets(operation)[row]
-            if machine.ordering.unknown(ids, np.full(len(ids), ticket)).all():
+            ticket = machine.operations.tickets(operation).item(row)
+            if not machine.ordering.anyone_knows(ids, ticket):
                 thread, name = operation.threads.ids[row], UNITS[operation.unit].name
                 found.append(machine.report.site(thread, operation.pc, name))
         return list(dict.fromkeys(found))

@@ -46,6 +46,9 @@ def copy(d: Decoder) -> Execute:
 
     def gather(machine: Machine, threads: Threads, operation: Operation) -> np.ndarray:
         sources, extra = read_from(machine, threads), read_extra(machine, threads)
+        is_partial = extra if skips else extra != size
+        if not (np.count_nonzero(is_partial) or np.count_nonzero(sources & size - 1)):
+            return _load(machine, threads, operation, sources, size)
         counts = size * ~extra if skips else extra.astype(np.int64)
         if np.count_nonzero(counts > size):
             message = f"cp.async reads {counts.max()} bytes for a copy of {size}"
@@ -57,8 +60,7 @@ def copy(d: Decoder) -> Execute:
             machine.report.fault("misaligned", message, threads, row)
             counts = counts * ~skewed
 
-        if np.count_nonzero(is_whole := counts == size) == threads.count:
-            return _load(machine, threads, operation, sources, size)
+        is_whole = counts == size
         data, ragged = np.zeros((threads.count, size), np.uint8), counts * ~is_whole
         parts = [(is_whole, 0, size), *((ragged > byte, byte, 1) for byte in range(ragged.max()))]
         if d.instruction.lacks_other:

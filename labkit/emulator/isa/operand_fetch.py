@@ -5,6 +5,7 @@ ISA: "Shared Memory Matrix Layout" (wgmma) and "Shared Memory Layout and Swizzli
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,8 +24,7 @@ _FETCH = Form("load", np.dtype(np.uint8))
 _TILES_KEPT = 1024
 
 
-@dataclass(frozen=True)
-class MatrixOperand:
+class MatrixOperand(NamedTuple):
     name: str
     rows: int
     depth: int
@@ -68,20 +68,20 @@ def fetch(
     slot: int | None = None,
 ) -> np.ndarray:
     """The operand as [row, k]. Its bytes count as being read until the operation completes."""
-    issuer, leaders = operation.threads, operation.threads.ids[::WARP]
+    issuer, warps = operation.threads, -(-operation.threads.count // WARP)
     family = "wgmma" if operation.unit is Agent.WGMMA else "tcgen05"
     try:
-        layout = _layout(word, family, operand, len(leaders))
+        layout = _layout(word, family, operand, warps)
     except ValueError as error:
         message = f"{operand.name}'s descriptor {word:#018x}: {error}"
         machine.report.fail("descriptor", message, issuer)
     _check(machine, issuer, operand, layout)
     tiles, key = machine.memory.operand_tiles, (layout, issuer.first, slot)
     if not (tile := tiles.get(key)):
-        if len(tiles) == _TILES_KEPT:
-            tiles.clear()
-        tile = tiles[key] = machine.memory.locate_tile(issuer, layout.chunks, CHUNK, "load", slot)
-        tile.ids = leaders.repeat(len(layout.chunks) // len(leaders))
+        tile = machine.memory.locate_tile(issuer, layout.chunks, CHUNK, "load", slot)
+        tile.ids = issuer.ids[::WARP].repeat(len(layout.chunks) // warps)
+        if len(tiles) < _TILES_KEPT:
+            tiles[key], tile.is_reused = tile, True
 
     def matrix(chunks: np.ndarray) -> np.ndarray:
         return chunks.view(operand.dtype).take(layout.places)

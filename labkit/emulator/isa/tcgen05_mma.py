@@ -45,6 +45,10 @@ def _decoded(word: int, variant: Variant, arch: str) -> InstructionDescriptor:
     return mma
 
 
+def _stacked(matrices: list[np.ndarray]) -> np.ndarray:
+    return matrices[0] if len(matrices) == 1 else np.concatenate(matrices)
+
+
 class Multiply:
     """`[d], a or [a], b, [metadata] (if sparse), idesc`, and then one of:
 
@@ -99,7 +103,7 @@ class Multiply:
         word = self._read_a(share.machine, share.operation.threads).item(0)
         if self._a_in_tmem:
             return share.a_from_tmem(word)
-        return np.concatenate([share.from_shared("A", share.rows, word)] * share.parts)
+        return _stacked([share.from_shared("A", share.rows, word)] * share.parts)
 
     def _b(self, shares: list[Share]) -> np.ndarray:
         """Each block of a pair has half of it, and both use all of it."""
@@ -107,7 +111,7 @@ class Multiply:
         machine, thread, n = first.machine, first.operation.threads, first.mma.n
         word = self._read_b(machine, thread).item(0)
         if not self._read_zeroed:
-            return np.concatenate([s.from_shared("B", n // len(shares), word) for s in shares])
+            return _stacked([s.from_shared("B", n // len(shares), word) for s in shares])
         mask = ZeroColumns(self._read_zeroed(machine, thread).item(0))
         try:
             mask.check(first.mma)
@@ -121,12 +125,7 @@ class Multiply:
         thread, result = operation.threads, ELEMENTS[mma.d]
         tile, kept = self._result_tile(share)
         bits = bits_dtype(result)  # an f16 result takes the low half of a cell
-        c = np.zeros((share.lanes, mma.n // share.parts), result)
-        if self._read_accumulate(machine, thread)[0]:
-            held = machine.perform(Access(_READ_D, thread, tile, None, operation))
-            c[kept] = held.astype(bits, copy=False).view(result)
-            if self._d_scale != 1:
-                c = c.astype(np.float64) * self._d_scale
+        c = self._addends(share, tile, kept)
 
         # A batch is the lanes that have the same B: a part of N, or a quarter with its own scales.
         scales, positions = self._scales(share), None
@@ -134,9 +133,10 @@ class Multiply:
         if self._read_metadata:
             positions = share.positions(self._read_metadata(machine, thread).item(0), a)
             positions = positions.reshape(batches, -1, a.shape[1])
+        b = b.reshape(share.parts, -1, b.shape[1])
         sums = multiply_accumulate(
             (-a if mma.negate_a != mma.negate_b else a).reshape(batches, -1, a.shape[1]),
-            b.reshape(share.parts, -1, b.shape[1]).repeat(batches // share.parts, axis=0),
+            b if batches == share.parts else b.repeat(batches // share.parts, axis=0),
             c.reshape(batches, -1, c.shape[1]),
             (mma.d, mma.a, mma.b),
             saturate=mma.saturate,
@@ -146,6 +146,19 @@ class Multiply:
         machine.perform(
             Access(_WRITE_D, thread, tile, sums.view(bits).reshape(c.shape)[kept], operation)
         )
+
+    def _addends(self, share: Share, tile: TmemTile, kept: np.ndarray | slice) -> np.ndarray:
+        """With a row for each lane of D."""
+        machine, operation, result = share.machine, share.operation, ELEMENTS[share.mma.d]
+        shape = share.lanes, share.mma.n // share.parts
+        if not self._read_accumulate(machine, operation.threads)[0]:
+            return np.zeros(shape, result)
+        cells = machine.perform(Access(_READ_D, operation.threads, tile, None, operation))
+        c = held = cells.astype(bits_dtype(result), copy=False).view(result)
+        if held.shape != shape:
+            c = np.zeros(shape, result)
+            c[kept] = held
+        return c if self._d_scale == 1 else c.astype(np.float64) * self._d_scale
 
     def _scales(self, share: Share) -> Scales | None:
         if not self._read_scales:

@@ -80,7 +80,7 @@ class Meeting(Wait):
             if self.writers:  # a shuffle or vote, since __syncwarp has no result
                 machine.ordering.converged[passing.index] = machine.ordering.now + 1
             results = self.compute(Gathering(machine, passing, team, present), *inputs)
-        if passing is parties[0][1]:
+        if len(parties) == 1 and passing is everyone:
             self._write(machine, passing, results)
             return [None]
 

@@ -30,6 +30,8 @@ class Cost(NamedTuple):
 
 
 class RequestCounter(Listener):
+    spaces = ("shared", "global")
+
     def __init__(self, machine: Machine, cubin: bytes) -> None:
         self._cursor, self._report = machine.cursor, machine.report
         self._instructions, self._cubin = machine.program.instructions, cubin
@@ -57,7 +59,7 @@ class RequestCounter(Listener):
 
     def shortcut_offered(self, shortcut: Shortcut) -> None:
         """One thread's access is one request, with one sector or with no conflict."""
-        if (space := shortcut.region.space) not in ("shared", "global"):
+        if (space := shortcut.region.space) not in self.spaces:
             return
         wider = tuple((size, 0) for size in _WIDER_SIZES if size > shortcut.size)
         cost = Cost(space, 1, 1) if space == "global" else Cost(space, 1, 0, wider)

@@ -7,6 +7,7 @@ to one counter, each learns of all before it, and only the last looks at what th
 from __future__ import annotations
 
 import itertools
+from bisect import bisect_left
 from collections.abc import Callable
 
 import numpy as np
@@ -19,6 +20,7 @@ from labkit.emulator.state.tickets import (
     RELAXED,
     TIME,
     Agent,
+    is_covered,
     mark_covered,
     recast,
 )
@@ -27,6 +29,7 @@ _LONGEST = 2**16
 _BACKLOG = 4096  # tickets that a recipe may gather, beyond what its ready parts hold
 _DEEPEST = 32  # changes inside changes
 _serials = itertools.count()
+_NO_TICKETS = np.zeros(0, np.int64)
 
 
 class Clock:
@@ -51,8 +54,12 @@ class Clock:
         for part in parts:
             if isinstance(part, Clock):
                 inherited |= part.marks
-                backlog, size = max(backlog, part._backlog), max(size, part._size)
-                depth = max(depth, part._depth)
+                if part._backlog > backlog:
+                    backlog = part._backlog
+                if part._size > size:
+                    size = part._size
+                if part._depth > depth:
+                    depth = part._depth
             else:
                 own += len(part)
         self.marks: int = inherited if marks is None else marks
@@ -92,9 +99,13 @@ class Clock:
         """The warps of a block share a clock, and often ask it about the same ticket."""
         if self is NOTHING:  # which outlives the launch, and so must not gather answers
             return False
-        if ticket not in self._answers:
-            self._answers[ticket] = self.covers(np.array([ticket])).item()
-        return self._answers[ticket]
+        if (answer := self._answers.get(ticket)) is None:
+            own = self.tickets.data  # a memory view, which gives Python's own integers
+            answer = _has(own, ticket) if ticket & KIND else is_covered(own, ticket)
+            if self.marks & BLOCK_ONLY and not answer:
+                answer = is_covered(own, ticket | BLOCK_ONLY)
+            self._answers[ticket] = answer
+        return answer
 
     def unpublished(self) -> Clock:
         """As another block learns it at `.cta` scope: ordinary stores are over, but not visible."""
@@ -117,7 +128,7 @@ class Clock:
         return Clock(self, change=lambda tickets: tickets & ~MARKS, marks=0) if self.marks else self
 
     def _work_out(self) -> np.ndarray:
-        arrays, pending, seen = [np.zeros(0, np.int64)], list(self._parts), set()
+        arrays, pending, seen = [_NO_TICKETS], list(self._parts), set()
         while pending:
             part = pending.pop()
             if not isinstance(part, Clock):
@@ -140,6 +151,12 @@ class Clock:
         self._tickets, self._parts, self._change = merged, (), None
         self._size, self._backlog, self._depth = len(merged), 0, 0
         return merged
+
+
+def _has(tickets: memoryview, ticket: int) -> bool:
+    """Python's own binary search is quicker than to interpret the one that numba compiles."""
+    place = bisect_left(tickets, ticket)
+    return place < len(tickets) and tickets[place] ^ ticket <= TIME
 
 
 def _are_plain(tickets: np.ndarray) -> np.ndarray:

@@ -1,8 +1,8 @@
 """What happens in a launch, for whoever listens: the checks, the counters and the log."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Collection, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,13 @@ from labkit.ptx.dataflow import Flow
 from labkit.ptx.syntax import Register
 from labkit.results import Finding
 
+SPACES = ("global", "const", "param", "local", "shared", "tmem")
+
 
 class Listener:
     """Override the events that matter. The others cost nothing."""
+
+    spaces: Collection[str] = SPACES  # of the accesses that `before_access` is told of
 
     def blocks_started(self, slots: np.ndarray) -> None: ...
 
@@ -40,7 +44,9 @@ class Listener:
     def after_access(self, access: Access) -> None: ...
 
     def shortcut_offered(self, shortcut: Shortcut) -> None:
-        """A listener to the last two events that does not override this one refuses them all."""
+        """A listener to the last two events that does not override this one refuses all in its
+        `spaces`.
+        """
 
     def address_refused(self, thread: Threads, verb: str) -> None:
         """A finding about it is to follow."""
@@ -139,7 +145,7 @@ class Listener:
     def mbarrier_polled(self, threads: Threads, barrier: MBarrier, passed: np.ndarray) -> None: ...
 
 
-_EVENTS = [name for name in vars(Listener) if not name.startswith("_")]
+_EVENTS = [name for name in vars(Listener) if not name.startswith("_") and name != "spaces"]
 
 
 class Listeners(Listener):
@@ -147,6 +153,7 @@ class Listeners(Listener):
 
     def __init__(self) -> None:
         self.hearers: dict[str, list[Callable[..., None]]] = defaultdict(list)
+        self.before_access_in: dict[str, list[Callable[..., None]]] = defaultdict(list)  # by space
         self.wants_registers = False  # there are so many writes that even to announce one counts
 
     def add(self, listener: Listener, first: bool = False) -> None:
@@ -154,12 +161,21 @@ class Listeners(Listener):
         for name in events:
             hearers = self.hearers[name]
             hearers.insert(0 if first else len(hearers), getattr(listener, name))
+        for space in listener.spaces if "before_access" in events else ():
+            hearers = self.before_access_in[space]
+            hearers.insert(0 if first else len(hearers), listener.before_access)
         if refuses_shortcuts:
-            self.hearers["shortcut_offered"].append(Shortcut.refuse)
+            self.hearers["shortcut_offered"].append(partial(_refuse_in, listener.spaces))
         self.wants_registers |= "register_written" in events
 
     def clear(self) -> None:
         self.hearers.clear()
+        self.before_access_in.clear()
+
+
+def _refuse_in(spaces: Collection[str], shortcut: Shortcut) -> None:
+    if shortcut.region.space in spaces:
+        shortcut.refuse()
 
 
 @cache

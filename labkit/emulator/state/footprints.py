@@ -1,6 +1,6 @@
 """Which bytes or TMEM cells an access touches, and moving their values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -78,6 +78,8 @@ class Scattered(Pieces):
 class Tile(Pieces):
     """What one operation copies or multiplies: a run of bytes, a box or a matrix."""
 
+    is_reused: bool = False  # the same object comes again, so a check may remember it
+
 
 @dataclass(frozen=True, eq=False)
 class TmemShape:
@@ -113,16 +115,20 @@ class TmemTile:
     shape: TmemShape
     lane: int
     column: int
+    is_reused: bool = False  # as for a `Tile`
+    lane_bits: int = field(init=False)  # as in its shape, but counted from the start of TMEM
+    column_bits: int = field(init=False)
+    _window: np.ndarray | None = field(init=False)  # onto its cells, if they are a rectangle
 
     space = "tmem"
 
-    @property
-    def lane_bits(self) -> int:
-        return self.shape.lane_bits << self.lane
-
-    @property
-    def column_bits(self) -> int:
-        return self.shape.column_bits << self.column
+    def __post_init__(self) -> None:
+        shape, lane, column = self.shape, self.lane, self.column
+        self.lane_bits, self.column_bits = shape.lane_bits << lane, shape.column_bits << column
+        self._window = None
+        if shape.rectangle:
+            height, width = shape.rectangle
+            self._window = self.memory[lane : lane + height, column : column + width]
 
     def coordinates(self) -> tuple[Any, Any]:
         return self.lane + self.shape.lanes, self.column + self.shape.columns
@@ -130,17 +136,14 @@ class TmemTile:
     def _from_corner(self) -> np.ndarray:
         return self.memory.ravel()[self.lane * COLUMNS + self.column :]
 
-    def _window(self, height: int, width: int) -> np.ndarray:
-        return self.memory[self.lane : self.lane + height, self.column : self.column + width]
-
     def read(self, dtype: np.dtype) -> np.ndarray:
-        if rectangle := self.shape.rectangle:
-            return self._window(*rectangle).astype(dtype).reshape(self.shape.cells.shape)
+        if self._window is not None:
+            return self._window.astype(dtype).reshape(self.shape.cells.shape)
         return self._from_corner().take(self.shape.cells).astype(dtype, copy=False)
 
     def write(self, values: np.ndarray) -> None:
-        if rectangle := self.shape.rectangle:
-            self._window(*rectangle)[:] = values.reshape(rectangle)
+        if self._window is not None:
+            self._window[:] = values.reshape(self._window.shape)
         else:
             self._from_corner()[self.shape.cells] = values
 

@@ -23,6 +23,7 @@ from labkit.emulator.state.report import Report
 from labkit.emulator.state.tensor_memory import TensorMemory
 from labkit.emulator.state.threads import Threads, whole_warps
 from labkit.emulator.state.tickets import TIME, Agent, agent_of
+from labkit.hardware.targets import WARP
 from labkit.job import Binary, Job
 from labkit.ptx.syntax import Register
 from labkit.results.names import mbarrier_names
@@ -118,23 +119,23 @@ class Machine:
 
         An `atomic` makes its own changes, and returns what was there before.
         """
-        form, self.latest_access = access.form, access
+        form, footprint, self.latest_access = access.form, access.footprint, access
         if access.operation:
-            access.operation.footprints.append(access.footprint)
-        hearers = self.listeners.hearers  # called directly, since no other events are as frequent
-        for hear in hearers["before_access"]:
+            access.operation.footprints.append(footprint)
+        space = footprint.space
+        for hear in self.listeners.before_access_in[space]:
             hear(access)
         if atomic:
             access.values = atomic()
         elif form.verb == "load":
-            access.values = access.footprint.read(form.dtype)
+            access.values = footprint.read(form.dtype)
         else:
-            access.footprint.write(access.values)
-            if access.footprint.space != "local":  # which no other thread could be waiting for
+            footprint.write(access.values)
+            if space != "local":  # which no other thread could be waiting for
                 self.activity.changed()
         if form.semantics.strength and not access.operation:
             self.flags.pass_on(access)
-        for hear in hearers["after_access"]:
+        for hear in self.listeners.hearers["after_access"]:
             hear(access)
         return access.values
 
@@ -163,7 +164,8 @@ class Machine:
         if agent_of(latest) is not Agent.TMEM_LOAD:
             self.listeners.result_read(threads, register)
         elif whole_warps(threads.ids):
-            self.operations.finish_until(Agent.TMEM_LOAD, threads, tickets & TIME)
+            times = (tickets & TIME).reshape(-1, WARP).max(axis=1).repeat(WARP)
+            self.operations.finish_until(Agent.TMEM_LOAD, threads, times)
 
     def signal_when_done(self, operation: Operation, signal: Signal, knowledge: Clock) -> None:
         """The schedule will choose the moment to `complete` it."""

@@ -16,7 +16,15 @@ from labkit.emulator.state.footprints import Footprint
 from labkit.emulator.state.grid import Cursor
 from labkit.emulator.state.ordering import Ordering
 from labkit.emulator.state.threads import Threads, runs
-from labkit.emulator.state.tickets import KIND_SHIFT, THREAD, THREAD_SHIFT, TIME, Agent, agent_of
+from labkit.emulator.state.tickets import (
+    KIND_SHIFT,
+    ROW_OF_AGENT,
+    THREAD,
+    THREAD_SHIFT,
+    TIME,
+    Agent,
+    agent_of,
+)
 from labkit.hardware.targets import MAX_THREADS, WARP, WARPGROUP
 
 _GROUPS_KEPT = 64
@@ -57,6 +65,7 @@ UNITS = {
     Agent.CANCEL: Unit("try_cancel", _WAIT_FOR_BYTES, counts_bytes=True),
     Agent.MAP_READ: Unit("TMA copy", "cp.async.bulk.commit_group and wait_group.read", 1, "thread"),
 }
+_OWN_BITS = {agent: ~((unit.width - 1) << THREAD_SHIFT) for agent, unit in UNITS.items()}
 
 
 @dataclass(frozen=True)
@@ -113,10 +122,10 @@ class Operations:
 
     def issue(self, unit: Agent, threads: Threads, queue: int | None, strength: int) -> Operation:
         """Operations that finish in any order, although one thread issues them, name a `queue`."""
-        if unit not in self.queues:
-            self.queues[unit] = _Queues(self._size)
-        self.queues[unit].issued[threads.index] = time = self._ordering.tick(strength)
-        stamp, own_bits = unit << KIND_SHIFT | time, _own_bits(unit)
+        if not (queues := self.queues.get(unit)):
+            queues = self.queues[unit] = _Queues(self._size)
+        queues.issued[threads.index] = time = self._ordering.tick(strength)
+        stamp, own_bits = unit << KIND_SHIFT | time, _OWN_BITS[unit]
         if queue is not None:
             stamp, own_bits = stamp | queue % MAX_THREADS << THREAD_SHIFT, ~THREAD
             self._ordering.issuers[time] = threads.first % threads.stride
@@ -152,12 +161,13 @@ class Operations:
         """Each thread knows that all which it issued up to its time is done."""
         queues = self.queues[unit]
         news = until > queues.finished[threads.index]
-        threads, until = threads.where(news), until[news]
-        if not threads:
+        if not (count := np.count_nonzero(news)):
             return
+        if count < threads.count:
+            threads, until = threads[news], until[news]
         queues.finished[threads.index] = until
-        if unit is Agent.COPY:  # every thread has its own, which is too many for clocks
-            self._ordering.learn_of_copies(threads, until)
+        if unit in ROW_OF_AGENT:  # every thread or warp has its own, which is too many for clocks
+            self._ordering.learn_of_own(unit, threads, until)
             return
         done = self._tickets_at(unit, threads.index, until)
         for rows in runs(done):
@@ -185,13 +195,9 @@ class Operations:
         return self._tickets_at(unit, ids, queues.issued[ids])
 
     def _tickets_at(self, unit: Agent, index: Any, times: np.ndarray) -> np.ndarray:
-        return self._ordering.known.identity[index] & _own_bits(unit) | times | unit << KIND_SHIFT
+        return self._ordering.known.identity[index] & _OWN_BITS[unit] | times | unit << KIND_SHIFT
 
     def start(self, threads: Threads) -> None:
         for queues in self.queues.values():
             queues.issued[threads.index] = 0
             queues.finished[threads.index] = self._ordering.now
-
-
-def _own_bits(unit: Agent) -> int:
-    return ~((UNITS[unit].width - 1) << THREAD_SHIFT)

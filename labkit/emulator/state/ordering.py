@@ -5,7 +5,7 @@ ticket through its waits and barriers. So a race is found whichever way the thre
 """
 
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -16,12 +16,27 @@ from labkit.emulator.state.clocks import NOTHING, Clock
 from labkit.emulator.state.grid import Cursor, Grid
 from labkit.emulator.state.report import Report
 from labkit.emulator.state.threads import Threads, rows_by_value, whole_warps
-from labkit.emulator.state.tickets import TIME, Agent, recast
+from labkit.emulator.state.tickets import (
+    BLOCK_TIME,
+    COPY_TIME,
+    OWN_TIME,
+    ROW_OF_AGENT,
+    TIME,
+    TMEM_LOAD_TIME,
+    TMEM_STORE_TIME,
+    WARP_TIME,
+    Agent,
+    from_times,
+    recast,
+)
 from labkit.hardware.targets import WARP
 from labkit.results import Finding, Site
 
 # How far an access is morally strong, in the PTX memory model's words.
 WEAK, BLOCK_WIDE, CLUSTER_WIDE, GPU_WIDE = range(4)
+
+_COPY_ROW, _TMEM_ROWS = slice(COPY_TIME, COPY_TIME + 1), slice(TMEM_STORE_TIME, None)
+_SHORTEST_RUN = 16  # of rows with one clock, on average, for which it pays to take them in turn
 
 
 @lru_cache(16)
@@ -33,8 +48,8 @@ class Knowledge:
     """For each resident thread. Most kernels need only the times, which NumPy keeps fast."""
 
     def __init__(self, size: int) -> None:
-        self.times = np.zeros((5, size), np.int64)  # `tickets` names the rows
-        self.identity, self.own, self.warp, self.block, self.copied = self.times
+        self.times = np.zeros((TMEM_LOAD_TIME + 1, size), np.int64)  # `tickets` names the rows
+        self.identity, _, self.own, self.warp, self.block = self.times[: BLOCK_TIME + 1]
         self.clock = np.full(size, NOTHING)  # all else
         self.serial = np.zeros(size, np.int64)  # of that clock
 
@@ -49,7 +64,8 @@ class Knowledge:
         """Each clock among these threads, with the rows that have it."""
         if len(ids) == 1:
             return [(slice(None), self.clock[ids.item(0)])]
-        return [(rows, self.clock[ids[rows].item(0)]) for rows in rows_by_value(self.serial[ids])]
+        each_clocks = rows_by_value(self.serial.take(ids))
+        return [(rows, self.clock[ids[rows].item(0)]) for rows in each_clocks]
 
 
 class Ordering:
@@ -63,11 +79,14 @@ class Ordering:
         self.converged = np.zeros(grid.size, np.int64)  # when each last was in a shuffle or vote
         self.issuers: dict[int, int] = {}  # by time, for a ticket that names no thread
         self._pcs, self._strengths = array("i", [0]), bytearray(1)  # by time
-        self._waited_for_copies = np.zeros(grid.size, np.int64)  # when each last did
-        self._any_copies = self._any_clocks = False
+        self._any_copies = self._any_transfers = self._any_clocks = False
+        # When each last waited for a cp.async, and for that or a transfer to or from TMEM.
+        self._waited_for_copies, self._waited = np.zeros((2, grid.size), np.int64)
+        self._in_step: Threads | None = None  # whose warps have learnt nothing since they met
 
     def start(self, threads: Threads) -> None:
-        self.known.times[tickets.OWN_TIME :, threads.index] = self.tick()
+        """Their times for TMEM can stay, since those lie before all that the new threads do."""
+        self.known.times[COPY_TIME : BLOCK_TIME + 1, threads.index] = self.tick()
         self.started_at[threads.index] = self.now
         self.known.identity[threads.index] = self._identities(self._grid.serials)[threads.index]
         if self._any_clocks:
@@ -124,14 +143,31 @@ class Ordering:
         return GPU_WIDE - (one // size == other // size) * 1 - (one == other) * 1
 
     def knows(self, thread: int, ticket: int) -> bool:
-        if tickets.can_be_known_by_time(ticket):
-            identity, _, warp, block, copied = self.known.times[:, thread].tolist()
-            if tickets.known_by_time(ticket, identity, warp, block, copied):
-                return True
+        if tickets.is_in_times(ticket, self.known.times, thread):
+            return True
         return self.known.clock[thread].covers_one(ticket)
 
+    def anyone_knows(self, ids: np.ndarray, ticket: int) -> bool:
+        issuer = ids[self.known.identity[ids] == recast(ticket, Agent.THREAD) & ~TIME]
+        if len(issuer) and self.knows(issuer.item(0), ticket):
+            return True
+        return not self.unknown(ids, np.full(len(ids), ticket)).all()
+
+    def clocks_have_all(self, ids: np.ndarray, found: np.ndarray) -> bool:
+        """For the rows from `find_unknown`. It is quick, and may also say no because it gave up."""
+        for _ in range(len(found) // _SHORTEST_RUN + 1):
+            clock = self.known.clock[ids.item(found.item(0))]
+            count = tickets.count_covered(found, ids, self.known.serial, clock.tickets)
+            if count in (0, len(found)):
+                return count > 0
+            found = found[count:]
+        return False
+
     def unknown(self, ids: np.ndarray, stamped: np.ndarray) -> np.ndarray:
-        """Which of the tickets their threads do not know of. The two arrays pair up."""
+        """Which of the tickets their threads do not know of. The two arrays pair up.
+
+        It is not for the tickets of tcgen05.ld and tcgen05.st, about which `knows` can be asked.
+        """
         found, each = np.empty((len(ids), 4), np.int64), np.arange(len(ids))
         table, times = stamped[None], self.known.times
         count = tickets.find_unknown(each, 1, ids, table, 0, self.no_floors, False, times, found)
@@ -164,17 +200,18 @@ class Ordering:
     def release(self, ids: np.ndarray, as_of: Knowledge | None = None) -> Clock:
         """All that these threads know, now or at an earlier point."""
         known = as_of or self.known
-        identity, own, warp, block, copied = known.times.take(ids, axis=1)
+        times = known.times.take(ids, axis=1)
         parts: list[Clock | np.ndarray] = [clock for _, clock in known.clocks_of(ids)]
-        if self._any_copies:
-            parts.append(recast(identity, Agent.COPY) | copied)
+        first = COPY_TIME if self._any_copies else OWN_TIME
+        end = len(times) if self._any_transfers else BLOCK_TIME + 1
         if as_of is None and whole_warps(ids):
-            identity, block = identity[::WARP], block[::WARP]
-            parts.append(recast(identity, Agent.WARP) | self.tick())
-        else:
-            parts.append(recast(identity, Agent.WARP) | warp)
-            parts.append(identity | (own if as_of else self.tick()))
-        return Clock(*parts, recast(identity, Agent.BLOCK) | block)
+            if self._any_copies:
+                parts.append(from_times(times, _COPY_ROW)[0])
+            times, first = times[:, ::WARP], WARP_TIME
+            times[WARP_TIME] = self.tick()
+        elif as_of is None:
+            times[OWN_TIME] = self.tick()
+        return Clock(*parts, from_times(times, slice(first, end)).ravel())
 
     def as_of_last_barrier(self, thread: int) -> Clock:
         """The ordinary accesses that its block made before all of its threads last met."""
@@ -186,15 +223,20 @@ class Ordering:
             if (joined := own | clock) is not own:
                 self.replace_clock(ids[rows], joined)
 
-    def replace_clock(self, ids: np.ndarray, clock: Clock) -> None:
-        self.known.set_clock(ids, clock)
-        self._any_clocks = True
+    def replace_clock(self, index: np.ndarray | slice, clock: Clock) -> None:
+        self.known.set_clock(index, clock)
+        self._any_clocks, self._in_step = True, None
 
-    def learn_of_copies(self, threads: Threads, until: np.ndarray) -> None:
-        """Each thread has waited for the cp.async that it issued up to its time in `until`."""
-        self.known.copied[threads.index] = np.maximum(self.known.copied[threads.index], until)
-        self._waited_for_copies[threads.index] = self.tick()
-        self._any_copies = True
+    def learn_of_own(self, unit: Agent, threads: Threads, until: np.ndarray) -> None:
+        """Each thread has waited for what it issued to that unit, up to its time in `until`."""
+        times = self.known.times[ROW_OF_AGENT[unit]]
+        times[threads.index] = np.maximum(times[threads.index], until)
+        self._waited[threads.index] = self.tick()
+        if unit is Agent.COPY:
+            self._waited_for_copies[threads.index] = self.now
+            self._any_copies, self._in_step = True, None
+        else:
+            self._any_transfers = True
 
     def synchronize(self, ids: np.ndarray) -> None:
         """Any threads learn all that any of them knows."""
@@ -202,34 +244,46 @@ class Ordering:
 
     def synchronize_warps(self, threads: Threads) -> None:
         """For warps that have come with all of their live threads."""
-        self._share(threads, threads.warps, self.known.warp)
-        self.known.warp[threads.index] = self.tick()
+        if (self._any_clocks or self._any_copies) and threads is not self._in_step:
+            has_waited = self._waited_for_copies[threads.index] > self.known.warp[threads.index]
+            self._share(threads, threads.warps, has_waited)
+        self.known.warp[threads.index], self._in_step = self.tick(), threads
 
     def synchronize_blocks(self, threads: Threads) -> None:
         """For blocks that have come with all of their threads."""
-        self._share(threads, threads.slots, self.known.block)
+        if self._any_clocks or self._any_copies or self._any_transfers:
+            has_waited = self._waited[threads.index] > self.known.block[threads.index]
+            self._share(threads, threads.slots, has_waited)
         self.known.warp[threads.index] = self.known.block[threads.index] = self.tick()
-        self.all_met_at = int(self.known.block[:: threads.stride].min())
+        self.all_met_at, self._in_step = int(self.known.block[:: threads.stride].min()), threads
 
-    def _share(self, threads: Threads, groups: np.ndarray, last_met: np.ndarray) -> None:
-        """Within each group, pool what the times do not carry."""
-        if not (self._any_clocks or self._any_copies):
+    def _share(self, threads: Threads, groups: np.ndarray, has_waited: np.ndarray) -> None:
+        """Within each group, pool what the times of its warps and its block do not carry."""
+        if not (at_odds := self._at_odds(threads, groups, has_waited)):
             return
-        for ids in self._at_odds(threads, groups, last_met):
-            parts: list[Clock | np.ndarray] = [clock for _, clock in self.known.clocks_of(ids)]
+        known, times = self.known, self.known.times[:, threads.index]
+        own = []  # tables of tickets, with a column for each so many threads
+        if np.count_nonzero(has_waited):
             if self._any_copies:
-                parts.append(recast(self.known.identity[ids], Agent.COPY) | self.known.copied[ids])
-            self.replace_clock(ids, Clock(*parts))
+                own.append((from_times(times, _COPY_ROW), 1))
+            if self._any_transfers:
+                width = WARP if whole_warps(threads.ids) else 1
+                own.append((from_times(times[:, ::width], _TMEM_ROWS), width))
+        for start, end in at_odds:
+            group = threads[start:end]
+            clocks = [clock for _, clock in known.clocks_of(group.ids)]
+            news = [each[:, start // width : end // width].ravel() for each, width in own]
+            self.replace_clock(group.index, Clock(*clocks, *news))
 
     def _at_odds(
-        self, threads: Threads, groups: np.ndarray, last_met: np.ndarray
-    ) -> Iterator[np.ndarray]:
-        """Each group in which one thread knows something that another may not."""
+        self, threads: Threads, groups: np.ndarray, has_waited: np.ndarray
+    ) -> list[tuple[int, int]]:
+        """The rows of each group in which one thread knows something that another may not."""
         serials = self.known.serial[threads.index]
-        odd = self._waited_for_copies[threads.index] > last_met[threads.index]
+        odd = has_waited.copy()
         odd[1:] |= (serials[1:] != serials[:-1]) & (groups[1:] == groups[:-1])
-        if np.count_nonzero(odd):
-            which = np.bincount(groups[odd]).nonzero()[0]
-            starts, ends = groups.searchsorted(which), groups.searchsorted(which, "right")
-            for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
-                yield threads.ids[start:end]
+        if not np.count_nonzero(odd):
+            return []
+        which = np.bincount(groups[odd]).nonzero()[0]
+        starts, ends = groups.searchsorted(which), groups.searchsorted(which, "right")
+        return list(zip(starts.tolist(), ends.tolist(), strict=True))

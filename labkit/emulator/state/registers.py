@@ -30,6 +30,7 @@ class RegisterGroup:
     registers: Sequence[Register]
     dtype: np.dtype
     rows: np.ndarray  # of their table
+    span: slice | None  # the same rows, if they are evenly spaced
 
 
 class RegisterLayout:
@@ -47,7 +48,10 @@ class RegisterLayout:
     def group(self, views: Sequence[RegisterView]) -> RegisterGroup:
         registers = [each.register for each in views]
         rows = np.array([self.rows[each] for each in registers])
-        return RegisterGroup(registers, views[0].dtype, rows)
+        first, step = rows.item(0), rows.item(1) - rows.item(0) if len(rows) > 1 else 1
+        is_even = step > 0 and np.array_equal(rows, first + step * np.arange(len(rows)))
+        span = slice(first, rows.item(-1) + 1, step) if is_even else None
+        return RegisterGroup(registers, views[0].dtype, rows, span)
 
 
 class Registers(dict[RegisterView, np.ndarray]):
@@ -78,9 +82,8 @@ class Registers(dict[RegisterView, np.ndarray]):
         if register not in self._bits:
             dtype = bits_dtype(DTYPES[register.type])
             if register in self._rows:
-                self._bits[register] = self._tables[dtype.itemsize][self._rows[register]].view(
-                    dtype
-                )
+                table = self._tables[dtype.itemsize]
+                self._bits[register] = table[self._rows[register]].view(dtype)
             else:  # it is declared, but no instruction names it
                 self._bits[register] = np.zeros(self.size, dtype)
         return self._bits[register]
@@ -108,7 +111,9 @@ class Registers(dict[RegisterView, np.ndarray]):
             tickets[threads.index] = 0
 
 
-def _cells(group: RegisterGroup, threads: Threads) -> tuple[np.ndarray, slice | np.ndarray]:
+def _cells(group: RegisterGroup, threads: Threads) -> tuple[slice | np.ndarray, ...]:
+    if group.span:
+        return group.span, threads.index
     if isinstance(threads.index, slice):
         return group.rows, threads.index
     return group.rows[:, None], threads.ids

@@ -14,6 +14,7 @@ from labkit.results import Site
 from labkit.support.spans import spans
 
 ALL_LANES = 2**LANES - 1
+_TILES_KEPT = 1024
 
 
 def column_bits(start: int, count: int) -> int:
@@ -56,6 +57,7 @@ class TensorMemory:
         self._relinquished: Site | None = None
         self._freed_by: dict[int, Site] = {}  # by column
         self._largest_allowed = COLUMNS
+        self._tiles: dict[tuple[TmemShape, int, int], TmemTile] = {}  # known to be allocated
 
     def allocate(self, warp: Threads, columns: int) -> int | None:
         """The first column, or None while there is no room."""
@@ -91,6 +93,7 @@ class TensorMemory:
             earlier = [self._freed_by[start]] if start in self._freed_by else []
             self._report.fail("lifetime", message, warp, 0, *earlier)
         del self.allocations[start]
+        self._tiles.clear()
         self._allocated &= ~column_bits(start, columns)
         site = self._here(warp, "freed here")
         self._freed_by |= dict.fromkeys(range(start, start + columns), site)
@@ -101,8 +104,12 @@ class TensorMemory:
 
     def locate(self, threads: Threads, shape: TmemShape, lane: int, column: int) -> TmemTile:
         """Its columns must be allocated."""
+        if tile := self._tiles.get((shape, lane, column)):
+            return tile
         tile = TmemTile(self._slot, self.cells, shape, lane, column)
         if not (stray_bits := tile.column_bits & ~self._allocated):
+            if len(self._tiles) < _TILES_KEPT:
+                self._tiles[shape, lane, column], tile.is_reused = tile, True
             return tile
         stray = _numbers(stray_bits)
         if freed := self._freed_by.get(stray[0]):

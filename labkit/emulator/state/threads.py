@@ -7,12 +7,14 @@ Threads are numbered across the resident blocks, and each block is padded to who
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 import numpy as np
 
-from labkit.hardware.targets import WARP
+from labkit.hardware.targets import MAX_THREADS, WARP
+
+_FEW_RUNS = 64
 
 
 class Threads:
@@ -31,7 +33,10 @@ class Threads:
         return Threads(np.sort(np.concatenate([self.ids, other.ids]), kind="stable"), self.stride)
 
     def __getitem__(self, rows: slice | np.ndarray) -> Threads:
-        return Threads(self.ids[rows], self.stride)
+        ids = self.ids[rows]
+        if 0 < len(ids) <= MAX_THREADS and ids.item(-1) - ids.item(0) == len(ids) - 1:
+            return _consecutive(ids.item(0), len(ids), self.stride)
+        return Threads(ids, self.stride)
 
     def where(self, mask: np.ndarray) -> Threads:
         return self if np.count_nonzero(mask) == self.count else self[mask]
@@ -81,9 +86,15 @@ class Threads:
             yield rows, self if rows.stop - rows.start == self.count else self[rows]
 
     def in_groups(self, width: int) -> Iterator[tuple[slice, Threads]]:
-        """As `split`, where each `width` threads in turn are known to belong together."""
-        for start in range(0, self.count, width):
-            yield slice(start, start + width), self[start : start + width]
+        """As `split`, where each `width` threads in turn are known to be neighbours."""
+        for row, first in enumerate(self.ids[::width].tolist()):
+            yield slice(row * width, (row + 1) * width), _consecutive(first, width, self.stride)
+
+
+@lru_cache(1024)
+def _consecutive(first: int, count: int, stride: int) -> Threads:
+    """The same warps and threads come up again and again, and keep what they have worked out."""
+    return Threads(np.arange(first, first + count), stride)
 
 
 def runs(keys: np.ndarray) -> list[slice]:
@@ -101,12 +112,20 @@ def rows_by_value(values: np.ndarray) -> list[slice] | list[np.ndarray]:
     """For each distinct value, from the lowest up, the rows that have it."""
     if len(values) == 1 or values[1:].tobytes() == values[:-1].tobytes():  # the quickest test
         return [slice(None)]
+    edges = (values[1:] != values[:-1]).nonzero()[0]
+    if len(edges) < _FEW_RUNS:  # often each value has one run, and slices are quicker
+        starts = [0, *[edge + 1 for edge in edges.tolist()], len(values)]
+        by_value = {values.item(start): slice(start, end) for start, end in pairwise(starts)}
+        if len(by_value) > len(edges):
+            return [by_value[value] for value in sorted(by_value)]
     order = values.argsort(kind="stable")
     return [order[rows] for rows in runs(values[order])]
 
 
 def whole_warps(ids: np.ndarray) -> bool:
     """For ascending threads, which fill a warp if every 32 of them begin and end in one."""
-    return len(ids) % WARP == 0 and not np.count_nonzero(
-        (ids[::WARP] ^ ids[WARP - 1 :: WARP]) >= WARP
-    )
+    if len(ids) % WARP:
+        return False
+    if len(ids) and ids.item(-1) - ids.item(0) == len(ids) - 1:
+        return bool(ids.item(0) % WARP == 0)
+    return not np.count_nonzero((ids[::WARP] ^ ids[WARP - 1 :: WARP]) >= WARP)

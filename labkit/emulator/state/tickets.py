@@ -45,8 +45,17 @@ class Agent(IntEnum):
 
 
 # The rows of a table with a column for each thread: its own ticket with no time, and then the
-# times up to which it knows what it, its warp, its block and its cp.async have done.
-IDENTITY, OWN_TIME, WARP_TIME, BLOCK_TIME, COPY_TIME = range(5)
+# times up to which it knows what its cp.async, it, its warp and its block have done, and its warp's
+# tcgen05.st and tcgen05.ld.
+IDENTITY, COPY_TIME, OWN_TIME, WARP_TIME, BLOCK_TIME, TMEM_STORE_TIME, TMEM_LOAD_TIME = range(7)
+ROW_OF_AGENT = {
+    Agent.COPY: COPY_TIME,
+    Agent.THREAD: OWN_TIME,
+    Agent.WARP: WARP_TIME,
+    Agent.BLOCK: BLOCK_TIME,
+    Agent.TMEM_STORE: TMEM_STORE_TIME,
+    Agent.TMEM_LOAD: TMEM_LOAD_TIME,
+}
 
 _AGENTS = list(Agent)  # to index this is quicker than to call the class
 _LANE = (WARP - 1) << THREAD_SHIFT
@@ -54,6 +63,13 @@ _UNUSED_BITS = {Agent.WARP: _LANE, Agent.BLOCK: THREAD}
 _AS_WARP, _AS_BLOCK, _AS_COPY = (
     int(agent) << KIND_SHIFT for agent in (Agent.WARP, Agent.BLOCK, Agent.COPY)
 )
+# By row: the bits of an identity that its agent keeps, and those that say which kind it is.
+_KEPT_BITS = ~np.array([[0], [0], [0], [_LANE], [THREAD], [_LANE], [_LANE]])
+_KIND_BITS = np.array([0, *ROW_OF_AGENT])[:, None] << KIND_SHIFT
+_TMEM_ROWS = {
+    Agent.TMEM_STORE << KIND_SHIFT: TMEM_STORE_TIME,
+    Agent.TMEM_LOAD << KIND_SHIFT: TMEM_LOAD_TIME,
+}
 
 
 def agent_of(ticket: int) -> Agent:
@@ -74,9 +90,22 @@ def recast(tickets: Any, agent: Agent) -> Any:
     return tickets & ~(KIND | _UNUSED_BITS.get(agent, 0)) | agent << KIND_SHIFT
 
 
-def can_be_known_by_time(ticket: int) -> bool:
-    """The other units' tickets are only ever in clocks."""
-    return ticket & KIND in (0, _AS_COPY)
+def from_times(times: np.ndarray, rows: slice) -> np.ndarray:
+    """The tickets that these rows of a table of times stand for."""
+    tickets: np.ndarray = times[IDENTITY] & _KEPT_BITS[rows] | _KIND_BITS[rows] | times[rows]
+    return tickets
+
+
+def is_in_times(ticket: int, times: np.ndarray, thread: int) -> bool:
+    """Whether that thread's column of the table covers it. Other units are only ever in clocks."""
+    kind = ticket & KIND
+    if kind in (0, _AS_COPY):
+        identity, copied, _, warp, block = times[: BLOCK_TIME + 1, thread].tolist()
+        return known_by_time(ticket, identity, warp, block, copied)
+    if not (row := _TMEM_ROWS.get(kind)):
+        return False
+    is_own_warps = ticket ^ kind ^ times.item(IDENTITY, thread) <= _LANE | TIME
+    return bool(is_own_warps and ticket & TIME <= times.item(row, thread))
 
 
 @loop_helper
@@ -130,7 +159,7 @@ def find_unknown(
 
 
 @loop_helper
-def _has(clock: np.ndarray, ticket: int) -> bool:
+def _has(clock: Any, ticket: int) -> bool:
     """A binary search with no branch in it, since the processor would often guess one wrong."""
     low, size = 0, len(clock)
     while size > 1:
@@ -140,18 +169,35 @@ def _has(clock: np.ndarray, ticket: int) -> bool:
     return size > 0 and clock[low] >= ticket and clock[low] ^ ticket <= TIME
 
 
+@loop_helper
+def is_covered(clock: Any, ticket: int) -> bool:
+    """Whether the sorted `clock` has it: as itself, or as its warp's or block's."""
+    if ticket & KIND:
+        return _has(clock, ticket)
+    return (
+        _has(clock, ticket & ~THREAD | _AS_BLOCK)
+        or _has(clock, ticket & ~_LANE | _AS_WARP)
+        or _has(clock, ticket)
+    )
+
+
 @inner_loop
 def mark_covered(tickets: np.ndarray, clock: np.ndarray, covered: np.ndarray) -> None:
-    """Which tickets the sorted `clock` has: as themselves, or as their warp's or block's."""
     for n in range(len(tickets)):
-        ticket = tickets[n]
-        if n and ticket == tickets[n - 1]:
-            covered[n] = covered[n - 1]
-        elif ticket & KIND:
-            covered[n] = _has(clock, ticket)
-        else:
-            covered[n] = (
-                _has(clock, ticket & ~THREAD | _AS_BLOCK)
-                or _has(clock, ticket & ~_LANE | _AS_WARP)
-                or _has(clock, ticket)
-            )
+        is_repeat = n > 0 and tickets[n] == tickets[n - 1]
+        covered[n] = covered[n - 1] if is_repeat else is_covered(clock, tickets[n])
+
+
+@inner_loop
+def count_covered(
+    found: np.ndarray, ids: np.ndarray, serials: np.ndarray, clock: np.ndarray
+) -> int:
+    """Of the leading rows from `find_unknown` whose threads have the first row's clock."""
+    serial = serials[ids[found[0, 0]]]
+    for row in range(len(found)):
+        if serials[ids[found[row, 0]]] != serial:
+            return row
+        is_repeat = row > 0 and found[row, 2] == found[row - 1, 2]
+        if not (is_repeat or is_covered(clock, found[row, 2])):
+            return row
+    return len(found)

@@ -32,6 +32,8 @@ class _Life:
 
 
 class MBarrierLifetimes(Listener):
+    spaces = ("shared",)
+
     def __init__(self, machine: Machine) -> None:
         self._report, self._ordering = machine.report, machine.ordering
         self._describe, self._stride = machine.describe_mbarrier, machine.grid.stride
@@ -98,6 +100,8 @@ class MBarrierLifetimes(Listener):
         waiters = np.flatnonzero(times)
         tickets = self._ordering.known.identity[start + waiters] | times[waiters]
         done = waiters[self._ordering.follows(threads.ids, tickets)]
+        if len(done) == len(waiters):
+            return None
         if not len(late := waiters[~np.isin(waiters // WARP, done // WARP)]):
             return None
         return self._report.site(start + late[0], pcs.item(late[0]), "may still be waiting on it")
@@ -128,8 +132,7 @@ class MBarrierLifetimes(Listener):
 
     def before_access(self, access: Access) -> None:
         pieces = access.footprint
-        if not isinstance(pieces, Pieces) or pieces.space != "shared":
-            return
+        assert isinstance(pieces, Pieces)
         low, high = pieces.extent
         is_load = access.form.verb == "load"
         # Tensor cores are often given tiles whose unused rows lie in whatever comes next.

@@ -26,6 +26,8 @@ _FIX = (
 class PairFrees(Listener):
     """An MMA uses the TMEM of both blocks, so each block's own check of races covers those."""
 
+    spaces = ("tmem",)
+
     def __init__(self, machine: Machine) -> None:
         self._grid, self._ordering, self._report = machine.grid, machine.ordering, machine.report
         # By slot, and then by warp and columns: the ticket of the latest tcgen05.ld or st.
