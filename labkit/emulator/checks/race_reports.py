@@ -72,7 +72,8 @@ class RaceReports(Listener):
             self._holds_narrow_one = not width
             report.hold(finding)
         may_widen = not width and self._grid.stride > WARP
-        if not (may_widen or self._blocks[race.ids[0] // self._grid.stride].barriers):
+        block = self._blocks[race.ids[0] // self._grid.stride]
+        if not (may_widen or block.barriers or block.early_arrival):
             report.stop()
 
     def blocks_started(self, slots: np.ndarray) -> None:

@@ -121,7 +121,9 @@ def _apply(
     order = (
         machine.shuffle.permutation(len(indices)) if machine.shuffle else np.arange(len(indices))
     )
-    row, turn, targets, counts = _line_up(order, indices)
+    row, turn, targets, counts = np.empty((4, len(order)), np.int64)
+    queues = _line_up(order, indices, row, turn, targets, counts)
+    targets, counts = targets[:queues], counts[:queues]
 
     turns = int(counts.max())
     tables = [np.zeros((len(targets), turns), dtype) for _ in operands]
@@ -155,13 +157,20 @@ def _apply(
 
 
 @inner_loop
-def _line_up(order: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, ...]:
+def _line_up(
+    order: np.ndarray,
+    indices: np.ndarray,
+    queues: np.ndarray,
+    turns: np.ndarray,
+    targets: np.ndarray,
+    lengths: np.ndarray,
+) -> int:
     """The threads come in this order, and each joins the queue for its index.
 
-    Returns each thread's queue and its turn there, and each queue's index and length.
+    It fills in each thread's queue and its turn there, and each queue's index and length. Returns
+    the number of queues.
     """
-    queues, turns = np.empty_like(order), np.empty_like(order)
-    targets, lengths, count = np.empty_like(order), np.zeros_like(order), 0
+    count = 0
     bits = int(np.log2(len(order))) + 2
     hash_table = np.full(1 << bits, -1, np.int32)  # of the queues, by their index
     for n in order:
@@ -169,12 +178,12 @@ def _line_up(order: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, ...]:
         while hash_table[place] >= 0 and targets[hash_table[place]] != indices[n]:
             place = place + 1 & len(hash_table) - 1
         if hash_table[place] < 0:
-            hash_table[place], targets[count] = count, indices[n]
+            hash_table[place], targets[count], lengths[count] = count, indices[n], 0
             count += 1
         queue = hash_table[place]
         queues[n], turns[n] = queue, lengths[queue]
         lengths[queue] += 1
-    return queues, turns, targets[:count], lengths[:count]
+    return count
 
 
 def _in_turn(update: Update, initial: np.ndarray, tables: list[np.ndarray]) -> np.ndarray:

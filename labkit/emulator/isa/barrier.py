@@ -3,6 +3,8 @@
 ISA: "Parallel Synchronization and Communication Instructions" (bar, barrier).
 """
 
+from functools import partial
+
 import numpy as np
 
 from labkit.emulator.isa.decode import Decoder, Passes, Stall, Wait, instruction
@@ -34,27 +36,51 @@ class Barrier(Wait):
         self.read_expected = d.source(operands[1] if self.counted else "0", "u32")
 
     def attempt(self, machine: Machine, threads: Threads) -> Passes:
-        if self._all_come_at_once(machine, threads):
-            self._pass_together(machine, threads)
+        blocks = self._blocks_with_no_state(machine, threads)
+        if blocks and threads.count == len(blocks) * machine.grid.block_threads:
+            self._pass_together(machine, threads, blocks)
             return None
         passes = np.zeros(threads.count, bool)
+        if blocks and self._are_early(machine, threads, blocks):
+            enter = partial(self._enter_early_ones, machine, threads)
+            for block in blocks:
+                block.early_arrival = enter
+            return passes
         for rows, group in threads.split(threads.slots):
             passes[rows] = self._one_block(machine, group)
         return passes
 
-    def _all_come_at_once(self, machine: Machine, threads: Threads) -> bool:
-        """Whether whole blocks are at one plain barrier, which then needs no state."""
-        size = machine.grid.block_threads
-        if self.counted or threads.count % size or machine.program.has_named_arrivals:
-            return False
-        slots, numbers = threads.slots[::size], self.read_number(machine, threads)
-        if np.count_nonzero(slots != threads.slots[size - 1 :: size]):
-            return False
-        if numbers[0] >= BARRIERS or np.count_nonzero(numbers != numbers[0]):
-            return False
-        return not any(machine.blocks[slot].barriers for slot in slots.tolist())
+    def _blocks_with_no_state(self, machine: Machine, threads: Threads) -> list[Block]:
+        """Those of the threads, if this is one plain barrier and none has another in use."""
+        if self.counted or machine.program.has_named_arrivals:
+            return []
+        numbers = self.read_number(machine, threads)
+        if numbers.item(0) >= BARRIERS or np.count_nonzero(numbers != numbers.item(0)):
+            return []
+        blocks = [machine.blocks[slot] for slot in threads.in_each_slot]
+        return [] if any(block.barriers for block in blocks) else blocks
 
-    def _pass_together(self, machine: Machine, threads: Threads) -> None:
+    def _are_early(self, machine: Machine, threads: Threads, blocks: list[Block]) -> bool:
+        """Whether they can wait with no record, since each block's other threads have yet to come.
+
+        Those usually come to this same instruction, after a branch, and then all pass together.
+        """
+        if machine.listeners.hearers["barrier_reached"] or any(b.early_arrival for b in blocks):
+            return False
+        live = machine.grid.live_threads.tolist()
+        return all(count < live[slot] for slot, count in threads.in_each_slot.items())
+
+    def _enter_early_ones(self, machine: Machine, threads: Threads, block: Block) -> None:
+        own = threads[threads.slots == block.slot]
+        block.barriers, block.early_arrival = NamedBarriers(machine.grid.stride), None
+        self._come(machine, block.barriers, own)
+        _count_whole_warps(machine, block, block.barriers)
+
+    def _pass_together(self, machine: Machine, threads: Threads, blocks: list[Block]) -> None:
+        for block in blocks:
+            if block.early_arrival:
+                block.early_arrival = None
+                machine.activity.changed()
         if self.action == "red":
             votes = np.bincount(threads.slots, self.read_vote(machine, threads))[threads.slots]
             self._write_result(machine, threads, votes, machine.grid.block_threads)
@@ -73,7 +99,7 @@ class Barrier(Wait):
     def _one_block(self, machine: Machine, threads: Threads) -> np.ndarray:
         """Let these threads of one block come to the barrier. Returns which of them may leave."""
         block = machine.block_of(threads)
-        state = block.barriers = block.barriers or NamedBarriers(machine.grid.stride)
+        state = block.barriers = _barriers_of(block) or NamedBarriers(machine.grid.stride)
         if fresh := threads.where(~state.inside[threads.in_block]):
             self._come(machine, state, fresh)
         _settle(machine, block, state, threads)
@@ -117,7 +143,7 @@ class Barrier(Wait):
         state.inside[threads.in_block] = True
 
     def explain(self, machine: Machine, threads: Threads) -> Stall:
-        state = machine.block_of(threads).barriers
+        state = _barriers_of(machine.block_of(threads))
         number = int(self.read_number(machine, threads)[0])
         expected = int(
             self.read_expected(machine, threads)[0] or machine.grid.live_threads[threads.slot]
@@ -132,20 +158,30 @@ class Barrier(Wait):
         )
 
 
-def _settle(machine: Machine, block: Block, state: NamedBarriers, threads: Threads) -> None:
-    """Count the warps that are now whole, and open the barriers that are now full."""
+def _barriers_of(block: Block) -> NamedBarriers | None:
+    if block.early_arrival:
+        block.early_arrival(block)
+    return block.barriers
+
+
+def _count_whole_warps(machine: Machine, block: Block, state: NamedBarriers) -> None:
     live = machine.grid.live_counts(block.slot)
     for index, warp in list(state.gathering.items()):
         if warp.threads == live[index]:
             del state.gathering[index]
             state.arrived.setdefault(warp.barrier, []).append(warp)
-            whole = Threads(_ids(machine, block, index), threads.stride)
+            whole = Threads(_ids(machine, block, index), machine.grid.stride)
             role = "wait" if warp.waits else "arrive"
             machine.listeners.barrier_reached(whole, warp.barrier, role, warp.pc)
             if not warp.waits:
                 warp.knowledge = machine.ordering.release(_ids(machine, block, index))
                 _release(state, index)
 
+
+def _settle(machine: Machine, block: Block, state: NamedBarriers, threads: Threads) -> None:
+    """Count the warps that are now whole, and open the barriers that are now full."""
+    _count_whole_warps(machine, block, state)
+    live = machine.grid.live_counts(block.slot)
     for arrivals in state.arrived.values():
         while arrivals:
             expected = arrivals[0].expected

@@ -58,9 +58,11 @@ def _comparison(d: Decoder, t: str) -> Callable[[Machine, Threads], tuple[np.nda
 @instruction("setp")
 def set_predicate(d: Decoder) -> Execute:
     t = d.type()
-    if t not in FLOATS and len(d.operands) == 3 and len(d.items(0)) == 1:
+    is_plain = t not in FLOATS or (t in ("f32", "f64") and "ftz" not in d.modifiers)
+    if is_plain and len(d.operands) == 3 and len(d.items(0)) == 1:
         name = d.one_of(*_COMPARISONS)
-        return d.arithmetic(_COMPARISONS["neu" if name == "ne" else name], "pred", t, t)
+        name = "neu" if name == "ne" and t not in FLOATS else name  # which is the quicker one
+        return d.arithmetic(_COMPARISONS[name], "pred", t, t)
     evaluate = _comparison(d, t)
     writers = [d.target(name, "pred") for name in d.items(0)]
 

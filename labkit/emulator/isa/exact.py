@@ -7,17 +7,17 @@ like a tie or an exact one, so the second rounding is right (Boldo and Melquiond
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
 from labkit.hardware.numbers import F32, F64, FloatFormat
-from labkit.support.loops import inner_loop
+from labkit.support.loops import inner_loop, loop_helper
 
-_DROPPED, _HALFWAY = 2**29 - 1, 2**28  # of a float64's bits, those that a float32 lacks
-_SMALLEST_NORMAL = 2.0**F32.min_exponent
 _SAFE_EXPONENT = 400  # within 2**±400, products of halves neither overflow nor underflow
 
 
+@loop_helper
 def two_sum(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rounded sum, and exactly what the rounding lost."""
     total = a + b
@@ -75,36 +75,29 @@ def fused_multiply_add(
     return by_fractions(lambda x, y, z: x * y + z, (a, b, c), result, mode, rare)
 
 
-def _nearest_single(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-    """To round twice is harmless, unless the first lands halfway between two float32 numbers."""
-    plain, rounded = np.empty(len(a)), np.empty(len(a), np.float32)
-    a, b, c = map(np.ascontiguousarray, (a, b, c))
-    if _round_twice(a, b, c, plain, rounded, in_doubt := np.empty(len(a), bool)):
-        rows = in_doubt.nonzero()[0]
-        a, b, c = (x[rows].astype(np.float64) for x in (a, b, c))
-        rounded[rows] = round_once(plain[rows], two_sum(a * b, c)[1], F32, "rn")
+def _nearest_single(a: Any, b: Any, c: Any) -> Any:
+    """For arrays of float32, or for scalars."""
+    if not a.ndim:
+        return np.float32(_sum_to_odd(float(a) * float(b), float(c)))
+    rounded = np.empty(len(a), np.float32)
+    _round_each(*map(np.ascontiguousarray, (a, b, c)), rounded)
     return rounded
 
 
 @inner_loop
-def _round_twice(
-    a: np.ndarray,
-    b: np.ndarray,
-    c: np.ndarray,
-    plain: np.ndarray,
-    rounded: np.ndarray,
-    in_doubt: np.ndarray,
-) -> bool:
-    """Returns whether any result is in doubt. Among subnormals, halfway has other bits."""
+def _round_each(a: np.ndarray, b: np.ndarray, c: np.ndarray, rounded: np.ndarray) -> None:
     for n in range(len(a)):
-        plain[n] = np.float64(a[n]) * b[n] + c[n]
-    bits, any_in_doubt = plain.view(np.int64), False
-    for n in range(len(a)):
-        rounded[n] = plain[n]
-        is_subnormal = (plain[n] != 0) & (abs(plain[n]) <= _SMALLEST_NORMAL)
-        in_doubt[n] = is_subnormal | (bits[n] & _DROPPED == _HALFWAY)
-        any_in_doubt |= in_doubt[n]
-    return any_in_doubt
+        rounded[n] = _sum_to_odd(np.float64(a[n]) * b[n], np.float64(c[n]))
+
+
+@loop_helper
+def _sum_to_odd(a: Any, b: Any) -> Any:
+    total, lost = two_sum(a, b)
+    if not abs(lost) > 0:
+        return total
+    bits = np.float64(total).view(np.int64)
+    toward_zero = bits - 1 if (lost > 0) != (total > 0) else bits
+    return np.int64(toward_zero | 1).view(np.float64)
 
 
 def square_root(value: Fraction) -> Fraction:

@@ -54,19 +54,30 @@ def on_registers(d: Decoder, t: str, operation: Operation) -> Operation:
         return number_format.canonical(result).view(DTYPES[t])
 
     def compute_plainly(*operands: np.ndarray) -> np.ndarray:
-        return number_format.canonical(operation(*operands))
+        result = operation(*operands)
+        if result.ndim:
+            return number_format.canonical(result)
+        # A lone thread's scalars. A NaN's bits are left to the usual way.
+        return result if result == result else compute(*map(np.atleast_1d, operands))[0]
 
     return compute if flush or saturate or relu or t.endswith("x2") else compute_plainly
 
 
-def _floating(d: Decoder, t: str, operation: Operation) -> Execute:
-    return d.elementwise(on_registers(d, t, operation), *[t] * len(d.operands))
+def _is_plain(d: Decoder, t: str) -> bool:
+    """Whether it is one number, rounded to the nearest with no more ado, as NumPy's scalars are."""
+    modifiers = d.instruction.name.split(".")[1:]
+    return t in ("f32", "f64") and set(modifiers) <= {t, "rn"}
 
 
-def _maybe_mixed(d: Decoder, t: str, operation: Operation) -> Execute:
+def _floating(d: Decoder, t: str, operation: Operation, takes_scalars: bool = False) -> Execute:
+    for_each = d.arithmetic if takes_scalars and _is_plain(d, t) else d.elementwise
+    return for_each(on_registers(d, t, operation), *[t] * len(d.operands))
+
+
+def _maybe_mixed(d: Decoder, t: str, operation: Operation, takes_scalars: bool = False) -> Execute:
     """With a second type, as in `add.f32.bf16`, all operands but the last have that type."""
     if not (narrow := d.choice("f16", "bf16")):
-        return _floating(d, t, operation)
+        return _floating(d, t, operation, takes_scalars)
     compute, types = on_registers(d, t, operation), [narrow] * (len(d.operands) - 2)
     return d.elementwise(lambda *xs: compute(*[x.astype(F32.dtype) for x in xs]), t, *types, t)
 
@@ -90,7 +101,7 @@ def fused_multiply_add(d: Decoder) -> Execute:
             return np.where(_is_fill(a) | _is_fill(b), np.zeros_like(result), result)
         return result
 
-    return _maybe_mixed(d, t, compute)
+    return _maybe_mixed(d, t, compute, takes_scalars=t == "f32")
 
 
 def _is_fill(halves: np.ndarray) -> np.ndarray:
@@ -105,7 +116,7 @@ def add(d: Decoder) -> Execute:
         return _fused_sum(d, t, fusion)
     to, sign = _result_format(d, t), -1 if d.name == "sub" else 1
     if mode == "rn" and to in (F32, F64):
-        return _maybe_mixed(d, t, np.subtract if d.name == "sub" else np.add)
+        return _maybe_mixed(d, t, getattr(operator, d.name), takes_scalars=True)
     return _maybe_mixed(
         d, t, lambda a, b: exact.fused_multiply_add(b, np.full(len(b), sign), a, to, mode)
     )
@@ -123,7 +134,8 @@ def _fused_sum(d: Decoder, t: str, fusion: Fusion) -> Execute:
 
     sources = [*_kept_factors(d, t, fusion.product), (3 - fusion.operand, t)]
     variant = subtracts_product, subtracts_other
-    return d.computes(on_registers(d, t, fused), [(0, t)], sources, variant=variant)
+    compute, takes_scalars = on_registers(d, t, fused), t == "f32" and _is_plain(d, t)
+    return d.computes(compute, [(0, t)], sources, variant=variant, takes_scalars=takes_scalars)
 
 
 def _fused_scaling(d: Decoder, scaling: Scaling) -> Execute:
@@ -152,7 +164,8 @@ def product_of(
         return (*pair, multiply(*pair)) if kept else multiply(*pair)
 
     sources = [(n, t) for n in range(1, len(d.operands))]
-    return d.computes(compute, [*kept, (0, t)], sources, variant=variant)
+    results = [*kept, (0, t)]
+    return d.computes(compute, results, sources, variant=variant, takes_scalars=_is_plain(d, t))
 
 
 @instruction("mul", types=FLOATS)
@@ -162,8 +175,8 @@ def multiply(d: Decoder) -> Execute:
 
 # Each as NumPy has it, and on exact fractions.
 _ROUNDED: dict[str, tuple[Operation, Callable]] = {
-    "mul": (np.multiply, operator.mul),
-    "div": (np.divide, operator.truediv),
+    "mul": (operator.mul, operator.mul),
+    "div": (operator.truediv, operator.truediv),
     "rcp": (np.reciprocal, lambda a: 1 / a),
     "sqrt": (np.sqrt, exact.square_root),
 }
@@ -184,7 +197,7 @@ def rounded(d: Decoder) -> Execute:
     t, mode = d.type(), d.one_of(*ROUNDINGS)
     if t == "f64":
         d.ignore("ftz")  # ptxas accepts it on rcp, where it changes nothing
-    return _floating(d, t, _rounded(d.name, _result_format(d, t), mode))
+    return _floating(d, t, _rounded(d.name, _result_format(d, t), mode), takes_scalars=True)
 
 
 @instruction("abs", "neg", types=FLOATS)

@@ -110,7 +110,7 @@ class Launch:
             and written_by_hand(plan.binary, program, job.language)
             and Tcgen05Fences(machine, tmem_races),
             self._checks_on_chip and EarlyUses(machine),
-            Exits(machine),
+            (program.uses_tmem or "cp" in opcodes) and Exits(machine),
             self.log,
             Completion(machine, plan.seed),
         ]

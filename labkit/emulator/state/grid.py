@@ -127,7 +127,7 @@ class Grid:
 
     def remove(self, threads: Threads) -> np.ndarray:
         """These threads exit. Returns the slots that this leaves empty."""
-        if threads.count == self.live_threads.sum():
+        if threads is self._everyone or threads.count == self.live_threads.sum():
             slots = self.live_threads.nonzero()[0]
             self.live_lanes[:] = self.live_threads[:] = 0
             return slots

@@ -92,12 +92,12 @@ class Machine:
         slots = self.grid.fill_free_slots()
         if not len(slots):
             return None
-        numbers = self.grid.block_numbers[slots].tolist()
-        for slot, number in zip(slots.tolist(), numbers, strict=True):
-            rank = slot % self.grid.cluster_size
-            cluster = self.blocks[slot - rank].cluster if rank else Cluster()
-            tmem = TensorMemory(slot, self.report) if self.program.uses_tmem else None
-            self.blocks[slot] = Block(slot, number, cluster, tmem)
+        numbers, blocks = self.grid.block_numbers.tolist(), self.blocks
+        cluster_size, uses_tmem = self.grid.cluster_size, self.program.uses_tmem
+        for slot in slots.tolist():
+            cluster = blocks[slot - 1].cluster if slot % cluster_size else Cluster()
+            tmem = TensorMemory(slot, self.report) if uses_tmem else None
+            blocks[slot] = Block(slot, numbers[slot], cluster, tmem)
         threads = self.grid.threads_in(slots)
         self.memory.refresh_shared(slots)
         for part in (self.ordering, self.flags, self.operations, self.calls, self.registers):
@@ -109,8 +109,9 @@ class Machine:
 
     def end_threads(self, threads: Threads) -> None:
         self.activity.changed()
+        hearers = self.listeners.hearers["block_ended"]
         for slot in self.grid.remove(threads).tolist():
-            for hear in self.listeners.hearers["block_ended"]:
+            for hear in hearers:
                 hear(self.blocks[slot])
             del self.blocks[slot]
 

@@ -6,7 +6,6 @@ ticket through its waits and barriers. So a race is found whichever way the thre
 
 from array import array
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -39,11 +38,6 @@ _COPY_ROW, _TMEM_ROWS = slice(COPY_TIME, COPY_TIME + 1), slice(TMEM_STORE_TIME, 
 _SHORTEST_RUN = 16  # of rows with one clock, on average, for which it pays to take them in turn
 
 
-@lru_cache(16)
-def _thread_fields(slots: int, stride: int) -> np.ndarray:
-    return np.tile(np.arange(stride) << tickets.THREAD_SHIFT, slots)
-
-
 class Knowledge:
     """For each resident thread. Most kernels need only the times, which NumPy keeps fast."""
 
@@ -72,7 +66,7 @@ class Ordering:
     def __init__(self, grid: Grid, cursor: Cursor, report: Report) -> None:
         self._grid, self._cursor, self._report = grid, cursor, report
         self.known = Knowledge(grid.size)
-        self.now = 0
+        self.now, self._thread_fields = 0, np.arange(grid.stride) << tickets.THREAD_SHIFT
         self.no_floors = np.zeros(grid.size, np.int64)
         self.all_met_at = 0  # every resident block has started, or had a barrier, since this time
         self.started_at = np.zeros(grid.size, np.int64)  # by thread
@@ -88,19 +82,20 @@ class Ordering:
         """Their times for TMEM can stay, since those lie before all that the new threads do."""
         self.known.times[COPY_TIME : BLOCK_TIME + 1, threads.index] = self.tick()
         self.started_at[threads.index] = self.now
-        self.known.identity[threads.index] = self._identities(self._grid.serials)[threads.index]
+        by_slot = self.known.identity.reshape(self._grid.slots, -1)
+        self._identities(self._grid.serials, by_slot)
         if self._any_clocks:
             self.known.set_clock(threads.index, NOTHING)
 
     def tickets_later(self, threads: Threads, time: int) -> Callable[[], np.ndarray]:
         """It gives their tickets for that time, even once other blocks have taken their slots."""
         serials, index = self._grid.serials.copy(), threads.index
-        return lambda: self._identities(serials)[index] | time
+        return lambda: self._identities(serials).ravel()[index] | time
 
-    def _identities(self, serials: np.ndarray) -> np.ndarray:
-        """Each thread's ticket with no time, while the slots hold the blocks with these serials."""
-        identities = (serials % tickets.BLOCKS << tickets.BLOCK_SHIFT).repeat(self._grid.stride)
-        identities |= _thread_fields(len(serials), self._grid.stride)
+    def _identities(self, serials: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """Each thread's ticket with no time, by slot, while the slots hold these blocks."""
+        blocks = serials[:, None] % tickets.BLOCKS << tickets.BLOCK_SHIFT
+        identities: np.ndarray = np.bitwise_or(blocks, self._thread_fields, out)
         return identities
 
     def tick(self, strength: int = WEAK) -> int:

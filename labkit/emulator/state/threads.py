@@ -30,11 +30,15 @@ class Threads:
         return self.count > 0
 
     def __or__(self, other: Threads) -> Threads:
+        """For two sets that have no thread in common."""
+        first, count = min(self.first, other.first), self.count + other.count
+        if self and other and max(self.ids.item(-1), other.ids.item(-1)) - first == count - 1:
+            return _consecutive(first, count, self.stride)
         return Threads(np.sort(np.concatenate([self.ids, other.ids]), kind="stable"), self.stride)
 
     def __getitem__(self, rows: slice | np.ndarray) -> Threads:
         ids = self.ids[rows]
-        if 0 < len(ids) <= MAX_THREADS and ids.item(-1) - ids.item(0) == len(ids) - 1:
+        if len(ids) and ids.item(-1) - ids.item(0) == len(ids) - 1:
             return _consecutive(ids.item(0), len(ids), self.stride)
         return Threads(ids, self.stride)
 
@@ -52,6 +56,14 @@ class Threads:
     @cached_property
     def slots(self) -> np.ndarray:
         return self.ids // self.stride
+
+    @cached_property
+    def in_each_slot(self) -> dict[int, int]:
+        """How many of them each slot has, for the slots that have any."""
+        slots = range(self.slot, self.ids.item(-1) // self.stride + 1)
+        ends = self.ids.searchsorted(np.arange(slots.start, slots.stop + 1) * self.stride)
+        counts = (ends[1:] - ends[:-1]).tolist()
+        return {slot: count for slot, count in zip(slots, counts, strict=True) if count}
 
     @cached_property
     def in_block(self) -> np.ndarray:
@@ -91,10 +103,16 @@ class Threads:
             yield slice(row * width, (row + 1) * width), _consecutive(first, width, self.stride)
 
 
-@lru_cache(1024)
-def _consecutive(first: int, count: int, stride: int) -> Threads:
-    """The same warps and threads come up again and again, and keep what they have worked out."""
+def _made(first: int, count: int, stride: int) -> Threads:
     return Threads(np.arange(first, first + count), stride)
+
+
+# The same few sets come up again and again, and so keep what they have worked out.
+_small_set, _large_set = lru_cache(1024)(_made), lru_cache(8)(_made)
+
+
+def _consecutive(first: int, count: int, stride: int) -> Threads:
+    return (_small_set if count <= MAX_THREADS else _large_set)(first, count, stride)
 
 
 def runs(keys: np.ndarray) -> list[slice]:

@@ -159,33 +159,48 @@ def find_unknown(
 
 
 @loop_helper
-def _has(clock: Any, ticket: int) -> bool:
-    """A binary search with no branch in it, since the processor would often guess one wrong."""
-    low, size = 0, len(clock)
+def _time_in(clock: Any, ticket: int) -> int:
+    """The time that the sorted `clock` has for the ticket's agent, or 0.
+
+    The binary search has no branch in it, since the processor would often guess one wrong.
+    """
+    agent, low, size = ticket & ~TIME, 0, len(clock)
     while size > 1:
         half = size >> 1
-        low += half * (clock[low + half - 1] < ticket)
+        low += half * (clock[low + half - 1] < agent)
         size -= half
-    return size > 0 and clock[low] >= ticket and clock[low] ^ ticket <= TIME
+    return int(clock[low] & TIME) if size > 0 and clock[low] ^ agent <= TIME else 0
 
 
 @loop_helper
 def is_covered(clock: Any, ticket: int) -> bool:
-    """Whether the sorted `clock` has it: as itself, or as its warp's or block's."""
+    """Whether the clock has it: as itself, or as its warp's or block's."""
+    time = max(ticket & TIME, 1)
     if ticket & KIND:
-        return _has(clock, ticket)
+        return _time_in(clock, ticket) >= time
     return (
-        _has(clock, ticket & ~THREAD | _AS_BLOCK)
-        or _has(clock, ticket & ~_LANE | _AS_WARP)
-        or _has(clock, ticket)
+        _time_in(clock, ticket & ~THREAD | _AS_BLOCK) >= time
+        or _time_in(clock, ticket & ~_LANE | _AS_WARP) >= time
+        or _time_in(clock, ticket) >= time
     )
 
 
 @inner_loop
 def mark_covered(tickets: np.ndarray, clock: np.ndarray, covered: np.ndarray) -> None:
+    """Neighbours often come from one warp, whose time is then looked up only once."""
+    warp, known_until = -1, 0
     for n in range(len(tickets)):
-        is_repeat = n > 0 and tickets[n] == tickets[n - 1]
-        covered[n] = covered[n - 1] if is_repeat else is_covered(clock, tickets[n])
+        ticket = tickets[n]
+        if not ticket & KIND and ticket & ~(_LANE | TIME) != warp:
+            warp = ticket & ~(_LANE | TIME)
+            of_block = _time_in(clock, warp & ~THREAD | _AS_BLOCK)
+            known_until = max(of_block, _time_in(clock, warp | _AS_WARP))
+        if not ticket & KIND and 0 < ticket & TIME <= known_until:
+            covered[n] = True
+        elif n > 0 and ticket == tickets[n - 1]:
+            covered[n] = covered[n - 1]
+        else:
+            covered[n] = _time_in(clock, ticket) >= max(ticket & TIME, 1)
 
 
 @inner_loop
