@@ -18,6 +18,7 @@ from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.places import Places
 from labkit.emulator.state.program import Routine
 from labkit.emulator.state.threads import Threads
+from labkit.emulator.state.tolerances import source_can_leave_unset
 from labkit.job import PTX_FILE
 from labkit.ptx.dataflow import Flow
 from labkit.ptx.flow import opcode
@@ -51,13 +52,15 @@ class UndefinedValues(Listener):
         self._program, self._cursor = machine.program, machine.cursor
         self._places = machine.memory.places
         self._suspects, self._candidates = suspects, Suspects(machine.report, trial)
+        self._follows_unset = source_can_leave_unset(machine.job)
         self._unset: Marks = {}  # and the plain copies of those
         self._derived: Marks = {}
 
     def routine_entered(self, threads: Threads, routine: Routine) -> None:
         # A function that can be re-entered has its caller's values in the same registers.
-        for register in () if routine.reentrant else routine.dataflow.read_before_set:
-            self._mark(register, threads, unset=threads.bits, derived=0)
+        if self._follows_unset and not routine.reentrant:
+            for register in routine.dataflow.read_before_set:
+                self._mark(register, threads, unset=threads.bits, derived=0)
 
     def divided_by_zero(self, threads: Threads) -> None:
         def describe() -> Suspect:

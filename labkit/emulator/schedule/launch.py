@@ -35,7 +35,7 @@ from labkit.emulator.state.events import Listener
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.report import NEVER, Fault
 from labkit.emulator.state.threads import Threads
-from labkit.emulator.state.tolerances import compiler_owns_on_chip_memory
+from labkit.emulator.state.tolerances import compiler_owns_on_chip_memory, source_can_leave_unset
 from labkit.job import Binary, Job
 from labkit.results import Device, Run
 
@@ -87,6 +87,7 @@ class Launch:
         may_read_unwritten = (
             has_own_memory or plan.memory.starts_unwritten or program.has_local_arrays or has_heap
         )
+        may_read_unset = source_can_leave_unset(job) and program.may_read_unset_registers
         parts, tmem_races = parts_of(program, job), TmemRaces(machine)
         may_be_huge = not job.buffers or any(each.size > LARGEST_SAFE for each in job.buffers)
         return [
@@ -94,7 +95,8 @@ class Launch:
             machine.grid.cluster_size > 1 and Peers(machine),
             (bool(parts) or len(machine.memory.shared_arrays) > 1) and Neighbours(machine, parts),
             WrapsInside(machine) if may_be_huge else Overflows(machine),
-            program.may_hold_undefined_values and UndefinedValues(machine, self.suspects, trial),
+            (program.may_make_undefined_values or may_read_unset)
+            and UndefinedValues(machine, self.suspects, trial),
             may_read_unwritten and self.unwritten,
             program.has_swizzling_units and program.may_swizzle_by_offset and Swizzles(machine),
             "mbarrier" in opcodes and MBarriers(machine),

@@ -147,11 +147,11 @@ class Program:
         return any(may_swizzle_by_offset(each.instructions, shared) for each in self.routines)
 
     @cached_property
-    def may_hold_undefined_values(self) -> bool:
+    def may_make_undefined_values(self) -> bool:
         divisions = (each for each in self.instructions if re.match(r"(div|rem)\.[su]", each.name))
         may_be_zero = (names(each.operands[-1]) or each.operands[-1] == "0" for each in divisions)
         has_masked_load = any(each.lacks_other for each in self.instructions)
-        return any(may_be_zero) or has_masked_load or self.may_read_unset_registers
+        return any(may_be_zero) or has_masked_load
 
     @cached_property
     def may_read_unset_registers(self) -> bool:

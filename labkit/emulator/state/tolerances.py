@@ -33,6 +33,12 @@ class Tolerance(Enum):
         "memory and places the barriers, so you could not act on a finding by changing your "
         "kernel.",
     )
+    COMPILERS_REGISTERS = (
+        _SILENT,
+        "A Triton or Gluon kernel uses a register before it has a value.",
+        "Those languages have no variable without a value. Their compiler leaves such registers "
+        "in the idle threads of each reduction, and does not use what those threads compute.",
+    )
     COPIES_OF_A_VALUE = (
         _SILENT,
         "Triton or Gluon has given the same element to several threads. They all load it, and one "
@@ -328,3 +334,8 @@ class Tolerance(Enum):
 def compiler_owns_on_chip_memory(job: Job) -> bool:
     """The row COMPILERS_MEMORY. It saves time not to check that memory in the first place."""
     return job.language == "triton"
+
+
+def source_can_leave_unset(job: Job) -> bool:
+    """The row COMPILERS_REGISTERS. To check each reduction would take three more runs."""
+    return job.language not in ("triton", "gluon")
