@@ -67,7 +67,7 @@ def races_between(earlier: Work, these: Touches, later: Work, those: Touches) ->
     strength = STRONG if later.lane else SYSTEM  # the host is outside a device's scope
     conflicts = ((one | other) & WRITES != 0) & (one & other & strength == 0)
     if later.lane and ((one | other) & SIGNAL).any():
-        conflicts &= ~(_raises_flag(one, other) | _raises_flag(other, one))
+        conflicts &= ~(_is_flag(one, other) | _is_flag(other, one))
     firsts, seconds = firsts[conflicts], seconds[conflicts]
     pairs = these.instructions[firsts].astype(np.int64) << 32 | those.instructions[seconds]
     for row in np.sort(np.unique(pairs, return_index=True)[1]):
@@ -83,10 +83,11 @@ def races_between(earlier: Work, these: Touches, later: Work, those: Touches) ->
         yield Race(sides, range(start, end), is_same, Remedy.FENCE if lacks_fence else Remedy.WAIT)
 
 
-def _raises_flag(writes: np.ndarray, looks: np.ndarray) -> np.ndarray:
-    """Given their modes: whether a small copy or fill meets an access that only polls."""
-    changes = looks & (WRITES | UNCHANGED) == WRITES
-    is_flag: np.ndarray = (writes & SIGNAL != 0) & (looks & STRONG != 0) & ~changes
+def _is_flag(copies: np.ndarray, kernels: np.ndarray) -> np.ndarray:
+    """Given their modes: a small copy may write what a kernel polls, or read a volatile word."""
+    only_polls = (kernels & STRONG != 0) & (kernels & (WRITES | UNCHANGED) != WRITES)
+    is_allowed = np.where(copies & WRITES, only_polls, kernels & SYSTEM != 0)
+    is_flag: np.ndarray = (copies & SIGNAL != 0) & is_allowed
     return is_flag
 
 
@@ -131,7 +132,7 @@ class History:
             epoch = int(touches.epochs[raised].max(initial=-1))
             if epoch > clock.get(record.work, -1):
                 join(news, record.earlier | {record.work: epoch})
-            elif strength == STRONG and (touches.modes[runs] & SIGNAL).any():
+            elif strength == STRONG and (touches.modes[runs] == WRITES | SIGNAL).any():
                 join(news, record.earlier)  # but not the copy itself, with which an atomic races
         return {key: number for key, number in news.items() if number > clock.get(key, -1)}
 

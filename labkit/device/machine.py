@@ -17,7 +17,7 @@ from labkit.device.repeats import Repeats
 from labkit.device.streams import Device, Event, Stream
 from labkit.device.wording import Advice, finding_for
 from labkit.device.work import Clock, Hold, Lane, Misuse, Task, Where, Work, join, nowhere
-from labkit.emulator import Pause, Touches
+from labkit.emulator import SIGNAL, SYSTEM, Pause, Touches
 from labkit.results.timeline import Timeline
 
 PATIENCE = 10.0  # seconds for which a waiting launch gives the host's other threads to help it
@@ -197,6 +197,9 @@ class Machine:
     def _touched(self, work: Work, touches: Iterable[Touches]) -> None:
         races: list[Race] = []
         for each in touches:
+            if len(each.modes) == 1 and each.modes[0] == SIGNAL:  # a copy that may read a flag
+                flag = each.base, each.starts, each.ends
+                join(work.clock, self.history.announced(work.clock, *flag, strength=SYSTEM))
             races += itertools.islice(self.history.races_of(work, each), _MOST_RACES)
             self.history.add(work, each)
             self.on_touch(each)

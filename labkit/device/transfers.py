@@ -71,7 +71,7 @@ class Copy(Task):
                 raise Misuse("lifetime", message, fix="keep the buffer until the graph's last use")
         memory, extent, (into, out_of) = self._memory, self.extent, self._sides()
         staged, self._staged = self._staged, None
-        work.touch(*touches(out_of, self.source, extent, 0))
+        work.touch(*touches(out_of, self.source, extent, _signal(extent)))
         work.touch(*touches(into, self.target, extent, WRITES | _signal(extent)))
         rows = zip(self.target.row_starts(extent), self.source.row_starts(extent), strict=True)
         for row, (to, start) in enumerate(rows):

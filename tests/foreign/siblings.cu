@@ -18,6 +18,7 @@ __global__ void count(int* sum) { atomicAdd(sum, 1); }
 __global__ void take_ticket(int* next, int* to) { to[atomicAdd(next, 1)] = 1; }
 __global__ void bump() { variable++; }
 __global__ void through(int** to) { (*to)[index()] = 3; }
+__global__ void reads_through(int** from, int* to) { to[index()] = (*from)[index()]; }
 __global__ void stage(const int* from, int* to) {
     __shared__ int tile[32];
     __pipeline_memcpy_async(tile + threadIdx.x, from + threadIdx.x, 4), __pipeline_commit(), __pipeline_wait_prior(0);
@@ -35,6 +36,13 @@ using Flag = cuda::atomic_ref<int, cuda::thread_scope_system>;
 __global__ void release(int* data, int* flag) { *data = 7, Flag(*flag).store(1, cuda::memory_order_release); }
 __global__ void acquire(int* flag, const int* from, int* to) { while (!Flag(*flag).load(cuda::memory_order_acquire)) {} *to = *from; }
 __global__ void count_for_all(int* sum) { atomicAdd_system(sum, 1); }
+__global__ void tick(volatile int* progress, volatile int* stop) { for (*progress = 1; !*stop;) {} }
+__global__ void locked_add(int* lock, int* sum) { while (atomicCAS(lock, 0, 1)) {} __threadfence(); *sum += 1; __threadfence(); atomicExch(lock, 0); }
+__global__ void fenced_then_counts(int* data, int* done) { data[index()] = 1; __threadfence(); atomicAdd(done, 1); }
+__global__ void awaits_count(int* done, int count, const int* from, int* to) { while (atomicAdd(done, 0) < count) {} __threadfence(); *to = *from; }
+__global__ void triggers(int* to) { cudaTriggerProgrammaticLaunchCompletion(); to[index()] = 1; }
+__global__ void follows(const int* early, const int* late, int* to) { int term = early[index()]; cudaGridDependencySynchronize(); to[index()] = term + __ldcg(late + index()); }
+__global__ void allocates(int** place) { *place = new int[32]; }
 
 int *a, *b, *c, *pinned, *managed, *spare, one = 1, pageable[N];
 volatile int seen;
@@ -50,6 +58,9 @@ void start() {
 void order(cudaStream_t first, cudaStream_t then) { cudaEventRecord(event, first), cudaStreamWaitEvent(then, event); }
 void begin() { cudaStreamBeginCapture(s, cudaStreamCaptureModeGlobal); }
 void end() { cudaStreamEndCapture(s, &graph), cudaGraphInstantiate(&ready, graph, 0); }
+cudaLaunchAttribute overlap = {cudaLaunchAttributeProgrammaticStreamSerialization};
+cudaLaunchConfig_t* early() { static cudaLaunchConfig_t asked = {1, 32, 0, s, &overlap, 1}; return overlap.val.programmaticStreamSerializationAllowed = 1, &asked; }
+void second_card() { cudaSetDevice(1), cudaDeviceEnablePeerAccess(0, 0), c = zeros(N), t = new_stream(cudaStreamNonBlocking); }
 void expect(bool condition) { if (!condition) abort(); }
 
 // These are macros so that a finding is at the line of its case.
@@ -139,6 +150,31 @@ DOUBTFUL(tail_not_covered, cudaMallocManaged(&spare, 160); FILL(spare, 1, s); WA
 DOUBTFUL(tail_not_copied, cudaMallocManaged(&spare, 160); COPY(spare, a, 40, s); WAIT(s); for (int n = 0; n < 40; n++) seen = spare[n])
 RIGHT(read_from_a_file, cudaMallocManaged(&spare, 4 * BYTES); FILE* file = fopen("/dev/zero", "r"); expect(fread(spare, 4, 4 * N, file) == 4 * N && !spare[9]))
 RIGHT(only_the_written_part, cudaMallocManaged(&spare, BYTES); FILL(spare, 1, s); WAIT(s); for (int n = 0; n < 32; n++) seen = spare[n]; spare[99] = 1; seen = spare[99])
+
+RIGHT(copy_watches_progress, tick<<<1, 1, 0, s>>>(a, pinned); while (!*pageable) COPY(pageable, a, 4, t); *(volatile int*)pinned = 1)
+RIGHT(copy_polls_a_flag, announce<<<1, 1, 0, s>>>(b, a); while (!*pageable) COPY(pageable, a, 4, t); COPY(pageable, b, 128, t); expect(*pageable == 7))
+RIGHT(lock_between_kernels, locked_add<<<1, 1, 0, s>>>(a, b); locked_add<<<1, 1, 0, t>>>(a, b); expect(fetched(b) == 2))
+WRONG(different_locks, locked_add<<<1, 1, 0, s>>>(a, b); locked_add<<<1, 1, 0, t>>>(a + 1, b))
+RIGHT(counted_blocks, awaits_count<<<1, 1, 0, t>>>(a, 64, b + 63, c); fenced_then_counts<<<2, 32, 0, s>>>(b, a); expect(fetched(c) == 1))
+WRONG(flag_of_an_earlier_launch, announce<<<1, 1, 0, s>>>(b, a); WAIT(s); announce<<<1, 1, 0, s>>>(b + 1, a); await<<<1, 1, 0, t>>>(a, b + 1, c))
+WRONG(atomics_order_nothing, FILL(b, 1, s); count<<<1, 1, 0, s>>>(a); count<<<1, 1, 0, t>>>(a); ADD(b, c, t))
+WRONG(tickets_order_nothing, FILL(b, 1, s); take_ticket<<<1, 1, 0, s>>>(a, c); take_ticket<<<1, 1, 0, t>>>(a, c); ADD(b, c + 64, t))
+WRONG(kernels_heap, allocates<<<1, 1>>>((int**)a); WAIT(0); through<<<1, 32, 0, s>>>((int**)a); through<<<1, 32, 0, t>>>((int**)a); reads_through<<<1, 32, 0, blocking>>>((int**)a, b))
+RIGHT(weights_before_the_wait, triggers<<<1, 32, 0, s>>>(a); cudaLaunchKernelEx(early(), follows, b, a, c))
+WRONG(result_before_the_wait, triggers<<<1, 32, 0, s>>>(a); cudaLaunchKernelEx(early(), follows, a, b, c))
+WRONG(never_waits, triggers<<<1, 32, 0, s>>>(a); cudaLaunchKernelEx(early(), add, a, c))
+RIGHT(dependent_after_a_copy, COPY(b, pinned, 128, s); cudaLaunchKernelEx(early(), follows, b, a, c))
+WRONG(captured_dependent, begin(); triggers<<<1, 32, 0, s>>>(a); cudaLaunchKernelEx(early(), follows, a, b, c); end(); cudaGraphLaunch(ready, s))
+WRONG(dependent_after_warm_up, for (int n = 0; n < 4; n++) { triggers<<<1, 32, 0, s>>>(a); if (n < 3) WAIT(s); cudaLaunchKernelEx(early(), follows, a, b, c); })
+RIGHT(cards_with_event, FILL(a, 1, s); cudaEventRecord(event, s); second_card(); cudaStreamWaitEvent(t, event); ADD(a, c, t); expect(fetched(c) == 2))
+WRONG(default_streams_of_two_cards, FILL(a, 1, 0); second_card(); ADD(a, c, 0))
+WRONG(managed_on_two_cards, FILL(managed, 1, s); second_card(); cudaDeviceSynchronize(); seen = *managed)
+WRONG(source_reused_too_soon, second_card(); cudaMemcpyPeerAsync(c, 1, a, 0, 128, t); cudaSetDevice(0); FILL(a, 2, s))
+WRONG(freed_under_a_peer, second_card(); ADD(a, c, t); cudaSetDevice(0); cudaFree(a))
+RIGHT(flag_between_cards, await<<<1, 1, 0, s>>>(a, a + 1, b); second_card(); announce<<<1, 1, 0, t>>>(a + 1, a); WAIT(s); expect(fetched(b) == 7))
+RIGHT(halves_on_two_cards, FILL(managed, 1, s); second_card(); FILL(managed + 32, 2, t); WAIT(s); expect(managed[31] == 1); WAIT(t))
+WRONG(kernels_wait_for_each_other, await<<<1, 1, 0, s>>>(a, b, c); announce<<<1, 1, 0, s>>>(b, a))
+WRONG(default_stream_blocks_the_helper, acquire<<<1, 1, 0, blocking>>>(a, b, c); announce<<<1, 1>>>(b, a))
 
 RIGHT(diamond, begin(); FILL(a, 1, s); order(s, t); ADD(a, b, s); ADD(a, c, t); order(t, s); ADD(c, a, s); end(); cudaGraphLaunch(ready, s); cudaGraphLaunch(ready, t))
 WRONG(forked_too_early, begin(); order(s, t); cudaMemsetAsync(a, 0, 128, s); ADD(a, c, t); order(t, s); end(); cudaGraphLaunch(ready, s))

@@ -18,7 +18,7 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def program():
-    return run_case(SOURCE, options="-lcuda -w", timeout=600)
+    return run_case(SOURCE, options="-lcuda -w", devices=2, timeout=600)
 
 
 def test_each_case_gets_its_verdict(program):

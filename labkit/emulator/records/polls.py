@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from labkit.emulator.state.access import Access
+from labkit.emulator.state.access import Access, Form
 from labkit.emulator.state.events import Listener
 from labkit.emulator.state.footprints import Pieces
 from labkit.emulator.state.machine import Machine
@@ -23,14 +23,25 @@ def _polled(access: Access) -> Pieces | None:
 class Polls(Listener):
     def __init__(self, machine: Machine, on_poll: OnPoll) -> None:
         self._activity, self._device, self._on_poll = machine.activity, machine.device, on_poll
+        self._program, self._cursor = machine.program, machine.cursor
+        self._has_fence = machine.program.has_any("membar", "fence.sc", "fence.acq")
         self.rounds = 0  # in which a thread has looked at a flag
         self._loaded: dict[Hashable, Hashable] = {}  # by instruction: who read what, in this round
         self._latest_round = 0
         self._looks: dict[Hashable, tuple[int, Pieces, np.ndarray]] = {}  # with round and values
 
     def before_access(self, access: Access) -> None:
-        if pieces := _polled(access):
+        if (pieces := _polled(access)) and self._can_wait(access.form):
             self._on_poll(pieces.region.base, pieces.addresses, pieces.addresses + pieces.size)
+
+    def _can_wait(self, form: Form) -> bool:
+        """Two launches that merely add to one counter are in no order."""
+        program = self._program
+        if form.verb == "load" or form.semantics.acquires:
+            return True
+        if self._has_fence and form.names[0] in program.names_read:
+            return True
+        return program.instructions[self._cursor.pc] in program.instructions_that_end_loops
 
     def after_access(self, access: Access) -> None:
         if not (pieces := _polled(access)):

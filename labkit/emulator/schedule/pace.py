@@ -12,7 +12,7 @@ import numpy as np
 from labkit.emulator.state.literals import DTYPES, literal
 from labkit.emulator.state.machine import Machine
 from labkit.ptx.dataflow import flow_of
-from labkit.ptx.loop_exits import counter_comparisons, deciding_instructions
+from labkit.ptx.loop_exits import counter_comparisons
 from labkit.ptx.syntax import Instruction, Register
 
 _DIGESTS_COMPARED = 3
@@ -102,15 +102,11 @@ class Pace:
         """A number for each thread, made of its block's number and its deciding registers."""
         grid, bits = self.machine.grid, self.machine.registers.bits
         digest = grid.block_numbers.repeat(grid.stride).astype(np.uint64)
-        for register in (each for step in self._deciding for each in flow_of(step).writes):
+        deciding = self.machine.program.instructions_that_end_loops
+        for register in (each for step in deciding for each in flow_of(step).writes):
             if register in bits and register.type != "b128":
                 digest = digest * _MIXER + bits[register]
         return digest
-
-    @cached_property
-    def _deciding(self) -> set[Instruction]:
-        functions = self.machine.program.routines
-        return {each for function in functions for each in deciding_instructions(function)}
 
     @cached_property
     def _comparisons(self) -> set[Instruction]:

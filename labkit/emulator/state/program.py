@@ -14,6 +14,7 @@ from labkit.ptx import thread_bits
 from labkit.ptx.dataflow import Dataflow, Dependents, Flow
 from labkit.ptx.flow import names, opcode, rounded_apart
 from labkit.ptx.fusion import Fusion, Scaling, fusions
+from labkit.ptx.loop_exits import deciding_instructions
 from labkit.ptx.origins import Root, origins
 from labkit.ptx.pointers import is_relocatable
 from labkit.ptx.swizzling import may_swizzle_by_offset
@@ -161,6 +162,11 @@ class Program:
     def may_use_flags(self) -> bool:
         """Whether it has the atomics, fences or volatile accesses that pass data between blocks."""
         return any(map(_SYNCHRONISES.match, self._names))
+
+    @cached_property
+    def instructions_that_end_loops(self) -> frozenset[Instruction]:
+        deciding = map(deciding_instructions, self.routines)
+        return frozenset(each for instructions in deciding for each in instructions)
 
     @cached_property
     def has_hidden_state(self) -> bool:

@@ -12,7 +12,7 @@ WRITES = 1
 STRONG = 2  # by atomic or volatile accesses, which do not race with each other
 UNCHANGED = 4  # by stores of the values that were already there
 SYSTEM = 8  # by strong accesses that also reach the host
-SIGNAL = 16  # by a copy or a fill so small that it may raise a flag for which a kernel waits
+SIGNAL = 16  # by a copy or a fill so small that it may raise a kernel's flag, or look at one
 UNFENCED = 2**62  # the epoch of stores that no fence follows, which no flag can announce
 
 

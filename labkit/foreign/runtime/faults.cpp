@@ -70,7 +70,8 @@ void on_signal(int signal, siginfo_t* about, void* context) {
 void take_signal(int signal) {
     struct sigaction ours = {}, before;
     ours.sa_sigaction = on_signal;
-    ours.sa_flags = SA_SIGINFO | stack_choice;
+    // A thread that starts during the handler would otherwise begin with the signal blocked.
+    ours.sa_flags = SA_SIGINFO | SA_NODEFER | stack_choice;
     sigaction(signal, &ours, &before);
     if (before.sa_sigaction != on_signal) programs_own[signal] = before;
 }
