@@ -35,6 +35,7 @@ def compiled(tmp_path):
     [
         (["-ptx", "-arch=sm_80"], "803"),
         (["-fatbin", "-arch=sm_90a", "--no-compress"], "903"),
+        (["-cubin", "-arch=sm_90a", "-lineinfo"], "903"),
         (["-fatbin", *THREE_TARGETS], "863"),  # the newest that an H100 can run
     ],
 )

@@ -42,6 +42,8 @@ FRONT_ENDS: list[FrontEnd] = [
     FrontEnd("cupyx", "cupy", is_before_import=True),
     # Triton and Gluon
     FrontEnd("triton", "triton_backend"),
+    # TileLang only needs to find a driver
+    FrontEnd("tilelang", "driver", is_before_import=True),
 ]
 
 

@@ -1,6 +1,7 @@
 """Device code that a program loads as it runs: PTX, a fat binary or a cubin."""
 
 import ctypes
+import io
 import os
 import re
 import struct
@@ -48,7 +49,7 @@ def _is_text(image: bytes) -> bool:
 def assembled(image: bytes, card: Target) -> Binary:
     """From the newest PTX in it that the card can run."""
     if image.startswith(_ELF):
-        raise Lacking("a way to run a cubin, since the emulator needs PTX or a fat binary with PTX")
+        image = _ptx_in_cubin(image)
     if _is_text(image) and b".target" not in image:
         raise Refused(Error.INVALID_IMAGE, "its code is not PTX, a fat binary or a cubin")
     try:
@@ -59,6 +60,15 @@ def assembled(image: bytes, card: Target) -> Binary:
         return assemble(ptx, str(card), _sources(ptx))
     except CompileError as why:
         raise Refused(Error.INVALID_PTX, str(why)) from None
+
+
+def _ptx_in_cubin(cubin: bytes) -> bytes:
+    """With -lineinfo, a cubin keeps its PTX for profilers to show, but without its source lines."""
+    from elftools.elf.elffile import ELFFile  # it is slow to import
+
+    if not (section := ELFFile(io.BytesIO(cubin)).get_section_by_name(".nv_debug_ptx_txt")):
+        raise Lacking("a way to run a cubin that has no PTX in it. Compile it with -lineinfo")
+    return bytes(section.data()).replace(b"\0", b"\n")
 
 
 def _newest_ptx(fat_binary: bytes, card: Target) -> str:
