@@ -6,7 +6,7 @@ the byte that it wanted decides whether that is a race.
 """
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -38,22 +38,29 @@ class Guard:
         self._reported: set[Record] = set()
         self._host_clock = dict(machine.host_clock)  # as of `_wanted`
         self._unwritten = UnwrittenPages()
+        # A loop of launches touches the same bytes each time, and so changes no protection.
+        self._protected: set[Hashable] = set()  # the touches that `_wanted` already allows for
+        self._is_applied = True  # nothing has changed since `changes` was last called
 
     def watch_until_written(self, allocation: Allocation) -> None:
         self._unwritten.add(allocation)
         if allocation in self._unwritten.pages:
             self._wanted[allocation] = np.full(len(allocation.own_pages), NO_ACCESS)
+            self._is_applied = False
 
     def changes(self) -> list[Protection]:
         """What is to be done to the host's pages now."""
         if self._wanted and self._host_clock != self._machine.host_clock:
             self._reconsider()
-        changes = []
+        if self._is_applied and all(each.freed is None for each in self._wanted):
+            return []
+        changes, self._is_applied = [], True
         for allocation, wanted in list(self._wanted.items()):
             if allocation.freed is None or allocation.placement == "registered":
                 changes += self._changes_of(allocation)
             if allocation.freed is not None or (wanted == READ_WRITE).all():
                 del self._wanted[allocation]
+                self._protected.clear()
                 self._applied.pop(allocation, None)
                 self._unwritten.forget(allocation)
         return changes
@@ -77,14 +84,17 @@ class Guard:
     def _touched(self, touches: Touches) -> None:
         allocation = self._memory.at(touches.base)
         if allocation and allocation.placement != "device" and allocation.own_pages:
-            self._protect(allocation, touches)
+            key = allocation, touches.shape
+            if key not in self._protected:
+                self._protected.add(key)
+                self._protect(allocation, touches)
             if allocation in self._unwritten.pages:
                 self._unwritten.changed.add(allocation)
             if (touches.modes & (WRITES | SYSTEM) == WRITES | SYSTEM).any():
                 self._flagged.add(allocation)
 
     def _protect(self, allocation: Allocation, touches: Touches) -> None:
-        count = len(allocation.own_pages)
+        count, self._is_applied = len(allocation.own_pages), False
         wanted = self._wanted.setdefault(allocation, np.full(count, READ_WRITE))
         start, modes = allocation.own_pages.start - touches.base, touches.modes
         is_polled = modes & (WRITES | SYSTEM) == SYSTEM  # a flag, which the host is meant to write
@@ -97,7 +107,8 @@ class Guard:
             wanted[steps.cumsum()[:-1] > 0] &= allowed
 
     def _reconsider(self) -> None:
-        self._host_clock = dict(self._machine.host_clock)
+        self._host_clock, self._is_applied = dict(self._machine.host_clock), False
+        self._protected.clear()
         for allocation in list(self._unwritten.changed):
             self._unwritten.look_through(allocation)
         for allocation, wanted in self._wanted.items():
@@ -136,8 +147,10 @@ class Guard:
         start = allocation.own_pages.start
         pages = slice(max(address - start, 0) // PAGE, -(-(address + size - start) // PAGE))
         self._opened.append((allocation, pages))
+        self._is_applied = False
 
     def close(self) -> None:
+        self._is_applied &= not self._opened
         self._opened.clear()
 
     def judge(

@@ -116,7 +116,7 @@ class History:
     def add(self, work: Work, touches: Touches) -> None:
         records = self._records[touches.base].setdefault(work.lane, {})
         # Whatever races with a lane's earlier touches also races with the same ones made later.
-        key = hash((touches.starts.tobytes(), touches.ends.tobytes(), touches.modes.tobytes()))
+        key = touches.shape
         records.pop(key, None)
         records[key] = Record(work, touches, work.clock | {work.lane: work.number - 1})
 

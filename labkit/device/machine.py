@@ -146,11 +146,17 @@ class Machine:
     def advance(self) -> None:
         """Run all that can run now. A launch that pauses gets one turn."""
         paused: set[Work] = set()
-        while work := next((w for w in self.pending if w not in paused and w.can_go_on()), None):
+        while work := self._first_ready(paused):
             self._go_on(work)
             self._stalled_since = None
             if not work.is_done:
                 paused.add(work)
+
+    def _first_ready(self, paused: set[Work]) -> Work | None:
+        for work in self.pending:
+            if work not in paused and work.can_go_on():
+                return work
+        return None
 
     def attend(self) -> None:
         """Advance, and make a waiting launch go on if no help is coming. Call it now and then."""

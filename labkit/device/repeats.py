@@ -38,8 +38,8 @@ from labkit.results import Run
 MOST_BYTES = 2**28  # of all the recordings together
 _MOST_SERIES, _MOST_RECORDINGS_OF_A_JOB = 1024, 4
 # A recording costs time, so a job that goes on finding new bytes is recorded ever more rarely.
-_RECORDED_RUNS, _MOST_RUNS_BETWEEN_RECORDINGS = (3, 6, 12, 24), 64
-_TAPED_RUNS = [8 * 4**n for n in range(8)]
+_RECORDED_RUNS, _MOST_RUNS_BETWEEN_RECORDINGS = {3 * 2**n for n in range(24)}, 24
+_TAPED_RUNS = {8 * 4**n for n in range(12)}
 _MOST_CREDIT = 4
 _ALIGNMENT = 4096  # an array that has moved by a multiple of this has the same pages
 # These depend on the time, or on memory that is not there.
@@ -165,7 +165,7 @@ class Repeats:
                 same_job.recordings.insert(0, recording)
                 recording.credit, same_job.runs = 1, 1
                 return recording.outcome.copy(), touched
-        if not same_arrays.recordings or _is_due(same_job.runs + 1):
+        if not same_arrays.recordings or same_job.runs + 1 in _RECORDED_RUNS:
             return None
         (recording,) = same_arrays.recordings
         if (touched := self._carry_out(recording, relatives, work)) is None:

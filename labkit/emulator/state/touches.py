@@ -37,6 +37,11 @@ class Touches:
         return cls(name, base, starts, starts + size, zeros + mode, zeros, zeros)
 
     @property
+    def shape(self) -> int:
+        """A hash that is equal for the same runs, touched in the same ways."""
+        return hash((self.starts.tobytes(), self.ends.tobytes(), self.modes.tobytes()))
+
+    @property
     def are_fenced(self) -> np.ndarray:
         return self.epochs != UNFENCED
 
