@@ -14,6 +14,7 @@ _NOBODY = (0, 0, 0)
 # These only pass a call on. Any other library's line is shown, since it may hold the mistake.
 _GO_BETWEENS = {
     *"labkit torch triton numba numba_cuda cupy cupyx cutlass cuda numpy".split(),
+    *"tilelang tvm tvm_ffi".split(),
     *sys.stdlib_module_names,
 }
 _RUNNERS = {"_pytest", "IPython"}  # what lies beyond these is not the program
