@@ -26,7 +26,7 @@ _VIEWS = """as_strided view _reshape_alias unfold view_as_real view_as_complex i
     set_.source_Tensor set_.source_Storage""".split()
 # The CPU has no kernel of its own for these, but computes them: see precision.py.
 _ALSO_COMPUTED = """convolution convolution_backward mm.dtype bmm.dtype addmm.dtype
-    baddbmm.dtype""".split()
+    baddbmm.dtype mm.dtype_out bmm.dtype_out addmm.dtype_out baddbmm.dtype_out""".split()
 # PyTorch's names for dispatch keys, or for how they begin.
 _EXPLICITLY_COMPOSED = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 _NOT_DENSE = ("Sparse", "SparseCsr", "NestedTensor", "Quantized")

@@ -41,8 +41,11 @@ def compute(signature: Signature, arguments: Arguments) -> Any:
         return signature.op(**wide).to(narrow)
     if signature.name in _IN_FLOAT32 and "out_dtype" in arguments:  # only CUDA has that overload
         wide = _widened(arguments)
-        out_type = wide.pop("out_dtype")
-        return getattr(torch.ops.aten, signature.name)(**wide).to(out_type)
+        out_type, _ = wide.pop("out_dtype"), wide.pop("out", None)
+        product = getattr(torch.ops.aten, signature.name)(**wide).to(out_type)
+        if (out := arguments.get("out")) is None:
+            return product
+        return out.resize_(product.shape).copy_(product)
     if signature.name in _IN_FLOAT32 and (narrow := _half_type(signature, arguments)):
         return _in_float32(signature, arguments, narrow)
     try:
