@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal
 
+from labkit.support.words import place_in_file
+
 Dim3 = tuple[int, int, int]
 Severity = Literal["error", "warning"]
 Kind = Literal[
@@ -76,14 +78,14 @@ class Site:
 
     def __str__(self) -> str:
         who = self.place or f"block {self.block}, thread {self.thread}"
-        lines = [f"{self.file}:{self.line}, {who}"]
+        lines = [f"{place_in_file(self.file, self.line)}, {who}"]
         if self.note:
             lines[0] += f": {self.note}"
         if self.source:
             lines.append(
                 f"    {self.source[:_LONGEST_LINE]}{' ...' * (len(self.source) > _LONGEST_LINE)}"
             )
-        calls = [f"    called from {file}:{line}" for file, line in self.callers]
+        calls = [f"    called from {place_in_file(*caller)}" for caller in self.callers]
         if len(calls) > _MOST_CALLS:  # a template library has dozens, and the outer ones say most
             calls[: 1 - _MOST_CALLS] = [f"    within {len(calls) + 1 - _MOST_CALLS} inlined calls"]
         lines += calls

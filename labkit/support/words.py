@@ -1,5 +1,6 @@
 """Numbers in sentences."""
 
+import sys
 from collections.abc import Sequence
 from itertools import starmap, zip_longest
 
@@ -30,3 +31,10 @@ def aligned(rows: Sequence[Sequence[object]], left: int = 1) -> str:
         return cell.ljust(widths[column]) if column < left else cell.rjust(widths[column])
 
     return "\n".join("  ".join(starmap(padded, enumerate(row))).rstrip() for row in cells)
+
+
+def place_in_file(file: str, line: int) -> str:
+    """The file can be a notebook's cell, whose temporary name means nothing to a reader."""
+    shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+    cell = shell and shell.compile.format_code_name(file)
+    return f"{' '.join(cell)}, line {line}" if cell else f"{file}:{line}"

@@ -2,11 +2,9 @@
 
 from html import escape
 
-from IPython.core.getipython import get_ipython
-
 from labkit.results import Finding, ProgramRun, Site
 from labkit.results.run import aside
-from labkit.support.words import counted
+from labkit.support.words import counted, place_in_file
 from labkit.views.outcomes import Outcome, run_of
 from labkit.views.picture import Picture
 
@@ -30,18 +28,11 @@ def finding_html(finding: Finding) -> str:
     )
 
 
-def _place(file: str, line: int) -> str:
-    """A numba kernel's file can be a cell, whose temporary name means nothing to a reader."""
-    shell = get_ipython()
-    cell = shell and shell.compile.format_code_name(file)
-    return f"{' '.join(cell)}, line {line}" if cell else f"{file}:{line}"
-
-
 def _site(site: Site) -> str:
     who = site.place or f"thread {site.thread} of block {site.block}"
-    who = f"{_place(site.file, site.line)}, {who}"
+    who = f"{place_in_file(site.file, site.line)}, {who}"
     who += f": {site.note}" * bool(site.note)
-    who += "".join(f"; called from {_place(*caller)}" for caller in site.callers)
+    who += "".join(f"; called from {place_in_file(*caller)}" for caller in site.callers)
     lines = (
         f"<mark>▶{number:4}  {escape(text)}</mark>"
         if number == site.line

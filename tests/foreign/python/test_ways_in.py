@@ -238,4 +238,5 @@ def test_a_cell_raises_each_time_and_the_debugger_opens_its_launch():
         """
     shown = python("main.py", main=main).stdout
     assert re.findall(r"error \[(.*?)\]", shown) == ["race", "race", "out-of-bounds"]
+    assert "called from Cell In[1], line 1" in shown
     assert shown.endswith("stands at 2\nwarned at 4\nfilled\nthe next cell\n")
