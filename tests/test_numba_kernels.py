@@ -102,3 +102,21 @@ def test_a_shared_array_counts_towards_the_limit(arch):
     kernel, x = labkit.from_numba(reverse, arch), np.arange(4, dtype=np.float32)
     kernel(1, 4, (x,), backend="emulator")
     assert kernel.resources.shared_bytes == 40_000
+
+
+def test_linked_files_call_each_other_and_keep_their_own_names_apart(backend):
+    own = "static __device__ __noinline__ int step() {{ return {}; }}\n"
+    own += "template <class T> __device__ __noinline__ T same(T x) {{ return x; }}\n"
+    inner, outer = (f'extern "C" __device__ int {name}(int* r, int x)' for name in ("in", "out"))
+    link = [
+        cuda.CUSource(own.format(1) + inner + "{ *r = same(x) + step(); return 0; }"),
+        cuda.CUSource(own.format(10) + f"{inner}; {outer} {{ return in(r, same(x) * step()); }}"),
+    ]
+    out = cuda.declare_device("out", "int32(int32)", link=link)
+
+    @cuda.jit
+    def apply(x):
+        x[0] = out(x[0])
+
+    labkit.from_numba(apply, "sm_90a")(1, 1, (x := np.int32([4]),), backend=backend)
+    assert x[0] == 41

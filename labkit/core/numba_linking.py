@@ -23,6 +23,12 @@ _GRID_SYNC = KERNELS / "common" / "numba_grid.cu"
 _NUMBA = Path(dispatcher.__file__).parent
 _END_OF_HEADER = ".address_size 64\n"
 _FILE = re.compile(r'\.file\s+(\d+)\s+"([^"]*)"')
+# A function or a variable of which each file may have its own.
+_PRIVATE = re.compile(
+    r"^(?:\.weak )?\.(?:func\s+(?:\([^)]*\)\s*)?|(?:global|const|shared)\b[^;=\[]*\s)"
+    r"([\w$]+)(?=\s*[(\[=;])",
+    re.MULTILINE,
+)
 
 
 def is_numbas(file: str) -> bool:
@@ -35,17 +41,23 @@ def linked(kernel_ptx: str, libraries: Sequence[str], kernel: Any, target: Targe
     if kernel.cooperative:
         to_link.append(LinkableCode.from_path(str(_GRID_SYNC)))
     paths = {_ptx_of(each, target): each if isinstance(each, str) else "" for each in to_link}
-    numbers = itertools.count(len(_FILE.findall(kernel_ptx)) + 1)
+    file_numbers = itertools.count(len(_FILE.findall(kernel_ptx)) + 1)
     header, _, body = kernel_ptx.partition(_END_OF_HEADER)
-    definitions = ""
-    for library in [*libraries, *sorted(paths)]:
-        for name in parse(library).functions:
-            body = re.sub(rf"\.extern \.func[^;]*\b{re.escape(name)}\b[^;]*;", "", body)
-        path = paths.get(library, "")
+    definitions, defined, taken = "", set[str](), set(_PRIVATE.findall(body))
+    for number, library in enumerate([*libraries, *sorted(paths)]):
+        defined |= {name for name, each in parse(library).functions.items() if each.instructions}
+        path, clashing = paths.get(library, ""), taken & set(_PRIVATE.findall(library))
+        taken |= set(_PRIVATE.findall(library))
+        library = _renamed(library, clashing, f"${number}")
         if path.endswith(".cu") and not is_numbas(path):
-            definitions += _with_lines_of(library, Path(path), next(numbers))
+            definitions += _with_lines_of(library, Path(path), next(file_numbers))
         else:
             definitions += _without_lines(library.partition(_END_OF_HEADER)[2])
+    for name in sorted(defined):
+        declaration = re.compile(rf"\.extern (\.func[^;]*\b{re.escape(name)}\b[^;]*;)")
+        if between_libraries := declaration.search(definitions):  # it must precede the definition
+            definitions = f".visible {between_libraries[1]}\n" + declaration.sub("", definitions)
+        body = declaration.sub("", body)
     if kernel.cooperative:
         definitions, body = _with_grid_sync_for_each_call(definitions, body)
     return header + _END_OF_HEADER + definitions + body
@@ -62,6 +74,10 @@ def _ptx_of(path_or_code: Any, target: Target) -> str:
     folders = (_NUMBA / "memory_management", *map(Path, extra))
     files = headers.gather(Path(code.name).name, text, folders)
     return nvrtc.to_ptx(nvrtc.Source(files, str(target), ("-rdc=true",), folders))
+
+
+def _renamed(code: str, names: set[str], suffix: str) -> str:
+    return re.sub(r"[\w$]+", lambda word: word[0] + suffix if word[0] in names else word[0], code)
 
 
 def _without_lines(code: str) -> str:
