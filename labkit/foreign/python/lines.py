@@ -2,6 +2,7 @@
 
 import linecache
 import sys
+import threading
 from functools import cache, lru_cache, partial
 from types import FrameType, TracebackType
 
@@ -22,15 +23,22 @@ _RUNNERS = {"_pytest", "IPython"}  # what lies beyond these is not the program
 
 def here() -> Where:
     """The innermost lines, which may be a library's, and the outermost, which is the program's."""
+    lines = _lines_from(sys._getframe(1))
+    # A thread that compiled code started, as for a large operator, works for the main one.
+    if not lines and isinstance(threading.current_thread(), threading._DummyThread):
+        lines = _lines_from(sys._current_frames().get(threading.main_thread().ident or 0))
+    return partial(_sites, lines)
+
+
+def _lines_from(frame: FrameType | None) -> tuple[tuple[str, int], ...]:
     lines = []
-    frame: FrameType | None = sys._getframe(1)
     while frame and (package := _package_of(frame.f_globals.get("__name__"))) not in _RUNNERS:
         is_generated = package == "None" and frame.f_code.co_filename == "<string>"
         if package not in _GO_BETWEENS and not is_generated:
             lines.append((frame.f_code.co_filename, frame.f_lineno))
         frame = frame.f_back
     del lines[_MOST_LINES - 1 : -1]
-    return partial(_sites, tuple(lines))
+    return tuple(lines)
 
 
 def end_at_program(traceback: TracebackType | None) -> None:

@@ -125,6 +125,8 @@ class _Kernels:
             source = source.detach().clone()  # CUDA reads pageable memory before it returns
         elif target.is_cpu and non_blocking:
             waits = not target.is_pinned()
+        if len({each.device for each in on_device}) > 1:  # PyTorch then enables peer access
+            self._storages.emulation.machine.devices[streams[0].device].peers.add(streams[1].device)
         # Between two devices, each one's stream waits for the other's.
         self._order(streams[-1], streams[0])
         arguments = {"self": target, "src": source}

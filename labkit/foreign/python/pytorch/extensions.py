@@ -1,6 +1,5 @@
 """`load` and `load_inline`. PyTorch writes the source files, and labkit builds them."""
 
-import functools
 import re
 import shlex
 import sysconfig
@@ -8,10 +7,12 @@ import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import reduce, wraps
 from pathlib import Path
 from types import BuiltinFunctionType
 from typing import Any
 
+import torch
 from torch.utils import cpp_extension
 
 from labkit.compiler import cache
@@ -27,6 +28,7 @@ from labkit.support.watching import read_source
 
 __tracebackhide__ = True
 _LOCAL_HEADER = re.compile(r'^\s*#\s*include\s*["<]([^">]+)', re.MULTILINE)
+_IN_CUDA_LIBRARIES = re.compile("(at|c10)::(cuda::|CUDAGenerator)")
 _TORCH_LIBRARIES = ("-lc10", "-ltorch_cpu", "-ltorch", "-ltorch_python")
 Flags = Iterable[str] | None
 
@@ -34,7 +36,7 @@ Flags = Iterable[str] | None
 def install(emulation: Emulation) -> None:
     usual, builder = cpp_extension._jit_compile, _Builder(emulation)
 
-    @functools.wraps(usual)
+    @wraps(usual)
     def jit_compile(*positional: Any, **options: Any) -> Any:
         arguments = dict(zip(usual.__code__.co_varnames, positional, strict=False)) | options
         has_kernels = any(str(each).endswith((".cu", ".cuh")) for each in arguments["sources"])
@@ -106,8 +108,10 @@ class _Builder:
         objects = [folder / f"{number}.o" for number in range(len(units))]
         for path, unit in zip(objects, units, strict=True):
             path.write_bytes(unit.object_code)
-        listing = ["nm", "--undefined-only", "--format=just-symbols", *map(str, objects)]
-        needed = tools.run_or_refuse(listing, folder, "linking").split()
+        listing = ["nm", "--undefined-only", "--demangle", "--format=just-symbols"]
+        needed = tools.run_or_refuse([*listing, *map(str, objects)], folder, "linking").split("\n")
+        if lacking := next(filter(_IN_CUDA_LIBRARIES.match, needed), None):
+            raise CompileError(f"labkit lacks {lacking}, which is in PyTorch's CUDA libraries")
         calls = sorted(set(filter(linking.NVIDIAS_FUNCTION.fullmatch, needed)))
         (folder / "calls.cpp").write_text(source_of("in_process.cpp", functions=calls))
         libraries = [each for each in _words(flags) if not linking.NVIDIAS_LIBRARY.fullmatch(each)]
@@ -123,6 +127,7 @@ class _Builder:
         emulation = self._emulation
         emulation.binaries.update({unit.fat_binary: unit.binary for unit in units if unit.binary})
         emulation.calls.load_library()
+        known = {*torch._C._dispatch_get_all_op_names()}
         with emulation.native_call():
             module = cpp_extension._import_module_from_library(
                 path.stem, str(path.parent), is_python_module
@@ -130,10 +135,15 @@ class _Builder:
         for name, member in vars(module).items() if is_python_module else ():
             if isinstance(member, BuiltinFunctionType):
                 setattr(module, name, self._raising_findings(member))
+        for name in {*torch._C._dispatch_get_all_op_names()} - known:  # from TORCH_LIBRARY
+            qualified, _, overload = name.partition(".")
+            packet = reduce(getattr, qualified.split("::"), torch.ops)
+            for operator in (packet, getattr(packet, overload or "default")):
+                operator._op = self._raising_findings(operator._op)
         return module
 
     def _raising_findings(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
+        @wraps(function)
         def call(*arguments: Any, **options: Any) -> Any:
             with self._emulation.native_call():
                 return function(*arguments, **options)

@@ -44,6 +44,7 @@ def helpers() -> Path:
     headers["c10/cuda/CUDAMacros.h"] = (
         "#define C10_CUDA_API\n#define C10_COMPILE_TIME_MAX_GPUS 16\n"
     )
+    headers["THC/THCAtomics.cuh"] = _including("ATen/cuda/Atomic.cuh")  # the CPU build lacks it
     headers["labkit_helpers.h"] = Path(__file__).with_name("helpers.h").read_text()
     return _folder_of(headers)
 

@@ -6,6 +6,7 @@
 #include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
 #include <cuda.h>
+#include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
 #include <map>
@@ -23,6 +24,9 @@
     if (call != cudaSuccess) TORCH_WARN("CUDA warning: ", cudaGetErrorString(cudaGetLastError())); \
   } while (false)
 #define C10_CUDA_KERNEL_LAUNCH_CHECK() C10_CUDA_CHECK(cudaGetLastError())
+#define C10_CUDA_ERROR_HANDLED(call) call
+#define C10_CUDA_CLEAR_ERROR() (void)cudaGetLastError()
+#define C10_CUDA_IGNORE_ERROR(call) ((void)(call), C10_CUDA_CLEAR_ERROR())
 #define AT_CUDA_CHECK(call) C10_CUDA_CHECK(call)
 #define AT_CUDA_DRIVER_CHECK(call) C10_CUDA_CHECK(call)
 
@@ -33,6 +37,11 @@ inline DeviceIndex device_count() { return backend().deviceCount(); }
 inline DeviceIndex current_device() { return backend().getDevice().index(); }
 inline void set_device(DeviceIndex index) { backend().setDevice({kCUDA, index}); }
 inline void device_synchronize() { C10_CUDA_CHECK(cudaDeviceSynchronize()); }
+inline void stream_synchronize(cudaStream_t stream) { C10_CUDA_CHECK(cudaStreamSynchronize(stream)); }
+inline void memcpy_and_sync(void* to, const void* from, int64_t size, cudaMemcpyKind kind, cudaStream_t stream) {
+  C10_CUDA_CHECK(cudaMemcpyAsync(to, from, size, kind, stream));
+  stream_synchronize(stream);
+}
 
 class CUDAStream {
  public:
@@ -75,7 +84,7 @@ inline Device only_cuda(Device device) {
 struct CUDAGuard : DeviceGuard {
   explicit CUDAGuard(Device device) : DeviceGuard(only_cuda(device)) {}
   explicit CUDAGuard(DeviceIndex index) : DeviceGuard({kCUDA, index}) {}
-  void set_device(Device device) { reset_device(device); }
+  void set_device(Device device) { reset_device(only_cuda(device)); }
 };
 
 struct OptionalCUDAGuard : OptionalDeviceGuard {
@@ -137,3 +146,19 @@ inline bool is_available() { return true; }
 inline c10::Allocator* getCUDADeviceAllocator() { return CUDACachingAllocator::get(); }
 
 }  // namespace at::cuda
+
+#if __has_include(<cublas_v2.h>)
+#include <cublas_v2.h>
+
+#define TORCH_CUDABLAS_CHECK(call) TORCH_CHECK((call) == CUBLAS_STATUS_SUCCESS, "cuBLAS error in " #call)
+
+namespace at::cuda {
+inline cublasHandle_t getCurrentCUDABlasHandle() {
+  thread_local std::map<int, cublasHandle_t> handles;
+  cublasHandle_t& handle = handles[current_device()];
+  if (!handle) TORCH_CUDABLAS_CHECK(cublasCreate(&handle));
+  TORCH_CUDABLAS_CHECK(cublasSetStream(handle, getCurrentCUDAStream()));
+  return handle;
+}
+}  // namespace at::cuda
+#endif

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
+import torch.cuda.nccl
 from cuda.bindings import runtime
 
 from labkit.foreign.python.emulation import Emulation
@@ -60,6 +61,7 @@ def install(storages: Storages) -> None:
     cuda.nvtx._nvtx = torch._C._nvtx
     cuda._exchange_device = cuda._maybe_exchange_device = torch._C._cuda_exchangeDevice
     cuda._get_device_properties = [_properties(card, n) for n in range(count)].__getitem__
+    cuda.nccl.is_available = lambda tensors: False
     cuda._device_count_nvml = lambda: count
     cuda._cached_device_count, cuda._cudart = None, _runtime(storages)
     cuda.default_generators = tuple(map(torch.ops.labkit.default_generator, range(count)))
@@ -171,6 +173,7 @@ def _memory_functions(storages: Storages) -> dict[str, Any]:
         "_cuda_memoryStats": statistics,
         "_cuda_resetPeakMemoryStats": reset_peaks,
         "_cuda_resetAccumulatedMemoryStats": reset_totals,
+        "_cuda_cudaCachingAllocator_is_enabled": lambda: True,
         "_cuda_getAllocatorBackend": lambda: "native",
         "_accelerator_isAllocatorInitialized": lambda: True,
         "_accelerator_getDeviceStats": statistics,

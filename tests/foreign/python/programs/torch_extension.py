@@ -64,6 +64,7 @@ torch::Tensor scale(torch::Tensor x, double factor, int64_t count, int64_t threa
 torch::Tensor row_sums(torch::Tensor x);
 torch::Tensor copy_on_another_stream(torch::Tensor x);
 int64_t multiprocessors();
+TORCH_LIBRARY(small_kernels, library) { library.def("scale", scale); }
 """
 
 FUNCTIONS = ["scale", "row_sums", "copy_on_another_stream", "multiprocessors"]
