@@ -2,6 +2,7 @@
 
 import uuid
 from dataclasses import asdict
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -59,7 +60,8 @@ def install(storages: Storages) -> None:
     # These modules took what they needed from the compiled half as they were imported.
     cuda = torch.cuda
     cuda.nvtx._nvtx = torch._C._nvtx
-    cuda._exchange_device = cuda._maybe_exchange_device = torch._C._cuda_exchangeDevice
+    cuda._exchange_device = torch._C._cuda_exchangeDevice
+    cuda._maybe_exchange_device = torch._C._cuda_maybeExchangeDevice
     cuda._get_device_properties = [_properties(card, n) for n in range(count)].__getitem__
     cuda.nccl.is_available = lambda tensors: False
     cuda._device_count_nvml = lambda: count
@@ -126,7 +128,7 @@ def _device_functions(streams: Streams) -> dict[str, Any]:
         "_cuda_getDevice": streams.device,
         "_cuda_setDevice": streams.set_device,
         "_cuda_exchangeDevice": exchange_device,
-        "_cuda_maybeExchangeDevice": exchange_device,
+        "_cuda_maybeExchangeDevice": partial(exchange_device),  # torch.compile tells the two apart
         "_cuda_canDeviceAccessPeer": lambda device, peer: device != peer,
         "_cuda_hasPrimaryContext": lambda device: True,
         "_cuda_getArchFlags": lambda: f"sm_{emulation.target.capability}",

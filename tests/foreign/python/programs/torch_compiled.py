@@ -8,7 +8,7 @@ x, weights = torch.randn(8, 24).cuda(), torch.randn(24, 40).cuda().requires_grad
 
 @torch.compile(mode="reduce-overhead")
 def loss_of(x, weights):
-    return (x @ weights / 8).softmax(1).square().sum()
+    return torch.softmax(x @ weights / 8, 1).square().sum()
 
 
 loss = loss_of(x, weights)
