@@ -1,8 +1,9 @@
-"""The third-party lane-mapping program, compiled unchanged."""
+"""The third-party programs that the lessons explain, compiled unchanged."""
 
 import pytest
 
 import labkit
+from labkit.support.paths import ROOT
 from tests.foreign import needs_compiler
 
 
@@ -47,3 +48,14 @@ def test_it_runs_from_its_own_main(path):
     # Both later kernels free TMEM with no wait::ld, and the program goes on past the third's store.
     found = [[(each.severity, each.kind) for each in run.findings] for run in program.runs]
     assert found == [[], [("warning", "race")], [("error", "divergence"), ("warning", "race")]]
+
+
+@needs_compiler
+@pytest.mark.slow
+def test_the_qk_program_passes_with_our_headers(shared):
+    source, options = shared / "originals" / "test_qk_mma.cu", ["-I", ROOT / "kernels"]
+    program = labkit.run_program(source, arch="sm_100a", options=options)
+    assert (program.returncode, program.findings) == (0, []) and "PASSED" in program.stdout
+    # It passes on a cosine alone. Cutting both factors to bf16 loses at most 2**-6 of a product.
+    largest_error = float(program.stdout.split("max_diff")[1].split()[0])
+    assert largest_error < 64 * 0.25 * 2**-6 / 8

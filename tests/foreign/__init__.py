@@ -1,3 +1,5 @@
+import shutil
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from unittest import mock
 
@@ -12,6 +14,10 @@ from labkit.foreign.frontends.prepared import EXTRAS
 needs_compiler = pytest.mark.skipif(not tools.has_host_compiler(), reason=tools.NO_COMPILER)
 needs_extras = pytest.mark.skipif(
     any(each.objection() for each in EXTRAS.values()), reason="needs Triton and CuTe DSL"
+)
+needs_cmake = pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
+needs_libraries = pytest.mark.skipif(
+    not any(distributions(name="nvidia-cublas")), reason="needs the extra `libraries`"
 )
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
 

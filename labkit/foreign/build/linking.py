@@ -11,13 +11,13 @@ from labkit.foreign.build import tools
 from labkit.foreign.build.program import Build
 from labkit.results import CompileError
 
-LIBRARIES = """cublas cufft cufile cupti curand cusolver cusparse cudnn cutensor nccl npp nvjpeg
+_LIBRARIES = """cublas cufft cufile cupti curand cusolver cusparse cudnn cutensor nccl npp nvjpeg
     nvml""".split()
 NVIDIAS_LIBRARY = re.compile(
     rf"(-l|-l:lib|(.*/)?lib)(cuda|cudart|cudadevrt|culibos|nvidia-ml|nvToolsExt|nvtx3interop"
-    rf"|npp[cis][a-z]*|{'|'.join(LIBRARIES)})(Lt|w|Mg)?(_static)?(\.a|\.so[.\d]*)?"
+    rf"|npp[cis][a-z]*|{'|'.join(_LIBRARIES)})(Lt|w|Mg)?(_static)?(\.a|\.so[.\d]*)?"
 )
-NVIDIAS_FUNCTION = re.compile(rf"(__cuda|cuda|cu|nvtx|{'|'.join(LIBRARIES)})[a-z]?[A-Z]\w*")
+NVIDIAS_FUNCTION = re.compile(rf"(__cuda|cuda|cu|nvtx|{'|'.join(_LIBRARIES)})[a-z]?[A-Z]\w*")
 _UNDEFINED = re.compile(r"undefined (?:references? to [`']|symbol: )(\w+)(?:['@]|$)", re.MULTILINE)
 _EMPTY_ARCHIVE = b"!<arch>\n"
 _PROGRAM, _LACKING = "program", "liblacking.so"
@@ -57,7 +57,7 @@ def _link_with_stand_in(build: Build, stand_in: Path, scratch: Path) -> Path:
     named = (each for each in build.line.libraries if not NVIDIAS_LIBRARY.fullmatch(each))
     libraries = list(map(_installed, named))  # NVRTC needs no GPU, so it is the real one
     # nvcc can also be given one of them by an options file, by -Xlinker or by its environment.
-    for name in ("cuda", "cudart", "cudart_static", "cublasLt", *LIBRARIES):
+    for name in ("cuda", "cudart", "cudart_static", "cublasLt", *_LIBRARIES):
         (scratch / f"lib{name}.a").write_bytes(_EMPTY_ARCHIVE)
     inputs = [*_write_objects(build, scratch), *libraries]
     if build.is_relocatable or libraries:  # with -cudart=none, nvcc leaves this step out

@@ -26,7 +26,8 @@ from labkit.results import CompileError
 from labkit.support.watching import read_source
 
 # Line tables and whole call stacks let a finding name the line of host code.
-_HOST_FLAGS = ("-Xcompiler=-g1", "-Xcompiler=-fno-optimize-sibling-calls")
+# With DWARF 5, addr2line 2.40 names the wrong file for the lines of a template.
+_HOST_FLAGS = ("-Xcompiler=-gdwarf-4,-g1", "-Xcompiler=-fno-optimize-sibling-calls")
 _PTXAS_REPORT = re.compile(r"^(ptxas info.*|\s+\d+ bytes stack frame.*)\n", re.MULTILINE)
 _REFERENCE_HEADER = re.compile(r"error: cu(blas|rand)\w*\.h: No such file")
 _LIBRARY_HEADER = re.compile(r"error: (cu(?:fft|solver|sparse|dnn))\w*\.h: No such file")

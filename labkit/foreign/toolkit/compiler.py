@@ -16,7 +16,7 @@ from labkit.foreign.build import linking, records, tools
 from labkit.foreign.build.command_line import SOURCE_SUFFIXES, CommandLine
 from labkit.foreign.build.program import Build
 from labkit.foreign.build.units import Source, Unit, without_resources
-from labkit.foreign.toolkit.folder import REAL_LIBRARIES, REAL_LIBRARY, toolkit_folder
+from labkit.foreign.toolkit.folder import toolkit_folder
 
 _COMPILES = {"-c": [], "-dc": ["-rdc=true"], "-dw": ["-rdc=false"]}  # with the flags each implies
 _LINKS = {"-dlink", "-lib", "-shared", "-run"}
@@ -110,10 +110,8 @@ def _write_dependencies(unit: Unit, output: Path, outputs: dict[str, str]) -> No
 
 def _link(build: Build, other_files: list[str], folder: Path) -> int:
     """nvcc links the runtime by itself, and the folder has the same library under every name."""
-    line, real = build.line, folder / REAL_LIBRARIES
+    line = build.line
     libraries = [each for each in line.libraries if not linking.NVIDIAS_LIBRARY.fullmatch(each)]
-    if any(map(REAL_LIBRARY.fullmatch, libraries)):
-        libraries += [f"-L{real}", f"-Xlinker=-rpath={real}"]
     if any(re.search(r"(^|[=, ])--?static\b(?!-)", each) for each in line.common + libraries):
         raise ValueError("labkit's stand-in for CUDA is a shared library, so leave out -static")
     outputs = [f"{flag}={line.outputs[flag]}" for flag in ("-o", "-odir") if flag in line.outputs]
