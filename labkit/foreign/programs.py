@@ -102,7 +102,7 @@ class Program:
             path = str(linking.with_stand_in(build, stand_in, scratch))
             linked = Linked(Path(path), build.units)
         else:  # the stand-in is loaded first, so that its functions are the ones that get called
-            path, linked, first = build.path, build.linked, [stand_in.name]
+            path, linked, first = build.path, build.linked, [*build.sanitizers, stand_in.name]
             if imported := build.imported_functions():
                 first.append(linking.lacking_library(imported, scratch).name)
             variables["LD_PRELOAD"] = _in_front_of("LD_PRELOAD", os.pathsep.join(first))
@@ -128,7 +128,11 @@ def _started(
     command = ["stdbuf", "--output=0", executable, *args]
     pipes = {"stdin": streams.stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     family = Family()
-    with supervised(command, **pipes, env=os.environ | variables | family.variables) as process:
+    environment = os.environ | variables | family.variables
+    # A program that shares the command's input also gets any other files that a shell opened.
+    with supervised(
+        command, **pipes, env=environment, close_fds=streams.stdin is not None
+    ) as process:
         try:
             yield Console(process, family, streams.stdout, streams.stderr, settings.timeout)
         finally:

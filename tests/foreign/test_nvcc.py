@@ -12,14 +12,16 @@ import pytest
 from labkit.cli import main
 from labkit.foreign.build import flags, tools
 from labkit.foreign.build.command_line import CommandLine
+from labkit.foreign.runtime import images
 from labkit.foreign.toolkit.folder import toolkit_folder
+from labkit.hardware.targets import Target
 from tests.foreign import line_marked, needs_cmake, needs_compiler
 
 pytestmark = needs_compiler
 PROJECT = Path(__file__).with_name("project")
 LABKIT = [sys.executable, "-m", "labkit"]
 MAKEFILE = """
-FLAGS = -arch=sm_80 -MMD -MP
+FLAGS = -arch=sm_80 -MMD -MP --threads 0
 all: direct by_gxx
 
 %.o: %.cu
@@ -33,7 +35,7 @@ checks.o: checks.cpp
 
 direct: checks.o libparts.a libreverse.so
 \techo '-o $@ checks.o -L. -lparts,reverse -lcudart' > 'link flags'
-\t$(NVCC) -arch=sm_80 --options-file 'link flags' -Xlinker '-rpath=\\$$ORIGIN'
+\t$(NVCC) -arch=sm_80 --options-file 'link flags' -Xlinker '-rpath=$$ORIGIN'
 device.o: libparts.a weights.o scale.o
 \t$(NVCC) -arch=sm_80 -dlink weights.o scale.o -o $@
 by_gxx: checks.o device.o libreverse.so
@@ -176,6 +178,17 @@ def test_a_program_that_nvidias_compiler_built(nvcc):
     succeed(*real, "other.o", "-cudart=none", "-l:libcudart.so.13", "-o", "dynamic")
     stopped = run(*LABKIT, "exec", "dynamic", "free")
     assert stopped.stdout == "hello" and "lacks cudaFreeArray" in stopped.stderr
+
+
+@pytest.mark.slow
+def test_a_fat_binary_has_ptx_for_each_target(nvcc):
+    targets = [f"-gencode=arch=compute_{each},code=sm_{each}" for each in (80, 120)]
+    succeed(nvcc, "-t2", "-fatbin", *targets, "reverse.cu")
+    image = Path("reverse.fatbin").read_bytes()
+    assert [images.assembled(image, Target(n)).ptx_target.capability for n in (90, 120)] == [
+        80,
+        120,
+    ]
 
 
 @pytest.mark.slow

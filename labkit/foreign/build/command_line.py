@@ -16,8 +16,8 @@ _ANY_CARD = re.compile(r".*=(all|all-major|native)")
 # These say where nvcc's products go, and what it prints. labkit sees to that itself.
 _OUTPUT_FLAGS = "-o -odir -MF -MT -MD -MMD -MP -v".split()
 # labkit keeps the intermediate files in a folder of its own, and chooses the runtime to link.
-# Link-time optimisation would leave no PTX to run.
-_DROPPED_FLAGS = "-keep -keep-dir -save-temps -cudart -dlto -lto".split()
+# Link-time optimisation would leave no PTX to run. Threads only help to build several images.
+_DROPPED_FLAG = re.compile(r"-(keep|keep-dir|save-temps|cudart|d?lto|t\d*)")
 _LINK_FLAGS = "-L -Xlinker".split()
 # Each of these asks for something other than a program.
 _ACTIONS = """-c -dc -dw -dlink -lib -shared -run -E -M -MM -cuda -ptx -cubin -fatbin -ltoir
@@ -78,7 +78,9 @@ class CommandLine:
             raise FileNotFoundError(f"there is no options file {name}")
         words = shlex.split(os.fsdecode(Path(name).read_bytes()))
         inside = self.read(words, depth)
-        if inside == CommandLine(common=inside.common) and not set(words) & set(_DROPPED_FLAGS):
+        flags = (SHORT_NAMES.get(flag := word.partition("=")[0], flag) for word in words)
+        drops_any = any(map(_DROPPED_FLAG.fullmatch, flags))
+        if inside == CommandLine(common=inside.common) and not drops_any:
             self.common.append(f"--options-file={name}")
         else:
             self._take_all(words, depth)
@@ -88,7 +90,7 @@ class CommandLine:
             self.actions.append(flag)
         elif flag in _OUTPUT_FLAGS:
             self.outputs[flag] = value
-        elif flag in _DROPPED_FLAGS:
+        elif _DROPPED_FLAG.fullmatch(flag):
             return
         elif flag in _TARGET_FLAGS:
             self.targets.append(word.replace("lto_", "sm_"))

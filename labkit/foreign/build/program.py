@@ -29,19 +29,20 @@ class Build:
     @cached_property
     def arch(self) -> str:
         """The card's. Of the targets that the flags name, one that this machine has comes first."""
-        if self._asked or self.line.fits_any_card or not self._images:
+        if self._asked or self.line.fits_any_card or not self.images:
             return str(self._asked or default_arch())
         device = gpu.device()
-        here = [each for each in self._images if device and each.runs_on(Target.parse(device.arch))]
-        return str(newest(here or self._images).target)
+        here = [each for each in self.images if device and each.runs_on(Target.parse(device.arch))]
+        return str(newest(here or self.images).target)
 
     @cached_property
     def image(self) -> Image:
         card = Target.parse(self.arch)
-        return image_for(card, self._images) or Image(card, card)
+        return image_for(card, self.images) or Image(card, card)
 
     @cached_property
-    def _images(self) -> list[Image]:
+    def images(self) -> list[Image]:
+        """All that the flags ask for."""
         images = [each for each in images_in(self._plan) if each != _PLACEHOLDER]
         if "-arch=native" in self._plan.remarks:  # there is no GPU, so nvcc took its oldest target
             return [each for each in images if each.virtual != OLDEST]
@@ -77,8 +78,8 @@ class Build:
     def own_warnings(self) -> list[str]:
         """labkit's, and not the compiler's."""
         found = [each for unit in self.units if unit.binary for each in unit.binary.warnings]
-        if self._images and not image_for(Target.parse(self.arch), self._images):
-            named = ", ".join(dict.fromkeys(str(each.target) for each in self._images))
+        if self.images and not image_for(Target.parse(self.arch), self.images):
+            named = ", ".join(dict.fromkeys(str(each.target) for each in self.images))
             found.append(
                 f"labkit: the flags ask for {named}, which an {self.arch} card cannot run. "
                 f"The program was built for {self.arch} instead."

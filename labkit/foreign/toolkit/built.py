@@ -13,6 +13,8 @@ from labkit.foreign.build.linked import Linked, fits
 from labkit.foreign.build.units import Unit
 from labkit.hardware.targets import Target
 
+_RUNTIMES_TEXT = b"CUDA driver version is insufficient for CUDA runtime version"
+
 
 def is_program(name: str) -> bool:
     return elf.is_elf(name) and not LIBRARY.fullmatch(name)
@@ -64,6 +66,11 @@ class Built:
             if not fits(unit, Target.parse(self.arch))
         ]
 
+    @property
+    def sanitizers(self) -> list[str]:
+        """AddressSanitizer's library must be loaded before all others, even the stand-in."""
+        return [each for each in self._files if Path(each).name.startswith("libasan.")]
+
     def imported_functions(self) -> list[str]:
         """Those that it takes from NVIDIA's shared libraries. The stand-in must come before them.
 
@@ -71,12 +78,13 @@ class Built:
         """
         names = []
         for file in self._files:
-            has_starter = elf.section(file, ".labkit_starter")
             has_kernels = elf.section(file, ".nvFatBinSegment")
-            if has_starter or not (has_kernels or file == self.linked.executable):
+            is_executable = file == self.linked.executable
+            if elf.section(file, ".labkit_starter") or not (has_kernels or is_executable):
                 continue
             listing = subprocess.check_output(["nm", "--dynamic", "--undefined-only", file])
-            if has_kernels and b"__cudaRegisterFatBinary" not in listing:
+            uses_runtime = has_kernels or _RUNTIMES_TEXT in elf.section(file, ".rodata")
+            if uses_runtime and not re.search(rb" (__)?cuda[A-Z]", listing):
                 raise ValueError(
                     f"{file} has NVIDIA's CUDA runtime linked into it, so it needs a GPU. Build it "
                     "with labkit-nvcc, or link it with `nvcc -cudart shared`"

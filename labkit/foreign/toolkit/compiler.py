@@ -14,6 +14,7 @@ from pathlib import Path
 
 from labkit.foreign.build import linking, records, tools
 from labkit.foreign.build.command_line import SOURCE_SUFFIXES, CommandLine
+from labkit.foreign.build.images import virtual_name
 from labkit.foreign.build.program import Build
 from labkit.foreign.build.units import Source, Unit, without_resources
 from labkit.foreign.toolkit.folder import toolkit_folder
@@ -65,10 +66,13 @@ def _whole_line(build: Build) -> list[str]:
     """What the user typed, with the one image that labkit builds in place of the targets."""
     line = build.line
     outputs = [f"{flag}={value}" if value else flag for flag, value in line.outputs.items()]
-    image = build.image.flag
+    targets = [build.image.flag]
     if {"-ptx", "-cubin"} & set(line.actions):  # these take only one kind of code
-        image = f"-arch={build.image.target}"
-    flags = [*line.actions, *line.language, *line.common, *outputs, image]
+        targets = [f"-arch={build.image.target}"]
+    elif "-fatbin" in line.actions:  # the program that loads it may be run on any of those cards
+        virtual = dict.fromkeys(virtual_name(each.virtual) for each in build.images)
+        targets += ["-lineinfo", *(f"-gencode=arch={each},code={each}" for each in virtual)]
+    flags = [*line.actions, *line.language, *line.common, *outputs, *targets]
     return [*(each for each in flags if each != "-v"), *line.files, *line.libraries]
 
 

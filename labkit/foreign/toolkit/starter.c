@@ -47,6 +47,7 @@ static void start_again(char* program, int count, char** words) {
     char** command = calloc(count + 7, sizeof(char*));
     memcpy(command, start, sizeof start);
     for (int n = 1; n < count; n++) command[6 + n] = words[n];
+    if (getenv("LABKIT_EXECUTABLE")) unsetenv("LD_PRELOAD");  // it has the stand-in of the program that started this one
     execv(python, command);
     execvp("labkit", command + 3);  // the program may have been copied to another machine
     fprintf(stderr, "%s runs on labkit's emulator, but %s is not here, and labkit is not on the PATH\n", program, python);

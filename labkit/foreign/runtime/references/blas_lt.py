@@ -172,7 +172,8 @@ def _operands(
     is_row_major = forms[3].order == _ROW_MAJOR
     require_support(not (has_bias and is_row_major), "with a bias, D must be column-major")
     bias_type = d.dtype if how.bias_type == _AS_OUTPUT else dtype_of(how.bias_type)
-    require_support(not has_bias or bias_type == d.dtype, "the bias must have the type of D")
+    require(has_bias or not how.bias, "it is given a bias, but its epilogue has none")
+    require(not has_bias or bias_type == d.dtype, "the bias must have the type of D")
     strides = how.bias_stride * bias_type.itemsize, bias_type.itemsize, 0
     return [a, b, c, d, DeviceArray(how.bias, (batches, m, int(has_bias)), strides, bias_type)]
 

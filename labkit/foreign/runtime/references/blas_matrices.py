@@ -62,6 +62,16 @@ def _multiply(alpha: np.ndarray, beta: np.ndarray, *matrices: np.ndarray) -> Non
         c[...] = product(alpha, a, b) + scaled(beta, c)
 
 
+def _check_int8(given: dict[str, int]) -> None:
+    """What cuBLAS has kernels for on Hopper depends on which matrices are transposed."""
+    names = ["ldA", "ldB"]
+    if given["opB"]:
+        names += ["ldC", "m", "n", "k"] if given["opA"] else ["ldC", "m"]
+    for name in names:
+        why = f"with int8 and these operations, {name.lower()} must be a multiple of 4"
+        require_support(given[name] % 4 == 0, why)
+
+
 def gemm(context: Context, given: dict[str, int]) -> None:
     """C = alpha * op(A) * op(B) + beta * C. `given` has the call's arguments, by name."""
     handle, batches = handle_of(context, given["handle"]), given.get("batches", 1)
@@ -81,8 +91,7 @@ def gemm(context: Context, given: dict[str, int]) -> None:
         written(c.operand(m, n, batches), also_reads=not is_zero(beta)),
     ]
     if types[0] == I8:
-        why = "with int8, the leading dimensions of A and B must be multiples of 4"
-        require_support(a.leading % 4 == 0 == b.leading % 4, why)
+        _check_int8(given)
     if 0 in (m, n, batches):
         return
     if "batches" not in given or "strideA" in given:

@@ -143,7 +143,7 @@ def gemv(
         y[...] = product(alpha, a, x) + scaled(beta, y)
 
     blas, dtype = handle_of(context, handle), _dtype(context)
-    require(incx and incy, "the step of one of its vectors is 0")
+    require(incy, "the step of y is 0")
     rows, columns = (n, m) if operation else (m, n)
     factor, kept = blas.value(alpha, dtype), blas.value(beta, dtype)
     matrix = Matrix("A", a, dtype, lda, operation).operand(rows, columns)

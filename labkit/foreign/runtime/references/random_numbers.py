@@ -13,16 +13,17 @@ from labkit.foreign.runtime.errors import Lacking, require
 from labkit.foreign.runtime.references.work import LibraryCall, require_support, vector, written
 
 Float, Double = Annotated[float, "f"], Annotated[float, "d"]
-_PSEUDORANDOM = (100, 101, 121, 141, 142, 161)  # values of curandRngType
+_PHILOX = 161
+_PSEUDORANDOM = (100, 101, 121, 141, 142, _PHILOX)  # values of curandRngType
 _QUASIRANDOM = range(200, 205)
 
 
 @dataclass(eq=False)
 class Generator:
+    kind: int
     is_on_host: bool
     seed: int = 0
-    offset: int = 0  # as it was last set
-    drawn: int = 0  # since then
+    offset: int = 0  # of the next number. A new seed leaves it as it is
     stream: int = 0
 
 
@@ -32,7 +33,7 @@ def create(context: Context, result: WordOut, kind: int) -> None:
         raise Lacking("cuRAND's quasirandom generators")
     require_support(kind in _PSEUDORANDOM, f"there is no generator of type {kind}")
     context.observer.note("cuRAND's numbers come from NumPy here, so they are not a GPU's")
-    result.set(context.handles.of(Generator(context.calls[-1].name.endswith("Host"))))
+    result.set(context.handles.of(Generator(kind, context.calls[-1].name.endswith("Host"))))
 
 
 @export("curandDestroyGenerator", fails_after_fault=False)
@@ -47,14 +48,12 @@ def set_stream(context: Context, handle: Word, stream: Word) -> None:
 
 @export("curandSetPseudoRandomGeneratorSeed")
 def set_seed(context: Context, handle: Word, seed: Word) -> None:
-    generator = context.handles.get(handle, Generator)
-    generator.seed, generator.drawn = seed, 0
+    context.handles.get(handle, Generator).seed = seed
 
 
 @export("curandSetGeneratorOffset")
 def set_offset(context: Context, handle: Word, offset: Word) -> None:
-    generator = context.handles.get(handle, Generator)
-    generator.offset, generator.drawn = offset, 0
+    context.handles.get(handle, Generator).offset = offset
 
 
 @export("curandSetGeneratorOrdering", "curandGenerateSeeds")
@@ -71,15 +70,15 @@ def _fill(
     dtype: DTypeLike,
     transform: Callable[[np.ndarray], np.ndarray],
 ) -> None:
-    """`transform` is given 64 random bits for each element."""
+    """`transform` is given 64 random bits for each element, and always an even number of those."""
     generator = context.handles.get(handle, Generator)
-    seed, start = generator.seed, generator.offset + generator.drawn
-    generator.drawn += count
+    seed, start = generator.seed, generator.offset
+    generator.offset += count
 
     def compute(array: np.ndarray) -> None:
         source = np.random.PCG64(seed)
         source.advance(start)
-        array[...] = transform(np.asarray(source.random_raw(count)))
+        array[...] = transform(np.asarray(source.random_raw(count + count % 2)))[:count]
 
     if generator.is_on_host:
         compute(values := np.empty(count, dtype))
@@ -118,7 +117,8 @@ def normal(
         angle = 2 * np.pi * _uniform(bits[1::2])
         return mean + deviation * (radius * [np.sin(angle), np.cos(angle)]).T.ravel()
 
-    require(count % 2 == 0, f"it makes normal numbers in pairs, but is asked for {count}")
+    why = f"it makes normal numbers in pairs, but is asked for {count}"
+    require(count % 2 == 0 or context.handles.get(handle, Generator).kind == _PHILOX, why)
     dtype = np.float64 if context.calls[-1].name.endswith("Double") else np.float32
     _fill(context, handle, address, count, dtype, box_muller)
 
