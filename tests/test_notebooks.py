@@ -124,6 +124,7 @@ def test_other_parameters_work(path, tmp_path, monkeypatch):
             "ptx": "ld.shared.u32 x, [x]",
             "recording": str(ROOT / "tests/data/probes/h100_again.json"),
         },
+        "12": {"elements": 1000},
     }[path.name[:2]]
     outputs = execute(notebook, tmp_path, monkeypatch, **parameters)
     assert printed(outputs).count("Correct.") == len(exercises(notebook))

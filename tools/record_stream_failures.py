@@ -1,4 +1,4 @@
-"""On an H100: record how often the programs of lesson 12 give a wrong answer."""
+"""On a Hopper GPU: record how often the programs of lesson 12 give a wrong answer."""
 
 import json
 

@@ -26,6 +26,7 @@ _LESSONS = (
     "09_block_scaled_mma",
     "10_your_own_code",
     "11_measuring_a_gpu",
+    "12_streams_and_waits",
 )
 CLAIMS_TAG = "claims"  # on a cell of asserts, which tests what a lesson says
 UNREADABLE = "its file is missing or damaged"

@@ -10,7 +10,7 @@ from labkit import gpu
 from labkit.topics.streams.programs import BATCHES, UPLOAD, Example
 from labkit.views.picture import Picture, table
 
-RECORDING = Path(__file__).with_name("data") / "h100_failures.json"
+RECORDING = Path(__file__).with_name("data") / "failures.json"
 TRIES = 1000
 _SIZES = {UPLOAD: (32, 1024, 32_768, 262_144), BATCHES: (10, 1000, 10_000, 100_000)}
 
@@ -59,6 +59,6 @@ def draw_failures(example: Example) -> Picture:
         table([example.size_name, "without the wait", "with the wait"], rows),
         origin=(
             f"Recorded on {recording['card']}, driver {recording['driver']}, by "
-            "`python -m tools.record_stream_failures`."
+            "python -m tools.record_stream_failures."
         ),
     )

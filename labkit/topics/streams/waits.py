@@ -13,8 +13,8 @@ from labkit.views.picture import Picture
 
 _SMALL = 32
 WAITS = (
-    "cudaStreamWaitEvent(worker, uploaded);",
     "cudaStreamWaitEvent(loader, uploaded);",
+    "cudaStreamWaitEvent(worker, uploaded);",
     "cudaStreamSynchronize(loader);",
     "cudaStreamSynchronize(worker);",
 )
