@@ -79,7 +79,7 @@ class Uninitialized(Listener):
         if routine.frame_bytes:
             frames = self._calls.frame[threads.index]
             for rows in rows_by_value(frames):
-                start, index = int(frames[rows][0]), threads.ids[rows]
+                start, index = int(frames[rows][0]), threads[rows].index
                 end = start + routine.frame_bytes
                 self._unwritten_local[index, start : start + routine.arrays_start] = 0
                 self._unwritten_local[index, start + routine.arrays_start : end] = 1

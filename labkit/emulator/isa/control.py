@@ -3,6 +3,8 @@
 ISA: "Control Flow Instructions", "Abstracting the ABI" and "Miscellaneous Instructions".
 """
 
+from collections.abc import Sequence
+from functools import cache
 from typing import NoReturn
 
 import numpy as np
@@ -16,6 +18,7 @@ from labkit.emulator.state.threads import Threads, rows_by_value
 from labkit.ptx.parser import split_operands
 from labkit.ptx.syntax import Function, Label, Variable
 from labkit.results import Finding
+from labkit.support.loops import inner_loop
 from labkit.support.mangling import demangle
 
 
@@ -71,6 +74,30 @@ def _bytes_of(
     return threads.ids[:, None], start[:, None] + np.arange(variable.size)
 
 
+def _pass(
+    machine: Machine,
+    threads: Threads,
+    frames: np.ndarray,
+    sources: Sequence[Variable],
+    targets: Sequence[Variable],
+) -> None:
+    """From variables in those frames to variables in the threads' current ones."""
+    offsets, current = machine.program.frame_offsets, machine.calls.frame.take(threads.ids)
+    for source, target in zip(sources, targets, strict=False):
+        origins, places = frames + offsets[source], current + offsets[target]
+        size = min(source.size, target.size)
+        _copy_bytes(threads.ids, origins, places, size, machine.memory.local)
+
+
+@inner_loop
+def _copy_bytes(
+    ids: np.ndarray, origins: np.ndarray, places: np.ndarray, size: int, local: np.ndarray
+) -> None:
+    for n in range(len(ids)):
+        for byte in range(size):
+            local[ids[n], places[n] + byte] = local[ids[n], origins[n] + byte]
+
+
 def _variables(call: Operands, names: list[str]) -> list[Variable]:
     variables = [s for s in map(call.symbol, names) if isinstance(s, Variable)]
     if len(variables) != len(names):
@@ -99,7 +126,7 @@ def call(d: Decoder) -> Step:
             routine = routines.get(address)
             if not routine or routine.function.is_kernel:
                 _refuse_call(machine, group, address)
-            values = [machine.memory.local[_bytes_of(machine, group, each)] for each in arguments]
+            callers_frames = machine.calls.frame.take(group.ids)
             if (depth := machine.calls.depth[group.index]).max() == MAX_DEPTH:
                 message = f"calls are nested more than {MAX_DEPTH} deep"
                 machine.report.fail("limit", message, group, int(depth.argmax()))
@@ -107,10 +134,7 @@ def call(d: Decoder) -> Step:
                 _check_stack(machine, group, int(depth.argmax()), d.pc, routine.start)
             machine.calls.push(group, d.pc, routine.frame_bytes)
             machine.memory.reserve_local(int(machine.calls.top.max()))
-            for parameter, value in zip(routine.function.parameters, values, strict=False):
-                machine.memory.local[_bytes_of(machine, group, parameter)] = value[
-                    :, : parameter.size
-                ]
+            _pass(machine, group, callers_frames, arguments, routine.function.parameters)
             machine.listeners.routine_entered(group, routine)
             moves.append((routine.start, group))
         return moves
@@ -172,17 +196,17 @@ def leave(d: Decoder) -> Step:
         machine.end_threads(threads)
         return []
 
+    @cache
+    def results_at(call_site: int) -> list[Variable]:
+        caller = Operands(d.program, call_site)
+        return _variables(caller, _call_operands(caller)[0])
+
     def go_back(machine: Machine, threads: Threads) -> Moves:
         moves: list[tuple[int, Threads]] = []
         for call_site, group in _by_value(threads, machine.calls.call_sites(threads)):
-            values = [
-                machine.memory.local[_bytes_of(machine, group, each)] for each in function.results
-            ]
+            callees_frames = machine.calls.frame.take(group.ids)
             machine.calls.pop(group, call_site)
-            caller = Operands(d.program, call_site)
-            results = _variables(caller, _call_operands(caller)[0])
-            for result, value in zip(results, values, strict=False):
-                machine.memory.local[_bytes_of(machine, group, result)] = value
+            _pass(machine, group, callees_frames, function.results, results_at(call_site))
             moves.append((call_site + 1, group))
         return moves
 

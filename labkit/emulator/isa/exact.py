@@ -14,7 +14,8 @@ import numpy as np
 from labkit.hardware.numbers import F32, F64, FloatFormat
 from labkit.support.loops import inner_loop, loop_helper
 
-_SAFE_EXPONENT = 400  # within 2**±400, products of halves neither overflow nor underflow
+# Between these, products of halves neither overflow nor underflow.
+_SMALL, _LARGE = 2.0**-400, 2.0**400
 
 
 @loop_helper
@@ -25,13 +26,16 @@ def two_sum(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return total, (a - (total - b_part)) + (b - b_part)
 
 
-def _two_product(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    def halves(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scaled = x * (2**27 + 1)
-        high = scaled - (scaled - x)
-        return high, x - high
+@loop_helper
+def _halves(x: Any) -> tuple[Any, Any]:
+    scaled = x * (2**27 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
 
-    (a1, a0), (b1, b0), product = halves(a), halves(b), a * b
+
+@loop_helper
+def _two_product(a: Any, b: Any) -> tuple[Any, Any]:
+    (a1, a0), (b1, b0), product = _halves(a), _halves(b), a * b
     return product, a1 * b1 - product + a1 * b0 + a0 * b1 + a0 * b0
 
 
@@ -57,22 +61,43 @@ def fused_multiply_add(
 ) -> np.ndarray:
     if to is F32 and mode == "rn":
         return _nearest_single(a, b, c)
-    a, b, c = (x.astype(np.float64) for x in (a, b, c))
-    plain = a * b + c
-    if mode == "rm":
-        plain = np.where(plain == 0, -(-a * b - c), plain)  # rounding down, x - x is -0
+    a, b, c = (np.ascontiguousarray(x, np.float64) for x in (a, b, c))
     if to is not F64:  # the product of narrower numbers is exact
-        return round_once(plain, two_sum(a * b, c)[1], to, mode)
+        return round_once(_unfused(a, b, c, mode), two_sum(a * b, c)[1], to, mode)
+    result, is_rare = np.empty(len(a)), np.ones(len(a), bool)
+    if mode == "rn" and not _nearest_doubles(a, b, c, result, is_rare):
+        return result
+    plain = np.where(np.isfinite(a) & np.isfinite(b) & np.isinf(c), c, _unfused(a, b, c, mode))
+    result = np.where(is_rare, plain, result)
+    return by_fractions(lambda x, y, z: x * y + z, (a, b, c), result, mode, is_rare)
 
-    product, product_lost = _two_product(a, b)
-    total, total_lost = two_sum(c, product)
-    result = total + _to_odd(*two_sum(total_lost, product_lost))
-    extreme = np.any([np.abs(np.frexp(x)[1]) > _SAFE_EXPONENT for x in (a, b, c)], axis=0)
-    finite_product = np.isfinite(a) & np.isfinite(b)
-    plain = np.where(finite_product & np.isinf(c), c, plain)
-    result = np.where(finite_product & np.isfinite(c) & (result != 0) & ~extreme, result, plain)
-    rare = extreme | (mode != "rn")
-    return by_fractions(lambda x, y, z: x * y + z, (a, b, c), result, mode, rare)
+
+def _unfused(a: np.ndarray, b: np.ndarray, c: np.ndarray, mode: str) -> np.ndarray:
+    plain: np.ndarray = a * b + c
+    if mode == "rm":
+        return np.where(plain == 0, -(-a * b - c), plain)  # rounding down, x - x is -0
+    return plain
+
+
+@inner_loop
+def _nearest_doubles(
+    a: np.ndarray, b: np.ndarray, c: np.ndarray, result: np.ndarray, is_rare: np.ndarray
+) -> bool:
+    """Returns whether any operand is so small or so large that its result is not to be trusted."""
+    any_rare = False
+    for n in range(len(a)):
+        product, product_lost = _two_product(a[n], b[n])
+        total, total_lost = two_sum(c[n], product)
+        fused = total + _sum_to_odd(total_lost, product_lost)
+        result[n] = fused if fused else product + c[n]  # which has the right sign for a zero
+        is_rare[n] = not (_is_moderate(a[n]) & _is_moderate(b[n]) & _is_moderate(c[n]))
+        any_rare |= is_rare[n]
+    return any_rare
+
+
+@loop_helper
+def _is_moderate(x: Any) -> Any:
+    return (x == 0) | ((abs(x) > _SMALL) & (abs(x) < _LARGE))
 
 
 def _nearest_single(a: Any, b: Any, c: Any) -> Any:

@@ -6,6 +6,7 @@ match.sync, activemask, redux.sync, elect.sync), and shfl.sync.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -30,10 +31,11 @@ class Gathering:
     threads: Threads
     team: np.ndarray
     present: np.ndarray  # for each thread, the lanes of its team
+    is_full: bool  # every team is all 32 threads of a warp
 
     def table(self, values: np.ndarray, fill: int) -> np.ndarray:
         """The values by [team, lane]."""
-        if len(values) == WARP * (self.team[-1] + 1) and self.present.min() == _EVERY_LANE:
+        if self.is_full:
             return values.reshape(-1, WARP)
         table = np.full((self.team.max() + 1, WARP), fill).astype(values.dtype)
         table[self.team, self.threads.lanes] = values
@@ -70,8 +72,11 @@ class Meeting(Wait):
             everyone = Threads(ids[order], everyone.stride)
             masks, *inputs = (np.concatenate(each)[order] for each in zip(*operands, strict=True))
 
-        team, present, missing = _teams(machine, everyone, masks)
-        complete = missing == 0
+        if is_full := whole_warps(everyone.ids) and not np.count_nonzero(masks != _EVERY_LANE):
+            team, present, complete = _full_teams(everyone.count)
+        else:
+            team, present, missing = _teams(machine, everyone, masks)
+            complete = missing == 0
         passing = everyone.where(complete)
         if passing is not everyone:
             team, present, *inputs = (each[complete] for each in (team, present, *inputs))
@@ -79,7 +84,7 @@ class Meeting(Wait):
         if passing:
             if self.writers:  # a shuffle or vote, since __syncwarp has no result
                 machine.ordering.converged[passing.index] = machine.ordering.now + 1
-            results = self.compute(Gathering(machine, passing, team, present), *inputs)
+            results = self.compute(Gathering(machine, passing, team, present, is_full), *inputs)
         if len(parties) == 1 and passing is everyone:
             self._write(machine, passing, results)
             return [None]
@@ -105,12 +110,16 @@ class Meeting(Wait):
         return Stall(reason, missing, held_up=not self.writers)
 
 
+@lru_cache(16)
+def _full_teams(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each thread of whole warps: its team, the team's lanes, and that it need not wait."""
+    return np.arange(count) >> 5, np.full(count, _EVERY_LANE), np.ones(count, bool)
+
+
 def _teams(
     machine: Machine, threads: Threads, masks: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each thread: its team, the team's lanes, and the lanes that it still waits for."""
-    if whole_warps(threads.ids) and not np.count_nonzero(masks != _EVERY_LANE):
-        return np.arange(threads.count) >> 5, masks.astype(np.int64), np.zeros(threads.count, int)
     if (outside := masks >> threads.lanes & 1 == 0).any():
         row = int(outside.argmax())
         message = (
@@ -166,16 +175,29 @@ _SHUFFLES: dict[str, Callable[..., np.ndarray]] = {
 }
 
 
+def _is_same_in_each_warp(values: np.ndarray) -> bool:
+    is_constant = values.strides == (0,)
+    return is_constant or not np.count_nonzero(values[WARP:] != values[:-WARP])
+
+
 @instruction("shfl")
 def shuffle(d: Decoder) -> Wait:
     mode, t = d.one_of(*_SHUFFLES), d.type()
 
-    def compute(g: Gathering, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> list[np.ndarray]:
-        lane, segment = g.threads.lanes, c >> 8 & 31
+    def sources(lane: np.ndarray, b: np.ndarray, c: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The lane that each thread reads, and whether that is the one that it asked for."""
+        segment = c >> 8 & 31
         limit = lane & segment | c & 31 & ~segment
         source = _SHUFFLES[mode](lane, b & 31, segment)
         in_range = source >= limit if mode == "up" else source <= limit
-        source = np.where(in_range, source, lane)
+        return np.where(in_range, source, lane), in_range
+
+    def compute(g: Gathering, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> list[np.ndarray]:
+        if g.is_full and _is_same_in_each_warp(b) and _is_same_in_each_warp(c):
+            source, in_range = sources(g.threads.lanes[:WARP], b[:WARP], c[:WARP])
+            values = a.reshape(-1, WARP).take(source, axis=1)
+            return [values.ravel(), in_range[None].repeat(len(values), axis=0).ravel()]
+        source, in_range = sources(g.threads.lanes, b, c)
         if (absent := g.present >> source & 1 == 0).any():
             row = int(absent.argmax())
             message = (

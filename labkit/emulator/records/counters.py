@@ -1,6 +1,6 @@
 """Each line's memory requests, bank conflicts and sectors, as the machine code makes them."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -35,7 +35,7 @@ class RequestCounter(Listener):
     def __init__(self, machine: Machine, cubin: bytes) -> None:
         self._cursor, self._report = machine.cursor, machine.report
         self._instructions, self._cubin = machine.program.instructions, cubin
-        self._times: Counter[tuple[int, Cost]] = Counter()  # by the instruction's position
+        self._times: dict[tuple[int, Cost], list[int]] = defaultdict(lambda: [0])  # by position
         # Loops repeat a few patterns at shifted addresses, so each is worked out once.
         self._costs: dict[tuple[Any, ...], Cost] = {}
 
@@ -44,8 +44,6 @@ class RequestCounter(Listener):
         if not isinstance(pieces, Scattered):
             return
         space, size = pieces.region.space, pieces.size
-        if space not in ("shared", "global"):
-            return
         period = max(size, banks.BANK_BYTES) if space == "shared" else banks.SECTOR_BYTES
         phase = (pieces.region.base + pieces.extent[0]) % period
         key = pieces.pattern, phase, space, size, access.form.is_ordinary_load
@@ -55,7 +53,7 @@ class RequestCounter(Listener):
             cost = self._costs[key] = _cost(
                 access, pieces, pieces.addresses - pieces.extent[0] + phase
             )
-        self._times[self._cursor.pc, cost] += 1
+        self._times[self._cursor.pc, cost][0] += 1
 
     def shortcut_offered(self, shortcut: Shortcut) -> None:
         """One thread's access is one request, with one sector or with no conflict."""
@@ -63,17 +61,18 @@ class RequestCounter(Listener):
             return
         wider = tuple((size, 0) for size in _WIDER_SIZES if size > shortcut.size)
         cost = Cost(space, 1, 1) if space == "global" else Cost(space, 1, 0, wider)
-        times, key = self._times, (self._cursor.pc, cost)
+        times = self._times[self._cursor.pc, cost]
 
         def count(index: int, changes: bool) -> None:
-            times[key] += 1
+            times[0] += 1
 
         shortcut.notes.append(count)
 
     def by_line(self) -> Counters:
         uses = [
             (self._instructions[pc], self._report.location(pc), cost, times)
-            for (pc, cost), times in self._times.items()
+            for (pc, cost), (times,) in self._times.items()
+            if times
         ]
         return Counters(partial(_totals, uses, self._cubin))
 

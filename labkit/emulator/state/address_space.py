@@ -314,12 +314,13 @@ class AddressSpace:
             region, size, ids, places, places[2], extent, _EVERY_ROW, pattern, is_consecutive
         )
         first, end = (self.shared_start, self.shared_end) if pitch else (0, len(region.data))
+        if region.space == "local":  # each thread has its own, so this end is only a safe one
+            first, end = 0, self._calls.top.take(ids).min()
         if (
             low < first
             or high + size > end
             or bits & (size - 1)
             or (space and space != region.space)
-            or region.space == "local"
             or region.is_heap
             or not (region.writable or verb == "load")
         ):

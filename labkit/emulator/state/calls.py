@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,7 @@ class CallStack:
             self.top[threads.index] = self._kernel_bytes
 
     def push(self, threads: Threads, call_site: int, frame_bytes: int) -> None:
-        entry, top = (self.depth[threads.ids], threads.ids), self.top[threads.ids]
+        entry, top = self._entry(threads), self.top.take(threads.ids)
         self._call_sites[entry] = call_site
         self._callers_frames[entry], self._callers_tops[entry] = self.frame[threads.index], top
         for level, register, ids in self._to_save(threads, call_site):
@@ -52,8 +53,15 @@ class CallStack:
         self.frame[threads.index] = frame = top + -top % FRAME_ALIGNMENT
         self.top[threads.index] = frame + frame_bytes
 
+    def _entry(self, threads: Threads, below: int = 0) -> tuple[Any, Any]:
+        """An index into the tables by depth and thread. Usually all have the same depth."""
+        depths = self.depth[threads.index]
+        if np.count_nonzero(depths != depths.item(0)):
+            return depths - below, threads.ids
+        return depths.item(0) - below, threads.index
+
     def call_sites(self, threads: Threads) -> np.ndarray:
-        return self._call_sites[self.depth[threads.index] - 1, threads.ids]
+        return self._call_sites[self._entry(threads, below=1)]
 
     def frames(self, thread: int, pc: int) -> Iterator[tuple[int, int]]:
         """For one that stands at `pc`: its place in each call, and where that call's frame is."""
@@ -63,7 +71,7 @@ class CallStack:
 
     def pop(self, threads: Threads, call_site: int) -> None:
         self.depth[threads.index] -= 1
-        entry = self.depth[threads.ids], threads.ids
+        entry = self._entry(threads)
         self.frame[threads.index] = self._callers_frames[entry]
         self.top[threads.index] = self._callers_tops[entry]
         for level, register, ids in self._to_save(threads, call_site):

@@ -79,8 +79,8 @@ class Ordering:
         self._in_step: Threads | None = None  # whose warps have learnt nothing since they met
 
     def start(self, threads: Threads) -> None:
-        """Their times for TMEM can stay, since those lie before all that the new threads do."""
-        self.known.times[COPY_TIME : BLOCK_TIME + 1, threads.index] = self.tick()
+        """Their other times can stay, since those lie before all that the new threads do."""
+        self.known.times[WARP_TIME : BLOCK_TIME + 1, threads.index] = self.tick()
         self.started_at[threads.index] = self.now
         by_slot = self.known.identity.reshape(self._grid.slots, -1)
         self._identities(self._grid.serials, by_slot)
