@@ -1,4 +1,4 @@
-"""Batches, a lone thread's loops and postponed shadows change nothing but the time."""
+"""Each quick way changes nothing but the time, so it is compared with the plain way."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from labkit import emulator
 from labkit.core.options import Options
 from labkit.core.variables import MACHINE
 from labkit.emulator.checks import shadow
+from labkit.emulator.isa.barrier import Barrier
 from labkit.emulator.schedule import lone_loops, scheduler
 from labkit.emulator.schedule.launch import Launch
 from labkit.emulator.schedule.touched import touches_since
@@ -63,6 +64,54 @@ __global__ void once_through(const int* in, int* out, int n, int which) {
   if (which == 2) ((int*)in)[300] = -1;    // a read by one
   if (which == 3) ((char*)out)[4 * 9000] = 99;
 }
+
+template <class T> __device__ void mix(const T* in, T* out) {
+  LOOP {
+    const T a = in[3 * i], b = in[3 * i + 1], c = in[3 * i + 2];
+    out[4 * i] = fma(a, b, c), out[4 * i + 1] = a * c - b * a;
+    out[4 * i + 2] = a != b ? a + b : c, out[4 * i + 3] = a < c ? a / b : sqrt(c);
+  }
+}
+__global__ void lone_floats(const float* in, float* out) { mix(in, out); }
+__global__ void lone_doubles(const double* in, double* out) { mix(in, out); }
+
+// The threads that `late` picks come to the barrier after the others, since cold code goes last.
+__global__ void late_at_barrier(const int* late, int* out, int which) {
+  __shared__ int values[96];
+  const int t = threadIdx.x, i = blockIdx.x * 96 + t;
+  for (int round = 0; round < 3; ++round) {
+    values[t] = i + round;
+    if (__builtin_expect(late[i] > round, 0)) {
+      values[t] = -i;
+      if (which == 1) return;
+      if (which == 2) out[i] = values[(t + 32) % 96];
+      if (which == 3) asm volatile("barrier.sync 1;");
+      if (which == 4) asm volatile("barrier.sync 0;");
+    }
+    asm volatile("barrier.sync 0;" ::: "memory");
+    out[i] += values[95 - t];
+    __syncthreads();
+  }
+}
+
+__global__ void same_tile_again(float* out, int which) {
+  __shared__ __align__(128) int tile[512];
+  const unsigned long long matrix = __cvta_generic_to_shared(tile) / 16 | 8ull << 16 | 16ull << 32;
+  float d[4] = {};
+  _Pragma("unroll 1") for (int round = 0; round < 3; ++round) {
+    if (round != 1 && !(which == 2 && blockIdx.x == 64))
+      for (int i = threadIdx.x; i < 512; i += 128) tile[i] = 0x3C003C00 + round;
+    if (!(which == 1 && round == 2)) asm volatile("fence.proxy.async;" ::: "memory");
+    __syncthreads();
+    asm volatile(
+        "wgmma.fence.sync.aligned;"
+        "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %4, 1, 1, 1, 0, 0;"
+        "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "l"(matrix) : "memory");
+    __syncthreads();
+  }
+  out[blockIdx.x * 128 + threadIdx.x] = d[0];
+}
 """
 
 
@@ -71,13 +120,13 @@ def module():
     return labkit.compile(SOURCE, "sm_90a")
 
 
-def states(launchable, grid, block, arrays, *more, stops=(), **options):
+def states(launchable, grid, block, arrays, *more, stops=(), seed=0, **options):
     """At each of the stops, and at the end."""
     arrays = [each.copy() for each in arrays]
     checked = Options.checked(grid, block, check=True, **options)
     entry, job = launchable.job_for((*arrays, *more), checked)
     found = []
-    with Launch(emulator.plan(entry.binary, job, 0, MACHINE.memory)) as launch:
+    with Launch(emulator.plan(entry.binary, job, seed, MACHINE.memory)) as launch:
         machine = launch.machine
         for stop in (*stops, 10**9):
             launch.run(last_step=stop)
@@ -143,6 +192,58 @@ def test_postponed_tickets_are_not_lost(module, monkeypatch, which, has_equal_va
     monkeypatch.setattr(shadow, "_FEWEST_POSTPONED", 10**9)
     assert quick == run()
     assert [each.kind for each in quick[-1]["findings"]] == (["race"] if which else [])
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("lone_floats", "f4"), ("lone_doubles", "f8")])
+def test_scalars_are_rounded_as_arrays_are(module, monkeypatch, name, dtype):
+    random, limits = np.random.default_rng(0), np.finfo(dtype)
+    special = [0.0, -0.0, np.nan, -np.nan, np.inf, limits.max, limits.tiny, limits.tiny / 8, 0.5]
+    values = np.where(
+        random.random(900) < 0.3, random.choice(special, 900), random.normal(size=900)
+    )
+
+    def run():
+        return states(module[name], 1, 1, (values.astype(dtype), np.zeros(1200, dtype)))
+
+    quick = run()
+    monkeypatch.setattr(lone_loops, "_VISITS_BEFORE_WRITING", 10**9)
+    assert quick == run()
+
+
+def outcome(*launch, **options):
+    """Without the count of tickets, which depends on how many blocks pass a barrier at once."""
+    (state,) = states(*launch, **options)
+    return state | {"place": state["place"][:2]}
+
+
+@pytest.mark.parametrize("which", range(5))
+@pytest.mark.parametrize("seed", range(4))
+def test_early_threads_at_a_barrier_are_not_forgotten(module, monkeypatch, which, seed):
+    together = 32 if seed % 2 else 1
+    late = np.random.default_rng(seed).integers(0, 4, 288 // together, np.int32).repeat(together)
+
+    def run():
+        arrays = late, np.zeros_like(late)
+        return outcome(module["late_at_barrier"], 3, 96, arrays, which, seed=seed // 2)
+
+    verdicts, are_early = [], Barrier._are_early
+    monkeypatch.setattr(
+        Barrier, "_are_early", lambda *given: verdicts.append(are_early(*given)) or verdicts[-1]
+    )
+    quick = run()
+    assert any(verdicts) or seed > 1
+    monkeypatch.setattr(Barrier, "_are_early", lambda *_: False)
+    assert quick == run()
+    assert bool(quick["findings"]) == bool(which)
+
+
+@pytest.mark.parametrize(("which", "kind"), [(1, "race"), (2, "uninitialized")])
+def test_a_tile_that_has_passed_is_checked_again_once_it_may_fail(module, which, kind):
+    out = np.zeros(65 * 128, np.float32)  # the last block takes over the slot of the first
+    assert not module["same_tile_again"](65, 128, (out, 0), check=True).findings
+    with pytest.raises(labkit.KernelError) as caught:
+        module["same_tile_again"](65, 128, (out, which), check=True)
+    assert [each.kind for each in caught.value.findings] == [kind]
 
 
 def test_sectors_are_counted_once_for_each_warp():
