@@ -47,8 +47,10 @@ def _no(*_: Any, **__: Any) -> bool:
 OPERATORS: dict[str, Callable[..., Any]] = {
     "_thnn_fused_lstm_cell": _lstm_cell,
     "_thnn_fused_gru_cell": _gru_cell,
-    # These ask whether a short cut can be taken, through cuDNN or through nested tensors.
+    # These ask whether a short cut can be taken, through a GPU's library or nested tensors.
     "_use_cudnn_ctc_loss": _no,
     "_use_cudnn_ctc_loss.Tensor": _no,
+    "_use_miopen_ctc_loss": _no,
+    "_use_miopen_ctc_loss.Tensor": _no,
     "_nested_tensor_from_mask_left_aligned": _no,
 }

@@ -13,13 +13,18 @@ from labkit.foreign.python.pytorch.tensors import tensors_in
 from labkit.support.nested import replacing
 
 _HALVES = (torch.float16, torch.bfloat16)
+_SUMS = ("add", "add_", "sub", "sub_", "rsub")  # the CPU would round their plain numbers first
 _IN_FLOAT32 = {
+    *_SUMS,
     *"mm bmm addmm baddbmm addbmm addmv dot vdot _addmm_activation convolution".split(),
     *"convolution_backward native_layer_norm native_layer_norm_backward native_group_norm".split(),
     *"native_group_norm_backward native_batch_norm native_batch_norm_backward".split(),
     *"_native_batch_norm_legit _softmax _log_softmax _softmax_backward_data".split(),
     *"_log_softmax_backward_data embedding_dense_backward nll_loss_forward".split(),
-    *"nll_loss2d_forward prod".split(),
+    *"nll_loss2d_forward prod _batch_norm_with_update rsqrt rsqrt_ xlogy special_xlog1py".split(),
+    *"logit logit_backward polygamma special_i0e glu_backward avg_pool2d_backward".split(),
+    *"_adaptive_avg_pool3d grid_sampler_2d grid_sampler_3d upsample_linear1d".split(),
+    *"upsample_bicubic2d upsample_trilinear3d".split(),
 }
 # These mix 16-bit arguments with float32 ones. For each result, the argument whose type it has.
 _TYPES_LIKE = {
@@ -27,6 +32,7 @@ _TYPES_LIKE = {
     "native_layer_norm_backward": ("input", "weight", "bias"),
     "native_batch_norm": ("input", None, None),
     "_native_batch_norm_legit": ("input", None, None),
+    "_batch_norm_with_update": ("input", None, None, None),
     "native_batch_norm_backward": ("input", "weight", "weight"),
 }
 
@@ -58,6 +64,9 @@ def compute(signature: Signature, arguments: Arguments) -> Any:
 
 def _half_type(signature: Signature, arguments: Arguments) -> torch.dtype | None:
     """None if it has no such argument, or if its types disagree, which is for it to refuse."""
+    if signature.name in _SUMS:
+        promoted = torch.result_type(arguments["self"], arguments["other"])
+        return promoted if promoted in _HALVES else None
     tensors = tensors_in([arguments.get(name) for name in signature.tensors])
     types = {each.dtype for each in tensors if each.is_floating_point()}
     if signature.name in _TYPES_LIKE:

@@ -36,6 +36,9 @@ def common_device(signature: Signature, arguments: Arguments) -> torch.device:
         raise RuntimeError(
             "indices should be either on cpu or on the same device as the indexed tensor (cpu)"
         )
+    if signature.name == "convolution" and (devices[others[0]], others[0]) == ("weight", CPU):
+        kinds = arguments["input"].type(), arguments["weight"].type()
+        raise RuntimeError("Input type ({}) and weight type ({}) should be the same".format(*kinds))
     if torch.Tag.pointwise in signature.tags:
         one, other = sorted([first, others[0]], key=lambda each: each == CPU)
         raise RuntimeError(f"{_MIXED} found at least two devices, {one} and {other}!")

@@ -22,6 +22,7 @@ _FLOWS = {"eq": Flow.ELEMENTWISE, "ne": Flow.ELEMENTWISE, "copy_": Flow.COPY}
 _INDEXED_BY_LIST = ("index", "_index_put_impl_")
 _INDEXED_ALONG_AXIS = ("index_select", "index_copy_", "index_add_", "index_fill_", "index_reduce_")
 _INDEXED_BY_ELEMENT = ("gather", "scatter_", "scatter_add_", "scatter_reduce_")
+_WAITING = ("_linalg_svd", "_linalg_eigh", "linalg_eig")  # to learn whether they converged
 _MASKS = (torch.bool, torch.uint8)
 
 
@@ -56,10 +57,16 @@ class Signature:
         return parameter in self.changed
 
     def waits(self, arguments: Arguments) -> bool:
-        """Whether, on a GPU, the host waits for the stream to learn the shape of a result."""
+        """Whether, on a GPU, the host waits for the stream, as it must to learn a shape."""
         if self.name in _INDEXED_BY_LIST:
-            indices = (each for each in arguments["indices"] if each is not None)
+            indices = [each for each in arguments["indices"] if each is not None]
+            if "values" in arguments and not getattr(arguments["values"], "is_cuda", False):
+                # A number is first copied to the device, unless it only fills one mask.
+                is_one_mask = len(indices) == 1 and indices[0].dtype in _MASKS
+                return not is_one_mask or indices[0].is_cpu or arguments.get("accumulate", False)
             return any(each.dtype in _MASKS or (each.dim() and each.is_cpu) for each in indices)
+        if self.name in _WAITING:
+            return True
         return torch.Tag.dynamic_output_shape in self.tags and not arguments.get("output_size")
 
     def indices(self, arguments: Arguments) -> dict[int, np.ndarray]:

@@ -295,6 +295,18 @@ def what_waits():
     calls["scale"] = lambda: x * torch.tensor(2.0)
     calls["multinomial"] = lambda: x.multinomial(1)
     calls["one_hot"] = lambda: torch.nn.functional.one_hot(index, 4)
+    square = torch.eye(2, device="cuda")
+    for name in "svd", "eigh", "eig", "inv", "cholesky", "qr", "det", "norm":
+        calls[name] = lambda name=name: getattr(torch.linalg, name)(square)
+    for name in "bincount", "median", "sort", "argwhere":
+        calls[name] = getattr(index, name)
+    calls["masked_select"] = lambda: x.masked_select(mask)
+    calls["masked_scatter"] = lambda: x.masked_scatter(mask, x)
+    calls["add by index"] = lambda: x.index_put((index,), square[0], accumulate=True)
+    calls["randperm"] = lambda: torch.randperm(4, device="cuda")
+    calls["normal"] = lambda: torch.normal(square, square)
+    calls["histc"] = lambda: x.histc(2)
+    calls["loss"] = lambda: torch.nn.functional.cross_entropy(square, index)
     torch.cuda.set_sync_debug_mode("error")
     waiting = [name for name, call in calls.items() if error_of(call)]
     torch.cuda.set_sync_debug_mode("default")

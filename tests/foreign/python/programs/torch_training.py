@@ -100,7 +100,13 @@ for dtype in (torch.float16, torch.bfloat16):
         torch.softmax(ones, 1, dtype=torch.float32)[0, 0],
         torch.mm(ones, ones.t(), torch.float32)[0, 0],
     )
-    print(dtype, ones.sum(1)[0], (ones @ ones.t())[0, 0], mean[0], scale[0], table.grad[1], wide)
+    sums = ones.sum(1)[0], (ones @ ones.t())[0, 0], table.grad[1], mean[0], scale[0], *wide
+    print(dtype, [(each.dtype, round(each.item(), 4)) for each in sums])
+    total = torch.ones(2, 2, device="cuda")
+    print(torch.addmm(total, ones, ones.t(), out_dtype=torch.float32, out=total).tolist())
+    # A plain number is not rounded to 16 bits before it is added.
+    near = torch.tensor([1000, 1004], dtype=dtype, device="cuda")
+    print((near - 1000.1).tolist(), (1000.1 - near).tolist(), near.add(near, alpha=-0.999).tolist())
 
 # A GPU has short cuts for these, through cuDNN and through nested tensors.
 torch.manual_seed(0)
