@@ -26,7 +26,7 @@ PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
 CANNOT_RUN_HERE = {
     "./lab": "it installs an environment, and serves until it is stopped",
     "./lab exec mine.cu": "the file is the reader's. docs/programs.md runs one of its own",
-    "pytest --labkit test_double.py": "it is meant to fail, and has a test of its own",
+    "pytest --labkit test_double.py": "it is meant to fail. test_triton_programs.py runs it",
     "./lab test": "it is what runs this test",
     "ssh -L 8888:localhost:8888 MACHINE": "it needs another machine",
     "labkit lab --no-browser --port 8888": "test_browser.py runs it, on a free port",
@@ -131,18 +131,6 @@ def test_the_readmes_example_fails_as_it_says():
         labkit.KernelError, match=r"(?s)values\[32\].*kernel.cu:3.*thread \(32, 0, 0\)"
     ):
         exec(code.replace("(1, 32,", "(1, 33,"), {})
-
-
-@needs_compiler
-@needs_extras
-@needs_torch
-@pytest.mark.slow
-def test_the_readmes_test_fails_as_it_shows(readers_folder):
-    test, command, shown = examples(README)[1:4]
-    Path(test.file).write_text(test.code)
-    report = subprocess.run(command.commands[0].split(), capture_output=True, text=True).stdout
-    said = report.replace(f"{Path.cwd()}/", "")
-    assert all(line.strip() in said for line in shown.code.splitlines()), report
 
 
 def test_the_recipe_for_a_kernel_catches_a_missing_barrier(readers_folder):

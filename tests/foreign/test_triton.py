@@ -1,6 +1,7 @@
 """`from_triton`, with launches written as Triton's users write them."""
 
 import inspect
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -330,3 +331,9 @@ def test_mistakes_in_a_launch_say_what_they_are():
         kernel[(1,)]([1.0], *arrays[1:], 1000, 256)
     with pytest.raises(TypeError, match=r"takes a @triton\.jit"):
         labkit.from_triton(add.fn)
+
+
+def test_as_tensor_keeps_the_address_of_an_array_on_a_device():
+    interface = {"data": (0x7000_0010, False), "shape": (4,), "typestr": "<f4", "version": 3}
+    array = SimpleNamespace(__cuda_array_interface__=interface)
+    assert labkit.as_tensor(array).data_ptr() == 0x7000_0010

@@ -1,4 +1,4 @@
-"""A user's tests, which make mistakes. `faulty_tests.json` has their outcomes on an H100.
+"""A user's tests, which make mistakes. `faulty_tests.json` has their outcomes on a GPU.
 
 The comment that ends a line names the tests whose finding must show that line.
 """

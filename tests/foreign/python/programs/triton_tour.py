@@ -1,4 +1,4 @@
-"""Correct uses of Triton. `h100.json` has what this printed on an H100."""
+"""Correct uses of Triton. `h100.json` has what this printed on a GPU."""
 
 import torch
 import triton
