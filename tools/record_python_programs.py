@@ -1,4 +1,4 @@
-"""What the tests' Python programs print on a real card, as the expected values. It needs an H100.
+"""What the tests' Python programs print on a Hopper GPU, as the expected values.
 
 python -m tools.record_python_programs FOLDER [PREFIX...] writes h100.json, for
 tests/foreign/python/programs. With prefixes, such as torch_, it runs only the programs whose names

@@ -54,7 +54,7 @@ class Emulation:
         self.binaries: dict[bytes, Binary] = {}  # by the fat binary that an extension registers
         # CUDA's own calls, which extensions and cuda.bindings make, are answered in this.
         self.context = Context(
-            process=Process(),
+            process=Process(starts_cuda_itself=True),  # until it imports a library that would
             host=ThisProcess(),
             card=Card(self.target),
             binary_for=self.binaries.get,

@@ -20,6 +20,8 @@ class FrontEnd:
     is_before_import: bool = False
 
     def install(self, emulation: Emulation) -> None:
+        if not self.library.startswith("cuda.bindings"):
+            emulation.context.process.starts_cuda_itself = False
         importlib.import_module(f"{__package__}.{self.module}").install(emulation)
 
 

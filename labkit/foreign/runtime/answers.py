@@ -119,7 +119,7 @@ def _start_cuda(context: Context, call: Call) -> None:
         why = "this process was forked after its parent began to use CUDA, so it cannot use it"
         raise Refused(Error.INITIALIZATION, why)
     is_too_early = call.is_for_driver and call.name != "cuInit" and not process.uses_cuda
-    if is_too_early and process.shows_every_call:
+    if is_too_early and process.starts_cuda_itself:
         raise Refused(Error.INITIALIZATION, "cuInit has not been called")
     process.uses_cuda = True
 

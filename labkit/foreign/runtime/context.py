@@ -74,7 +74,7 @@ class Context:
         """That of the thread's current context."""
         thread = self.thread
         if not thread.contexts:
-            if self.calls[-1].is_for_driver and self.process.shows_every_call:
+            if self.calls[-1].is_for_driver and self.process.starts_cuda_itself:
                 raise Refused(Error.INVALID_CONTEXT, "this thread has no current context")
             thread.make_current(self.states[thread.device].primary)
         state = self.states[thread.device]

@@ -129,6 +129,7 @@ class Session:
         peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         process_id, _, _ = _CREDENTIALS.unpack(peer)
         process = Process(is_child=process_id != self._console.process_id, shows_every_call=True)
+        process.starts_cuda_itself = True
         with suppress(OSError):  # it has been killed already
             if not (executable := Path(f"/proc/{process_id}/exe")).samefile(self._executable):
                 process.other_executable = executable.readlink()

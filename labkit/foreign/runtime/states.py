@@ -19,8 +19,9 @@ class Process:
     registrations: list[Call] = field(default_factory=list)  # of its modules, kernels and variables
     uses_cuda: bool = False
     was_forked_too_late: bool = False
-    # Not so in Python, where a library's own calls would have started CUDA and made a context.
-    shows_every_call: bool = False
+    shows_every_call: bool = False  # as a whole program does. A library in Python does not
+    # Otherwise, a library's own calls might have started CUDA and made a context.
+    starts_cuda_itself: bool = False
 
 
 @dataclass(eq=False)

@@ -2,11 +2,13 @@
 
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+from tests.foreign import needs_compiler, needs_extras, needs_torch
+
+pytestmark = needs_compiler
 MISTAKES = Path(__file__).with_name("mistakes")
 
 
@@ -33,7 +35,8 @@ def test_cupy():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not (find_spec("cutlass") and find_spec("torch")), reason="needs both")
+@needs_extras
+@needs_torch
 def test_cute_dsl_on_torch_tensors():
     added = [2.0, 3.0, 3.0, 4.0, 4.0, 5.0, 6.0, 7.0]
     assert other_output("with_cute.py") == [f"benchmark nan {added}"]

@@ -89,7 +89,7 @@ def _install_cuda() -> None:
         is_available=lambda: True,
     )
     _module("cupy.cuda.stream", ordering)
-    _module("cupy.cuda.memory", allocating)
+    _module("cupy.cuda.memory", allocating, OutOfMemoryError=MemoryError)
     _module("cupy.cuda.device", devices)
     _module("cupy.cuda.compiler", _taken_from(kernels, "CompileException"))
     _module("cupy.cuda.driver", _taken_from(streams, "CUDADriverError"))

@@ -20,6 +20,7 @@ from labkit.foreign.python.cupy.streams import (
     emulation,
     get_current_stream,
     handle_of,
+    lacks,
 )
 from labkit.foreign.python.lines import here
 from labkit.foreign.runtime.transfers import DEVICE_TO_HOST, HOST_TO_DEVICE
@@ -45,6 +46,8 @@ class ndarray(Partial):
         order: Any = "C",
     ) -> None:
         self.layout: np.ndarray = sharing.layout_of(shape, dtype, strides, order)
+        if self.dtype.kind in "OSUmM":
+            raise ValueError(f"Unsupported dtype {self.dtype}")
         self.data = memptr or memory.alloc(self.layout.nbytes)
         self.base: ndarray | None = None
 
@@ -94,13 +97,28 @@ class ndarray(Partial):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         index = _with_ellipsis(index)
-        if isinstance(value, np.ndarray):
-            value = from_host(value)
-        if _is_basic(index):
-            args = self[index], ..., value
-            Function("the assignment", operator.setitem, args, flow=Flow.COPY, out=args[0]).run()
-        else:
+        if not _is_basic(index):
+            value = from_host(value) if isinstance(value, np.ndarray) else value
             _Indexing("the assignment", _scatter, (self, index, value), out=self).run()
+        elif isinstance(value, ndarray) or not np.ndim(value):
+            target = self[index]
+            Function("the assignment", _convert, (target, value), flow=Flow.COPY, out=target).run()
+        else:
+            raise ValueError("only a scalar or a cupy.ndarray can be assigned, so use cupy.asarray")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "shape":
+            layout = self.layout.view()  # since other arrays may have this one too
+            layout.shape, self.layout = value, layout
+        elif name in ("real", "imag"):
+            getattr(self, name)[...] = value
+        elif name in _LAYOUT:
+            raise AttributeError(lacks(f"a way to set ndarray.{name}"))
+        else:
+            super().__setattr__(name, value)
+
+    def __copy__(self) -> "ndarray":
+        return self.copy()
 
     @property
     def device(self) -> Device:
@@ -142,6 +160,8 @@ class ndarray(Partial):
         return result
 
     def fill(self, value: Any) -> None:
+        if isinstance(value, ndarray) and value.ndim:
+            raise ValueError("only a scalar can be used for fill")
         self[...] = value
 
     def sort(self, axis: int = -1) -> None:
@@ -149,6 +169,9 @@ class ndarray(Partial):
 
     def item(self) -> Any:
         return self.get().item()
+
+    def tobytes(self, order: Any = "C") -> bytes:
+        return self.get(order="A").tobytes(order)
 
     def tolist(self) -> Any:
         return self.get().tolist()
@@ -202,8 +225,6 @@ def from_layout(layout: np.ndarray, data: MemoryPointer | None = None) -> ndarra
 
 
 def from_host(array: np.ndarray, order: Any = "K") -> ndarray:
-    if array.dtype.kind in "OSUmM":
-        raise ValueError(f"Unsupported dtype {array.dtype}")
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
     is_fortran = order == "F" or (order != "C" and np.isfortran(array))
     result = ndarray(array.shape, array.dtype, order="F" if is_fortran else "C")
@@ -216,7 +237,8 @@ def viewed(name: str, function: Any, array: ndarray, /, *args: Any, **kwargs: An
     layout, returned = array.layout, function(array.layout, *args, **kwargs)
     results = returned if isinstance(returned, list) else [returned]
     if any(each.size and not np.may_share_memory(each, layout) for each in results):
-        return Function(name, function, (array, *args), kwargs).run()
+        order = "F" if kwargs.get("order") == "F" else "C"
+        return Function(name, function, (array, *args), kwargs, order=order).run()
 
     def view(own: np.ndarray) -> ndarray:
         result = from_layout(own, array.data + (own.ctypes.data - layout.ctypes.data))
@@ -302,6 +324,15 @@ class _Indexing(Function):
             places, index = np.indices(target.shape, sparse=True), _wrapped(index, target.shape)
             chosen = [np.broadcast_to(each, target.shape)[index] for each in places]
             target.select(dict(enumerate(chosen)))
+
+
+def _convert(target: np.ndarray, value: Any) -> None:
+    """A GPU converts a float to an integer of at least 32 bits, and stops at that type's limits."""
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f" and target.dtype.kind in "iu":
+        wide = np.iinfo(f"{target.dtype.kind}{max(target.itemsize, 4)}")
+        inside = np.where(np.isnan(value), 0, value.astype(np.float64).clip(wide.min, wide.max))
+        value = np.where(inside >= wide.max, wide.dtype.type(wide.max), inside.astype(wide.dtype))
+    target[...] = value
 
 
 def _gather(array: np.ndarray, index: tuple[Any, ...]) -> np.ndarray:

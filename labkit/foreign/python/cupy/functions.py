@@ -22,16 +22,16 @@ from labkit.foreign.python.cupy.streams import Device, Partial, get_current_stre
 from labkit.support.nested import replacing
 
 __tracebackhide__ = True
-_COMPUTED = """all allclose amax amin angle any append argmax argmin argpartition argsort around
-    array_equal average clip column_stack concatenate convolve corrcoef correlate count_nonzero cov
-    cross cumprod cumsum diag diff digitize dot dstack einsum gradient hstack inner interp isclose
-    isin kron max mean median meshgrid min nan_to_num nanargmax nanargmin nanmax nanmean nanmin
-    nanstd nansum nanvar outer pad partition percentile prod ptp quantile repeat roll round
-    searchsorted sinc sort stack std sum take_along_axis tensordot tile trace tril triu
-    unravel_index var vdot vstack where linalg.cholesky linalg.det linalg.eigvalsh linalg.inv
+_COMPUTED = """all amax amin angle any append argmax argmin argpartition around array_equal average
+    clip column_stack concatenate convolve corrcoef correlate count_nonzero cov cross cumprod diag
+    diff digitize dot dstack einsum gradient hstack inner interp isin kron max median meshgrid min
+    nan_to_num nanargmax nanargmin nanmax nanmin outer pad partition percentile prod ptp quantile
+    repeat roll round searchsorted sinc sort stack take_along_axis tensordot tile trace tril triu
+    unravel_index vdot vstack where linalg.cholesky linalg.det linalg.eigvalsh linalg.inv
     linalg.matrix_power linalg.norm linalg.solve fft.fft fft.fft2 fft.fftn fft.ifft fft.ifft2
     fft.ifftn fft.rfft fft.rfft2 fft.irfft fft.irfft2 fft.fftfreq fft.fftshift
     fft.ifftshift""".split()
+_SUMMING = "cumsum mean nanmean nanstd nansum nanvar std sum var".split()
 # The shape of the result depends on the values, so CuPy waits for the stream.
 _WAITING = "argwhere bincount flatnonzero histogram nonzero unique".split()
 _VIEWS = """array_split atleast_1d atleast_2d atleast_3d broadcast_to diagonal expand_dims flip
@@ -66,16 +66,26 @@ def array(
     blocking: bool = False,
 ) -> ndarray:
     obj = _adopted(obj)
-    if isinstance(obj, list | tuple) and obj and all(isinstance(each, ndarray) for each in obj):
-        obj = FUNCTIONS["stack"](obj)
-    if isinstance(obj, ndarray):
+    if isinstance(obj, list | tuple) and _has_only_arrays(obj):
+        result = FUNCTIONS["stack"]([asarray(each) for each in obj])
+        result = result.astype(dtype or result.dtype, order or "K", copy=False)
+    elif isinstance(obj, ndarray):
         needs_copy = bool(copy) or obj.data.device_id != get_device_id()
         result = obj.astype(obj.dtype if dtype is None else dtype, order or "K", needs_copy)
+        if copy is False and result is not obj:
+            raise ValueError("Unable to avoid copy while creating an array as requested")
     else:
         result = from_host(np.asarray(obj, dtype), order)
     if blocking:
         get_current_stream().synchronize()
-    return result[(None,) * (ndmin - result.ndim)] if result.ndim < ndmin else result
+    missing = ndmin - result.ndim
+    return result.reshape((1,) * missing + result.shape) if missing > 0 else result
+
+
+def _has_only_arrays(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return bool(value) and all(map(_has_only_arrays, value))
+    return isinstance(value, ndarray)
 
 
 def _adopted(value: Any) -> Any:
@@ -86,7 +96,7 @@ def _adopted(value: Any) -> Any:
 
 
 def asarray(a: Any, dtype: Any = None, order: Any = None, blocking: bool = False) -> ndarray:
-    return array(a, dtype, False, order, blocking=blocking)
+    return array(a, dtype, None, order, blocking=blocking)
 
 
 def from_dlpack(x: Any, /, *, copy: bool | None = None) -> ndarray:
@@ -109,15 +119,18 @@ def empty(shape: Any, dtype: Any = float, order: Any = "C") -> ndarray:
     return ndarray(shape, dtype, order=order)
 
 
-def empty_like(prototype: ndarray, *args: Any, **kwargs: Any) -> ndarray:
-    return from_layout(np.empty_like(prototype.layout, *args, **kwargs))
+def empty_like(prototype: Any, *args: Any, **kwargs: Any) -> ndarray:
+    return from_layout(_of_layouts(np.empty_like, prototype, *args, **kwargs))
+
+
+def copyto(dst: ndarray, src: Any, casting: Any = "same_kind", where: Any = None) -> None:
+    src = _adopted(src)
+    if isinstance(src, ndarray) and not np.can_cast(src.dtype, dst.dtype, casting):
+        raise TypeError(f"Cannot cast {src.dtype} to {dst.dtype} in {casting} casting mode")
+    dst[...] = src if where is None else FUNCTIONS["where"](where, asarray(src, dst.dtype), dst)
 
 
 def _computed(name: str, function: Any, flow: Flow, /, *args: Any, **kwargs: Any) -> Any:
-    if isinstance(function, np.ufunc):
-        args = tuple(map(_adopted, args))
-        if len(args) == function.nin + 1:
-            args, kwargs["out"] = args[:-1], args[-1]
     replacing(args, np.ndarray, _refuse_host_array)
     out = kwargs.pop("out", None)
     if out is None:
@@ -140,8 +153,29 @@ class ufunc(Partial):
         )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        args = tuple(map(_adopted, args))
+        if lists := [each for each in args if isinstance(each, list | tuple)]:
+            raise TypeError(f"Unsupported type {type(lists[0])}")
+        if "where" in kwargs:
+            raise TypeError(f"CuPy's {self.__name__} takes no `where`")
+        if len(args) == self.nin + 1:
+            args, kwargs["out"] = args[:-1], args[-1]
         flow = Flow.ANY if self._function.signature else Flow.ELEMENTWISE
         return _computed(self.__name__, self._function, flow, *args, **kwargs)
+
+
+def _in_doubles(function: Any, a: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A GPU adds in a tree. NumPy may add one by one, which in the same type is far less exact."""
+    dtype = np.dtype(kwargs.get("dtype") or np.asarray(a).dtype)
+    if dtype.kind != "f" or len(args) > 1:  # then `dtype` is among the arguments
+        return function(a, *args, **kwargs)
+    return function(a, *args, **kwargs | {"dtype": np.float64}).astype(dtype)
+
+
+def _compared(function: Any, a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
+    """Unlike the other functions, these take the host's arrays too."""
+    a, b = replacing((a, b), np.ndarray, asarray)
+    return _computed(function.__name__, function, Flow.ANY, a, b, *args, **kwargs)
 
 
 def _take(a: ndarray, indices: Any, axis: int | None = None) -> ndarray:
@@ -195,6 +229,9 @@ class Random(Partial):
         return super().__getattr__(name)
 
     def _draw(self, name: str, /, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
+        if args and isinstance(args[-1], type | np.dtype):
+            args, dtype = args[:-1], args[-1]
+
         def draw(*args: Any, **kwargs: Any) -> np.ndarray:
             return np.asarray(getattr(self._source, name)(*args, **kwargs), dtype)
 
@@ -207,6 +244,10 @@ def _fill_table() -> None:
             FUNCTIONS[name] = ufunc(name, function)
     for name in _COMPUTED:
         FUNCTIONS[name] = partial(_computed, name, operator.attrgetter(name)(np), Flow.ANY)
+    for name in _SUMMING:
+        FUNCTIONS[name] = partial(
+            _computed, name, partial(_in_doubles, getattr(np, name)), Flow.ANY
+        )
     FUNCTIONS.update({name: partial(_waiting, name, getattr(np, name)) for name in _WAITING})
     FUNCTIONS.update({name: partial(viewed, name, getattr(np, name)) for name in _VIEWS})
     FUNCTIONS.update({name: partial(_creating, name) for name in _CREATING})
@@ -217,10 +258,13 @@ def _fill_table() -> None:
         array=array,
         asarray=asarray,
         asnumpy=asnumpy,
-        ascontiguousarray=partial(asarray, order="C"),
-        asfortranarray=partial(asarray, order="F"),
+        ascontiguousarray=partial(array, copy=None, order="C", ndmin=1),
+        asfortranarray=partial(array, copy=None, order="F", ndmin=1),
         copy=lambda a, order="K": a.copy(order),
-        copyto=lambda dst, src: dst.fill(src),
+        copyto=copyto,
+        allclose=partial(_compared, np.allclose),
+        isclose=partial(_compared, np.isclose),
+        argsort=partial(_computed, "argsort", partial(np.argsort, kind="stable"), Flow.ANY),
         from_dlpack=from_dlpack,
         empty=empty,
         empty_like=empty_like,
@@ -248,7 +292,7 @@ def _add_methods() -> None:
         add_binary(name, FUNCTIONS[function_name])
     for name, function_name in _OTHER_OPERATORS.items():
         setattr(ndarray, f"__{name}__", method(FUNCTIONS[function_name]))
-    for conversion in bool, int, float, complex, operator.index, repr, str, format:
+    for conversion in bool, int, float, complex, repr, str, format:
         setattr(ndarray, f"__{conversion.__name__}__", on_host(conversion))
 
 

@@ -27,6 +27,7 @@ __tracebackhide__ = True
 _ATTRIBUTES = """max_threads_per_block shared_size_bytes const_size_bytes local_size_bytes num_regs
     ptx_version binary_version cache_mode_ca max_dynamic_shared_size_bytes
     preferred_shared_memory_carveout""".split()
+_ALWAYS = ("-ftz=true", "--device-as-default-execution-space")  # CuPy adds these
 _INCLUDE_OPTION = re.compile(r"(?:-I|--include-path=?)\s*(.*)")
 
 
@@ -51,7 +52,7 @@ def _compiled(code: str, options: tuple[str, ...], expressions: tuple[str, ...])
     source = nvrtc.Source(
         files=headers.gather("kernel.cu", code, folders),
         arch=f"sm_{emulation().target.capability}",  # with no "a", and so with no wgmma
-        options=(*others, "-ftz=true"),  # CuPy always adds that
+        options=(*others, *_ALWAYS),
         include_dirs=folders,
         expressions=expressions,
     )

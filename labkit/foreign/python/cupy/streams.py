@@ -16,6 +16,7 @@ from labkit.foreign.runtime.in_process import CudaError
 
 __tracebackhide__ = True
 _NON_BLOCKING, _NO_TIMING = 1, 2  # a stream's flag, and an event's
+_PER_THREAD = 2  # the handle of each thread's own default stream
 _waiting_functions: dict[int, Callable[[], object]] = {}  # host functions, by a number
 
 
@@ -159,12 +160,17 @@ def get_elapsed_time(start_event: Event, end_event: Event) -> float:
 
 class Stream(Partial):
     null: "Stream"
+    ptds: "Stream"  # each thread's own default stream
 
     def __init__(
-        self, null: bool = False, non_blocking: bool = False, priority: int | None = None
+        self,
+        null: bool = False,
+        non_blocking: bool = False,
+        ptds: bool = False,
+        priority: int | None = None,
     ) -> None:
-        self.ptr, self.device_id = 0, -1
-        if not null:
+        self.ptr, self.device_id = _PER_THREAD if ptds else 0, -1
+        if not (null or ptds):
             flags = _NON_BLOCKING if non_blocking else 0
             self.ptr = call("cudaStreamCreateWithPriority", flags, priority or 0)
             self.device_id = get_device_id()
@@ -221,7 +227,7 @@ class ExternalStream(Stream):
         self.ptr, self.device_id, self._owner = ptr, device_id, owner
 
 
-Stream.null = Stream(null=True)
+Stream.null, Stream.ptds = Stream(null=True), Stream(ptds=True)
 
 
 def get_current_stream() -> Stream:

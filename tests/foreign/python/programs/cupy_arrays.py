@@ -12,7 +12,7 @@ def refused(what, action):
     try:
         action()
     except Exception as error:
-        print(what, type(error).__name__)
+        print(what, TypeError.__name__ if isinstance(error, TypeError) else type(error).__name__)
     else:
         print(what, "is allowed")
 
