@@ -19,7 +19,7 @@ import yaml
 
 import labkit
 from labkit.support.paths import ROOT
-from tests.foreign import needs_compiler, needs_extras, needs_torch
+from tests.foreign import needs_cmake, needs_compiler, needs_extras, needs_torch
 
 README, TESTING = ROOT / "README.md", ROOT / "docs" / "testing.md"
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
@@ -32,6 +32,7 @@ CANNOT_RUN_HERE = {
     "labkit lab --no-browser --port 8888": "test_browser.py runs it, on a free port",
 }
 NEEDS = {
+    "builds.md": [needs_compiler, needs_cmake, pytest.mark.slow],
     "muh.md": [pytest.mark.slow],
     "programs.md": [needs_compiler, pytest.mark.slow],
     "python.md": [needs_compiler, needs_extras, needs_torch, pytest.mark.slow],

@@ -12,7 +12,8 @@ from labkit.foreign.runtime.context import Context
 from labkit.foreign.runtime.errors import Lacking, require
 from labkit.foreign.runtime.references.work import LibraryCall, require_support, vector, written
 
-Float, Double = Annotated[float, "f"], Annotated[float, "d"]
+Float = Annotated[float, "f"]
+Double = Annotated[float, "d"]
 _PHILOX = 161
 _PSEUDORANDOM = (100, 101, 121, 141, 142, _PHILOX)  # values of curandRngType
 _QUASIRANDOM = range(200, 205)
