@@ -1,7 +1,8 @@
 """What the real CUDA runtime does, as the expected values for its stand-in. It needs an H100.
 
 python -m tools.record_runtime FOLDER writes h100.json, for tests/data/runtime, and card.json, for
-labkit/foreign/runtime. It uses nvcc alone, and nothing of labkit.
+labkit/foreign/runtime. It uses nvcc alone, and nothing of labkit. On an H200 it writes h200.json,
+from which to keep only the programs that print none of the card's sizes.
 """
 
 import json
@@ -17,17 +18,20 @@ PROGRAMS = Path(__file__).parents[1] / "tests" / "foreign" / "programs"
 FAULTS = ("null", "misaligned", "shared", "trap", "assert")  # sticky.cu's arguments
 
 
-def outputs(source):
-    with tempfile.TemporaryDirectory() as scratch:
-        program = f"{scratch}/program"
-        subprocess.run(["nvcc", "-arch=sm_90a", source, "-lcuda", "-o", program], check=True)
-        cases = [[each] for each in FAULTS] if source.stem == "sticky" else [[]]
-        return {
-            " ".join([source.name, *args]): subprocess.run(
-                [program, *args], capture_output=True, text=True, timeout=60
-            ).stdout.splitlines()
-            for args in cases
-        }
+def build(source, folder):
+    program = Path(folder, source.stem)
+    subprocess.run(["nvcc", "-arch=sm_90a", source, "-lcuda", "-o", program], check=True)
+    return program
+
+
+def outputs(program):
+    cases = [[each] for each in FAULTS] if program.name == "sticky" else [[]]
+    return {
+        " ".join([f"{program.name}.cu", *args]): subprocess.run(
+            [program, *args], capture_output=True, text=True, timeout=60
+        ).stdout.splitlines()
+        for args in cases
+    }
 
 
 def card():
@@ -55,9 +59,11 @@ def card():
 
 if __name__ == "__main__":
     folder, about = Path(sys.argv[1]), card()
-    with ThreadPoolExecutor() as pool:
-        found = pool.map(outputs, sorted(PROGRAMS.glob("*.cu")))
-        stdout = {name: lines for each in found for name, lines in each.items()}
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
+        programs = list(pool.map(lambda each: build(each, scratch), sorted(PROGRAMS.glob("*.cu"))))
+        # One at a time, since waits.cu needs the GPU to itself.
+        stdout = {name: lines for each in programs for name, lines in outputs(each).items()}
     recording = {"version": 1, "card": about["card"], "stdout": stdout}
-    (folder / "h100.json").write_text(json.dumps(recording, indent=1) + "\n")
+    model = about["card"].split()[1].lower()
+    (folder / f"{model}.json").write_text(json.dumps(recording, indent=1) + "\n")
     (folder / "card.json").write_text(json.dumps(about, indent=1) + "\n")

@@ -22,6 +22,7 @@ class Node:
 @dataclass(eq=False)
 class Graph:
     nodes: list[Node] = field(default_factory=list)
+    is_child: bool = False
 
     def add(self, task: Task, device: int, after: Iterable[Node]) -> Node:
         self.nodes.append(Node(self, task, device, list(after)))
@@ -47,6 +48,7 @@ class Subgraph(Task):
     def __init__(self, graph: Graph, where: Where) -> None:
         super().__init__("the child graph", where)
         self.graph = graph.clone()
+        self.graph.is_child = True
 
 
 class RecordEvent(Task):

@@ -51,6 +51,7 @@ class Allocation:
     is_variable: bool = False
     is_from_pool: bool = False  # so it is allocated and freed in a stream's order
     pool_peers: set[int] | None = None  # the devices that may use it, in place of peer access
+    flags: int = 0  # with which it was pinned or registered
     shares_pages: bool = False  # with other data of the host's, as registered memory may
 
     @property
@@ -159,7 +160,8 @@ class Memory(DeviceMemory):
         )
         allocation.freed = where
         if allocation.placement == "device":
-            self.bytes_in_use[allocation.device] -= allocation.size
+            if not allocation.is_variable:
+                self.bytes_in_use[allocation.device] -= allocation.size
             self._freed.append(allocation)
             if len(self._freed) > _MOST_FREED:
                 self._forget_freed(self._freed.popleft())

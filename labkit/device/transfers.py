@@ -63,7 +63,7 @@ class Copy(Task):
 
     def do(self, work: Work) -> None:
         for verb, has_died in self._has_died.items():
-            if has_died():
+            if not self._staged and has_died():
                 message = (
                     f"in a graph {verb} host memory that has been freed, or whose function has "
                     "returned. A graph keeps the buffer's address, and not its contents"

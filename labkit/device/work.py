@@ -114,6 +114,10 @@ class Work:
     def is_known_to(self, clock: Clock) -> bool:
         return clock.get(self.lane, 0) >= self.number
 
+    def is_waiting_for_flag(self) -> bool:
+        hold = self.hold
+        return bool(hold and hold.pause in (Pause.IDLE, Pause.STUCK) and not hold.is_over())
+
     def can_go_on(self) -> bool:
         if self.hold:
             return self.hold.is_over()

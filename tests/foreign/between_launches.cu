@@ -179,6 +179,8 @@ int main(int words, char** word) {
         seen = own[2000];  // registered
         cudaHostUnregister(own), own[0] = 1, free(own);
     } else if (name == "no_fence" || name == "flag_ignored") {
+        cudaFuncAttributes unused;
+        cudaFuncGetAttributes(&unused, send);  // which loads it
         receive<<<1, 1, 0, one>>>(a, a + 1, pinned, fixed || name == "no_fence");
         send<<<1, 1, 0, two>>>(a, a + 1, fixed || name == "flag_ignored");
         cudaStreamSynchronize(one);

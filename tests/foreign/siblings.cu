@@ -74,7 +74,7 @@ void expect(bool condition) { if (!condition) abort(); }
 #define WRONG(name, ...) {#name, [] { start(); { __VA_ARGS__; } cudaDeviceSynchronize(); }},
 #define DOUBTFUL RIGHT  // which gets a warning
 
-int main(int words, char** word) { return run_cases({
+int main(int words, char** word) { setenv("CUDA_MODULE_LOADING", "EAGER", true); return run_cases({
 WRONG(whole_array, fill<<<16, 256, 0, s>>>(a, 1); add<<<16, 256, 0, t>>>(a, b))
 WRONG(vector_load, FILL(a + 96, 1, s); wide<<<1, 32, 0, t>>>((int4*)a, (int4*)b))
 WRONG(async_load, FILL(a, 1, s); stage<<<1, 32, 0, t>>>(a, b))
@@ -122,6 +122,7 @@ RIGHT(flag_by_copy, await<<<1, 1, 0, s>>>(a, b, c); COPY(a, &one, 4, t))
 RIGHT(flag_by_fill, FILL(b, 4, t); await<<<1, 1, 0, s>>>(a, b, c); cudaMemsetAsync(a, 1, 4, t); expect(fetched(c) == 4))
 RIGHT(data_then_flag_by_copy, await<<<1, 1, 0, s>>>(a, b, c); COPY(b, &one, 4, t); COPY(a, &one, 4, t); expect(fetched(c) == 1))
 WRONG(flag_by_copy_then_data, await<<<1, 1, 0, s>>>(a, b, c); COPY(a, &one, 4, t); COPY(b, &one, 4, t))
+DOUBTFUL(helper_loaded_late, unsetenv("CUDA_MODULE_LOADING"); await<<<1, 1, 0, s>>>(a, b, c); announce<<<1, 1, 0, t>>>(b, a))
 RIGHT(atomic_flag, acquire<<<1, 1, 0, s>>>(a, b, c); release<<<1, 1, 0, t>>>(b, a); expect(fetched(c) == 7))
 RIGHT(atomic_flag_to_host, release<<<1, 1, 0, t>>>(managed, managed + 1); while (!Flag(managed[1]).load()) {} expect(managed[0] == 7))
 RIGHT(atomic_flag_from_host, acquire<<<1, 1, 0, s>>>(managed, managed + 1, c); managed[1] = 6; Flag(managed[0]).store(1); expect(fetched(c) == 6))
@@ -181,12 +182,11 @@ WRONG(forked_too_early, begin(); order(s, t); cudaMemsetAsync(a, 0, 128, s); ADD
 WRONG(two_instances, begin(); ADD(a, a + 32, s); count<<<1, 1, 0, s>>>(a); end(); cudaGraphLaunch(ready, s); cudaGraphInstantiate(&ready, graph, 0); cudaGraphLaunch(ready, t))
 WRONG(input_beside_graph, begin(); ADD(a, b, s); end(); COPY(a, pinned, 128, s); cudaGraphLaunch(ready, t))
 WRONG(host_node_without_edge, begin(); order(s, t); ON_HOST(s, pinned[0] = 1); COPY(a, pinned, 4, t); order(t, s); end(); cudaGraphLaunch(ready, s))
-RIGHT(host_node_with_edge, begin(); ON_HOST(s, pinned[0]++, pageable[0]++); COPY(a, pinned, 4, s); COPY(b, pageable, 4, s); end(); for (int n : {1, 2, 3}) cudaGraphLaunch(ready, s); expect(fetched(a) + fetched(b) == 6))
+RIGHT(host_node_with_edge, begin(); ON_HOST(s, pinned[0]++); COPY(a, pinned, 4, s); end(); for (int n : {1, 2, 3}) cudaGraphLaunch(ready, s); expect(fetched(a) == 3))
 WRONG(pinned_parameter, begin(); COPY(a, pinned, 4, s); end(); for (int n : {1, 2}) *pinned = n, cudaGraphLaunch(ready, s))
-WRONG(pageable_parameter, begin(); COPY(a, pageable, 4, s); end(); for (int n : {1, 2}) *pageable = n, cudaGraphLaunch(ready, s))
+RIGHT(pageable_parameter, begin(); COPY(a, pageable, 4, s); end(); for (int n : {1, 2}) *pageable = n, cudaGraphLaunch(ready, s); *pageable = 3; expect(fetched(a) == 2))
 RIGHT(pageable_round_trip, begin(); COPY(a, pageable, 128, s); ADD(a, b, s); COPY(pageable, b, 128, s); end(); for (int n : {1, 2}) cudaGraphLaunch(ready, s); WAIT(s); expect(pageable[0]++ == 2))
-WRONG(dies_before_the_wait, std::vector<int> v(32); begin(); COPY(a, v.data(), 128, s); end(); cudaGraphLaunch(ready, s))
-RIGHT(dies_after_the_wait, std::vector<int> v(32); begin(); COPY(a, v.data(), 128, s); end(); cudaGraphLaunch(ready, s); WAIT(s))
+RIGHT(dies_after_the_launch, std::vector<int> v(32); begin(); COPY(a, v.data(), 128, s); end(); cudaGraphLaunch(ready, s))
 WRONG(vector_grew, std::vector<int> v(32); begin(); COPY(a, v.data(), 128, s); end(); v.resize(999); cudaGraphLaunch(ready, s); WAIT(s))
 WRONG(reallocated, spare = (int*)calloc(32, 4); begin(); COPY(a, spare, 128, s); end(); spare = (int*)realloc(spare, 1 << 20); cudaGraphLaunch(ready, s))
 WRONG(pinned_buffer_freed, begin(); COPY(a, pinned, 128, s); end(); cudaFreeHost(pinned); cudaGraphLaunch(ready, s))

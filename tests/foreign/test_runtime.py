@@ -1,6 +1,7 @@
-"""The stand-in prints what the real runtime printed on an H100, for the same programs."""
+"""The stand-in prints what the real runtime printed on a GPU, for the same programs."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -12,19 +13,44 @@ from tests.foreign import needs_compiler, run_case
 
 pytestmark = needs_compiler
 PROGRAMS = Path(__file__).with_name("programs")
-RECORDING = json.loads((ROOT / "tests/data/runtime/h100.json").read_text())
-RECORDED = RECORDING["stdout"]
+RECORDINGS = [
+    json.loads(each.read_text()) for each in sorted(ROOT.glob("tests/data/runtime/h?00.json"))
+]
+RECORDED = {command: lines for each in RECORDINGS for command, lines in each["stdout"].items()}
+CARDS = {command: each["card"] for each in RECORDINGS for command in each["stdout"]}
+WAITS = RECORDED.pop("waits.cu")
+# The GPU waited in these probes, but CUDA does not promise that, so a program must not rely on it.
+NOT_PROMISED = ("cudaMemcpyAsync(large, pageable, LARGE", "cuModuleLoadData", "cuModuleUnload")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", RECORDED)
-def test_it_prints_what_an_h100_printed(command, backend):
-    if backend == "gpu" and gpu.device().name != RECORDING["card"]:
+def test_it_prints_what_a_gpu_printed(command, backend):
+    if backend == "gpu" and gpu.device().name != CARDS[command]:
         pytest.skip("the programs print the properties of the card")
     file, *args = command.split()
     program = run_case(PROGRAMS / file, *args, backend=backend, timeout=120)
     assert program.stdout.splitlines() == RECORDED[command]
     assert program.returncode == 0 and program.checked == (backend == "emulator")
+
+
+@pytest.mark.slow
+def test_there_is_a_race_just_where_a_gpu_did_not_wait():
+    program = run_case(PROGRAMS / "waits.cu", "no delay", timeout=600)
+    races = {
+        (site.line, re.search(r"on_(\w+)", each.message)[1], "host code" in each.message)
+        for each in program.errors
+        for site in each.sites
+    }
+    columns = ("own", True), ("blocking", True), ("apart", True), ("apart", False)
+    found, expected = [], []
+    for line, recorded in zip(program.stdout.splitlines(), WAITS, strict=True):
+        number, call, error = re.fullmatch(r"(\d+) (.*):.* (\d+)", line).groups()
+        waits = (int((int(number), *column) not in races) for column in columns)
+        found.append(f"{call}: {' '.join(map(str, waits))} {error}")
+        on_gpu = recorded.partition(" ")[2]
+        expected.append(f"{call}: 0 0 0 0 0" if call.startswith(NOT_PROMISED) else on_gpu)
+    assert found == expected
 
 
 @pytest.mark.slow

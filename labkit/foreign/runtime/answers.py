@@ -18,6 +18,7 @@ from labkit.results.findings import Kind
 _NEEDS_NO_DEVICE = re.compile(r"^labkit|^__cuda(?!LaunchKernel)|Error|GetVersion|GetProcAddress")
 # On an H100, these start CUDA all the same, so a child that is forked after them cannot use it.
 _STARTS_CUDA_ANYWAY = re.compile(r"^cuda(.*Error|DriverGetVersion)")
+_ALLOWED_IN_CALLBACKS = ("EventQuery", "EventSynchronize")  # as on an H200
 _PARTS_OF_CHEVRONS = ("__cudaLaunchKernel", "labkitNoConfiguration")
 _GAP_FIX = "the program may be right: run it with `--backend gpu`, or leave this part out"
 
@@ -104,7 +105,8 @@ def _carry_out(context: Context, name: str, call: Call) -> int | None:
     if not (export := EXPORTS.get(name)):
         raise Lacking(name)
     if export.fails_after_fault and not name.startswith("labkit"):  # so it needs a context
-        context.refuse_in_callback()
+        if not name.endswith(_ALLOWED_IN_CALLBACKS):
+            context.refuse_in_callback()
         if not call.is_for_driver:
             context.start_runtime()
     # After a fault, a call is still checked for mistakes, though it does no work.

@@ -24,7 +24,7 @@ from labkit.foreign.runtime.errors import Error, Lacking, Refused, Stopped, erro
 from labkit.foreign.runtime.handles import Handles
 from labkit.foreign.runtime.modules import Function, Module
 from labkit.foreign.runtime.states import DeviceState, HostThread, Pool, Process
-from labkit.foreign.runtime.unguarded import UnguardedBuffers
+from labkit.foreign.runtime.unguarded import UnguardedEnds
 from labkit.foreign.settings import Settings
 from labkit.job import Binary
 from labkit.results import Site
@@ -51,7 +51,7 @@ class Context:
         self.memory, self.machine.timeline = self.machine.memory, self.observer.timeline
         self.calls: list[Call] = []  # the last is being answered, within the others
         self.guard: Guard | None = None  # where the host's own accesses can be watched
-        self.unguarded = UnguardedBuffers(self.machine)
+        self.unguarded = UnguardedEnds(self.machine)
         self.freed_while_registered: set[int] = set()  # by address
         self.reported_busy = WeakSet[Stream | Event]()  # by the latest query of each
         self.handles = Handles()
@@ -77,6 +77,8 @@ class Context:
             if self.calls[-1].is_for_driver and self.process.starts_cuda_itself:
                 raise Refused(Error.INVALID_CONTEXT, "this thread has no current context")
             thread.make_current(self.states[thread.device].primary)
+        if thread.contexts[-1].is_destroyed:
+            raise Refused(Error.CONTEXT_DESTROYED, "another thread has destroyed its context")
         state = self.states[thread.device]
         if state.context is not thread.contexts[-1]:
             if any(each.device == thread.device for each in self.memory.live):

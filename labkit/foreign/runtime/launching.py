@@ -71,6 +71,7 @@ def launch(
         checked = function.checked[key] = options, entry.job(function.name, options, [], [])
     options, job = checked[0], Job(**vars(checked[1]))
     job.parameters, job.overlap = arguments, asked.overlap
+    context.states[device].launched.add(function)
     job.frame_bytes = entry.binary.frame_bytes
     job.stack_limit = context.states[device].limits[STACK_LIMIT]
     return launch_of(context, entry.binary, job, options, context.where)

@@ -1,7 +1,7 @@
 """A program's device code: its modules, and the kernels in them."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,6 +9,7 @@ from labkit.compiler.signatures import signature_of
 from labkit.core.launch import Entry
 from labkit.core.options import Options
 from labkit.core.variables import Variables
+from labkit.device.memory import Allocation
 from labkit.foreign.runtime.errors import Lacking
 from labkit.hardware.occupancy import threads_by_registers
 from labkit.hardware.targets import MAX_THREADS, PORTABLE_CLUSTER, Target, align_up
@@ -31,6 +32,7 @@ _NO_PTX = (
 class Module:
     built: Binary | None  # None for code that has no PTX for the card
     device: int | None = None  # if it was loaded for only one, as by cuModuleLoad
+    variables_given: set[Allocation] = field(default_factory=set)  # whose addresses the host has
 
     @property
     def binary(self) -> Binary:
@@ -109,6 +111,14 @@ class Function:
             False,  # whether it may have a cluster that is not portable
             0,  # the default policy for placing clusters
         ]
+
+    def calls_any(self, names: Container[str]) -> bool:
+        """Directly or through other functions."""
+        functions, reached = self.entry.binary.syntax.functions, [self.symbol]
+        for caller in (functions[each] for each in reached if each in functions):
+            calls = (each for each in caller.instructions if each.name.startswith("call"))
+            reached += {each for call in calls for each in call.operands} - set(reached)
+        return any(each in names for each in reached)
 
     def largest_cluster(self, device: int, target: Target) -> int:
         most = target.max_cluster

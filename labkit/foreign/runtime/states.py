@@ -9,6 +9,7 @@ from labkit.device.streams import Stream
 from labkit.foreign.runtime.api import Call
 from labkit.foreign.runtime.captures import GLOBAL
 from labkit.foreign.runtime.errors import Error
+from labkit.foreign.runtime.modules import Function
 from labkit.results import Finding
 
 
@@ -29,6 +30,7 @@ class DriverContext:
     """A CUcontext. Only one is in use on a device at a time, so it has no state of its own."""
 
     device: int
+    is_destroyed: bool = False
 
 
 @dataclass
@@ -68,5 +70,7 @@ class DeviceState:
         self.default_pool = self.pool = Pool(number)
         self.graph_pool = Pool(number)
         self.flags, self.limits = 0, dict(limits)
+        self.cache_preference = 0
+        self.launched: set[Function] = set()
         self.fault: Error | None = None  # that ended a kernel
         self.has_seen_fault = False

@@ -1,17 +1,19 @@
 """CUDA's rules for copies and fills: which are refused, and which make the host wait."""
 
+import copy as copying
 from dataclasses import replace
 
 from labkit.device.memory import Allocation
 from labkit.device.streams import Stream
 from labkit.device.transfers import Copy, Extent, Fill, Place, touches
-from labkit.device.work import Task
+from labkit.device.work import Task, Work
 from labkit.foreign.runtime.api import Word
 from labkit.foreign.runtime.context import Context
 from labkit.foreign.runtime.errors import Error, Refused, require
 from labkit.results import Finding
 
 HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, DEFAULT = range(5)
+_SYNC_MEMOPS = 0x80  # a device's flag
 _CAVEAT = "{} returns before it is over, although its name has no Async"
 
 
@@ -65,6 +67,8 @@ def fill(context: Context, target: Place, extent: Extent, value: int, size: int)
     if 0 in extent:
         return NoBytes("the fill", context.where)
     require(extent[1] == 1 or target.pitch >= extent[0], "its rows are longer than their pitch")
+    rows = target.slice_pitch // (target.pitch or 1)
+    require(extent[2] == 1 or extent[1] <= rows, "its slices have more rows than the allocation's")
     require(target.address % size == 0, f"its address is not a multiple of {size}")
     element = (value % 256**size).to_bytes(size, "little")
     return Fill(context.memory, _checked(target, extent, True), extent, element, context.where)
@@ -92,7 +96,7 @@ def submit(context: Context, task: Task) -> None:
     earlier = context.machine.work_of(context.uncaptured_stream(0))
     work = context.submit(0, task)
     assert work
-    if not _is_on_device(task.into):
+    if not _is_on_device(task.into) or context.state.flags & _SYNC_MEMOPS:
         context.wait_for([work])
     elif isinstance(task, Fill):
         task.caveat = _CAVEAT.format("A fill of device memory")
@@ -123,8 +127,27 @@ def submit_async(context: Context, task: Task, stream: Word) -> None:
         return
     if not ((work := context.submit(stream, task)) and isinstance(task, Copy)):
         return
-    sides = [each.placement if each else "pageable" for each in (task.into, task.out_of)]
-    if not task.into or not {"device", "managed"} & set(sides):
+    if _holds_host_back(task):
         context.wait_for([work])
     elif not task.out_of:
         task.stage()
+
+
+def _holds_host_back(task: Copy) -> bool:
+    sides = [each.placement if each else "pageable" for each in (task.into, task.out_of)]
+    return not task.into or not {"device", "managed"} & set(sides)
+
+
+def begin_in_graph(context: Context, nodes: list[Work]) -> None:
+    """A graph's launch treats pageable memory as cudaMemcpyAsync would at that moment."""
+    awaited = []
+    for work in nodes:
+        if not isinstance(task := work.task, Copy) or (task.into and task.out_of):
+            continue
+        if awaited or _holds_host_back(task):
+            awaited.append(work)
+        elif not task.has_lost_buffer():
+            work.task = staged = copying.copy(task)  # an earlier launch may still be waiting to run
+            staged.stage()
+    if awaited:
+        context.wait_for(awaited)

@@ -1,10 +1,9 @@
-"""Host buffers that an unfinished copy uses, but whose pages cannot be protected.
+"""The ends of registered memory that share a page with other data, and so cannot be protected.
 
-Those are a graph's pageable buffers, and the ends of registered memory that share a page with other
-data. The host's loads there go unseen. Its stores are found at its next call, by what they changed.
+While a copy may still be using them, the host's loads there go unseen. Its stores are found at its
+next call, by what they changed.
 """
 
-import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,67 +13,60 @@ from labkit.device.transfers import Copy
 from labkit.device.work import Where, Work
 from labkit.results import Finding
 
-_MOST_BUFFERS = 16  # each is read twice at every call
+_MOST_ENDS = 16  # each is read twice at every call
 
 
 @dataclass
-class _Buffer:
+class _End:
     work: Work
-    copy: Copy
     verb: str
-    allocation: Allocation | None
+    allocation: Allocation
     contents: bytes = b""
 
 
-class UnguardedBuffers:
+class UnguardedEnds:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        self._buffers: dict[range, _Buffer] = {}  # by their addresses
+        self._ends: dict[range, _End] = {}  # by their addresses
 
     def add(self, work: Work, copy: Copy) -> None:
-        """Only the two ends of its first row are watched."""
+        """Only its first row is watched."""
         sides = ("reads", copy.source, copy.out_of), ("writes", copy.target, copy.into)
         for verb, place, allocation in sides:
-            start, end = place.address, place.address + copy.extent[0]
-            if allocation and allocation.placement == "registered":
-                guarded = allocation.own_pages or range(end, end)
-            elif not allocation and work.graph_launch and not copy.has_lost_buffer():
-                guarded = range(start + mmap.PAGESIZE, end - mmap.PAGESIZE)
-            else:
+            if not (allocation and allocation.shares_pages):
                 continue
+            start, end = place.address, place.address + copy.extent[0]
+            guarded = allocation.own_pages or range(end, end)
             for part in range(start, min(end, guarded.start)), range(max(start, guarded.stop), end):
-                if part and len(self._buffers) < _MOST_BUFFERS:
-                    self._buffers[part] = _Buffer(work, copy, verb, allocation)
+                if part and len(self._ends) < _MOST_ENDS:
+                    self._ends[part] = _End(work, verb, allocation)
 
     def remember(self) -> None:
         """When work has run, since that may change them rightly."""
-        for part, buffer in self._in_use():
-            if not buffer.copy.has_lost_buffer():
-                buffer.contents = bytes(self._machine.host.read(part.start, len(part)))
+        for part, end in self._in_use():
+            end.contents = bytes(self._machine.host.read(part.start, len(part)))
 
     def findings(self, here: Where) -> Iterator[Finding]:
         """When host code has run."""
-        for part, buffer in self._in_use():
-            if buffer.copy.has_lost_buffer():
-                happened = "has been freed, or its function has returned"
-            elif self._machine.host.read(part.start, len(part)) != buffer.contents:
-                happened = "has been changed by host code"
-            else:
+        for part, end in self._in_use():
+            if self._machine.host.read(part.start, len(part)) == end.contents:
                 continue
-            del self._buffers[part]
-            lane = (buffer.work.graph_launch or buffer.work).lane
+            del self._ends[part]
+            lane = (end.work.graph_launch or end.work).lane
             assert lane
             message = (
-                f"the host memory that the copy on {lane.name} {buffer.verb} {happened}, "
-                "although the host has not waited for that copy"
+                f"the copy on {lane.name} {end.verb} {end.allocation.region.name}, and host code "
+                "writes it, but nothing orders the two"
             )
-            sites = (*buffer.copy.where(f"{buffer.verb} it"), *here("that was before this call"))
-            fix = f"wait for {lane.name} first, as cudaStreamSynchronize does"
+            sites = (
+                *end.work.task.where(f"{end.verb} it"),
+                *here("the store was before this call"),
+            )
+            fix = f"wait for {lane.name} before that store, as cudaStreamSynchronize does"
             yield Finding("race", "error", message, sites, fix)
 
-    def _in_use(self) -> list[tuple[range, _Buffer]]:
-        for part, buffer in list(self._buffers.items()):
-            is_freed = buffer.allocation and buffer.allocation.freed is not None
-            if is_freed or buffer.work.is_known_to(self._machine.host_clock):
-                del self._buffers[part]
-        return list(self._buffers.items())
+    def _in_use(self) -> list[tuple[range, _End]]:
+        for part, end in list(self._ends.items()):
+            if end.allocation.freed is not None or end.work.is_known_to(self._machine.host_clock):
+                del self._ends[part]
+        return list(self._ends.items())

@@ -1,5 +1,6 @@
 """Allocating and freeing."""
 
+import mmap
 import re
 from functools import partial
 from typing import Annotated
@@ -17,6 +18,7 @@ _PITCH_ALIGNMENT = 512
 _FREED_BY = {"device": "cudaFree", "managed": "cudaFree", "pinned": "cudaFreeHost"}
 _FREED_BY["registered"] = "cudaHostUnregister"
 _ATTACH_FLAGS = (1, 2)  # of managed memory
+_MS_ASYNC = 1
 _PINNING_FLAGS, _REGISTERING_FLAGS = 0x7, 0xF
 
 
@@ -58,13 +60,14 @@ def _free_bytes(context: Context, device: int) -> int:
     return context.card.memory_bytes - context.memory.bytes_in_use[device]
 
 
-def _give(context: Context, result: Out, placement: Placement, size: int) -> None:
+def _give(context: Context, result: Out, placement: Placement, size: int, flags: int = 0) -> None:
     result.set(0)
     context.refuse_in_capture()
     is_allowed = placement == "pinned" or not context.calls[-1].is_for_driver
     require(size or is_allowed, "the driver does not allocate 0 bytes")
     if size:
         allocation = allocate(context, placement, size, context.device.number)
+        allocation.flags = flags
         result.set(allocation.region.base)
         # Pinned memory is left out, since programs give it to system calls that labkit cannot see.
         if placement == "managed" and context.guard and context.process.shows_every_call:
@@ -90,13 +93,21 @@ def pinned(context: Context, result: WordOut, size: Word) -> None:
 @export("cudaHostAlloc", "cuMemHostAlloc")
 def pinned_with_flags(context: Context, result: WordOut, size: Word, flags: int) -> None:
     check_flags(flags, _PINNING_FLAGS)
-    _give(context, result, "pinned", size)
+    _give(context, result, "pinned", size, flags)
 
 
-@export("cudaMallocPitch", "cuMemAllocPitch_v2")
+@export("cudaMallocPitch")
 def pitched(context: Context, result: WordOut, pitch: WordOut, width: Word, height: Word) -> None:
     pitch.set(row := align_up(width, _PITCH_ALIGNMENT))
     _give(context, result, "device", row * height)
+
+
+@export("cuMemAllocPitch_v2")
+def pitched_for_driver(
+    context: Context, result: WordOut, pitch: WordOut, width: Word, height: Word, element: int
+) -> None:
+    require(element in (4, 8, 16), f"an element has 4, 8 or 16 bytes, not {element}")
+    pitched(context, result, pitch, width, height)
 
 
 @export("cudaMalloc3D")
@@ -114,9 +125,15 @@ def register(context: Context, address: Word, size: Word, flags: int) -> None:
     if known := next((each for each in context.memory.live if each.overlaps(address, size)), None):
         require(known.placement == "registered", f"that is {known.placement} memory")
         raise Refused(Error.ALREADY_REGISTERED)
+    within_page = address % mmap.PAGESIZE  # msync fails for pages that are not mapped
+    has_gap = (
+        context.host.run("msync", address - within_page, size + within_page, _MS_ASYNC) % 2**32
+    )
+    require(not has_gap, "the host has no memory there")
     why = "that memory was freed without cudaHostUnregister"
     require(address not in context.freed_while_registered, why, Error.ALREADY_REGISTERED)
     allocation = allocate(context, "registered", size, context.device.number, address)
+    allocation.flags = flags
     if context.process.shows_every_call:
         allocation.shares_pages = not context.host.run("labkitWatchRegistered", address, size)
 

@@ -85,6 +85,7 @@ def about_capture(
     edges: WordOut,
     count: WordOut,
 ) -> None:
+    require(after.address or not edges.address, "it asks for the edges without their nodes")
     status_of(context, handle, status)
     capture = context.capture_of(stream := context.stream(handle))
     if not capture or capture.is_invalid:

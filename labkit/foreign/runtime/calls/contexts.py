@@ -63,6 +63,7 @@ def destroy(context: Context, handle: Word) -> None:
     if context.thread.contexts[-1:] == [doomed]:
         _pop(context)
     context.handles.forget(doomed)
+    doomed.is_destroyed = True
     if state.context is doomed:
         devices.reset(context, doomed.device)
 

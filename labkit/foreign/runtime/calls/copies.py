@@ -66,18 +66,37 @@ def _place(start: int, x: int, y: int, z: int, pitch: int, height: int) -> Place
     return Place(start + x + pitch * (y + height * z), pitch, pitch * height)
 
 
+def _side_of_volume(fields: list[int], extent: Extent) -> Place:
+    array, x, y, z, start, pitch, _, height = fields
+    if array:
+        raise Lacking("CUDA arrays")
+    width, rows, slices = extent
+    why = f"it has {rows} rows of {width} bytes, but a slice has {height} rows of {pitch}"
+    fits = (rows == 1 or width <= pitch) and (slices == 1 or rows <= height)
+    require(fits or 0 in extent, why, Error.INVALID_PITCH)
+    fits = (not pitch or x + width <= pitch) and (not height or y + rows <= height)
+    require(fits or 0 in extent, f"{why}, and it starts at byte {x} of row {y}")
+    return _place(start, x, y, z, pitch, height)
+
+
 def volume(context: Context, parameters: Word) -> Task:
     """From a cudaMemcpy3DParms."""
-
-    def place(array: int, x: int, y: int, z: int, start: int, pitch: int, *size: int) -> Place:
-        if array:
-            raise Lacking("CUDA arrays")
-        return _place(start, x, y, z, pitch, size[1])
-
     require(parameters, "its parameters are a null pointer")
     *sides, width, height, depth, direction = context.host.unpack("19Qi", parameters)
-    places = place(*sides[8:]), place(*sides[:8])
-    return transfers.copy(context, *places, (width, height, depth), direction)
+    extent = width, height, depth
+    places = _side_of_volume(sides[8:], extent), _side_of_volume(sides[:8], extent)
+    return transfers.copy(context, *places, extent, direction)
+
+
+def _volume_between_devices(context: Context, parameters: Word) -> Task:
+    """From a cudaMemcpy3DPeerParms."""
+    require(parameters, "its parameters are a null pointer")
+    *sides, width, height, depth = context.host.unpack("8Qi8Qi3Q", parameters)
+    context.state_of(sides[8])
+    context.state_of(sides[17])
+    extent = width, height, depth
+    places = _side_of_volume(sides[9:17], extent), _side_of_volume(sides[:8], extent)
+    return transfers.copy(context, *places, extent, DEVICE_TO_DEVICE)
 
 
 def _address(kind: int, on_host: int, on_device: int) -> int:
@@ -164,6 +183,7 @@ _FORMS: list[tuple[str, str, Callable[..., Task]]] = [
     ("cudaMemcpy2D", "cudaMemcpy2DAsync", _rows),
     ("cuMemcpy2D_v2 cuMemcpy2DUnaligned_v2", "cuMemcpy2DAsync_v2", _drivers_rows),
     ("cudaMemcpy3D", "cudaMemcpy3DAsync", volume),
+    ("cudaMemcpy3DPeer", "cudaMemcpy3DPeerAsync", _volume_between_devices),
     ("cuMemcpy3D_v2 cuMemcpy3DPeer", "cuMemcpy3DAsync_v2 cuMemcpy3DPeerAsync", drivers_volume),
     ("cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync", to_symbol),
     ("cudaMemcpyFromSymbol", "cudaMemcpyFromSymbolAsync", from_symbol),

@@ -14,17 +14,21 @@ from labkit.foreign.runtime.errors import Error, Refused, check_flags, require
 from labkit.foreign.runtime.states import DeviceState
 from labkit.hardware.targets import align_up
 
-_VERSION = 13000
+VERSION = 13000
+_PRINTF_LIMIT, _FETCH_LIMIT, _PERSISTING_LIMIT = 1, 5, 6
+_LARGEST_FETCH = 128
 _SCHEDULING, _MAP_HOST, _ALL_FLAGS = 0x7, 0x8, 0xFF  # of a device's flags
 _FLAGS_ARE_VALID = 1  # cudaInitDevice's own flag
 _LARGEST_STACK, _STACK_STEP = 512 * 1024, 16
+# A kernel that calls one of these functions fixes that limit.
+_USERS = {_PRINTF_LIMIT: {"vprintf"}, HEAP_LIMIT: {"malloc", "free"}}
 # For two cards with a direct link: its rank, and whether it carries accesses, atomics and arrays.
 _LINK = {1: 0, 2: 1, 3: 1, 4: 1, 5: 0}
 
 
 @export("cudaRuntimeGetVersion", *both("DriverGetVersion"), fails_after_fault=False)
 def version(context: Context, result: IntOut) -> None:
-    result.set(_VERSION)
+    result.set(VERSION)
 
 
 @export("cudaGetDeviceCount", "cuDeviceGetCount", fails_after_fault=False)
@@ -125,7 +129,15 @@ def set_limit(context: Context, number: int, value: Word) -> None:
     if number == STACK_LIMIT:
         require(value <= _LARGEST_STACK, f"a stack cannot have over {_LARGEST_STACK} bytes")
         value = align_up(value, _STACK_STEP)
-        context.wait_for(context.machine.work_of(context.device))
+        if value != context.state.limits[number]:
+            context.wait_for(context.machine.work_of(context.device))
+    elif number in _USERS:
+        users = [each.name for each in context.state.launched if each.calls_any(_USERS[number])]
+        require(not users, f"it is too late, since {', '.join(users)} has been launched")
+    elif number in (_FETCH_LIMIT, _PERSISTING_LIMIT):
+        most = context.card.attribute("MaxPersistingL2CacheSize")
+        most = _LARGEST_FETCH if number == _FETCH_LIMIT else most
+        require(value <= most, f"that limit cannot be over {most}")
     context.state.limits[number] = value
     if number == HEAP_LIMIT:
         context.memory.heap.limit = value
@@ -206,7 +218,7 @@ def reset(context: Context, device: int) -> None:
 
 def _forget_everything(context: Context, device: int) -> None:
     for allocation in context.memory.live:
-        if allocation.device == device:
+        if allocation.device == device and not allocation.is_from_pool:
             context.memory.free(allocation, context.here("frees it"))
     if len(context.states) == 1:  # since all the devices' kernels allocate from one heap
         context.memory.heap.clear()
@@ -228,6 +240,21 @@ def tune(context: Context) -> None:
     """These change how fast a GPU is, and never a result."""
 
 
-@export("cudaDeviceSetCacheConfig", "cuCtxSetCacheConfig", "cudaDeviceSetSharedMemConfig")
-def prefer_cache(context: Context, preference: int) -> None:
+def check_preference(preference: int) -> None:
     require(0 <= preference <= 3, f"there is no configuration {preference}")
+
+
+@export("cudaDeviceSetCacheConfig", "cuCtxSetCacheConfig")
+def prefer_cache(context: Context, preference: int) -> None:
+    check_preference(preference)
+    context.state.cache_preference = preference
+
+
+@export("cudaDeviceGetCacheConfig", "cuCtxGetCacheConfig")
+def cache_preference(context: Context, result: IntOut) -> None:
+    result.set(context.state.cache_preference)
+
+
+@export("cudaDeviceSetSharedMemConfig")
+def prefer_banks(context: Context, preference: int) -> None:
+    check_preference(preference)

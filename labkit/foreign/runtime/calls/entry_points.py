@@ -13,10 +13,11 @@ from labkit.foreign.runtime.api import (
     export,
     plain_name,
 )
+from labkit.foreign.runtime.calls.devices import VERSION
 from labkit.foreign.runtime.context import Context
-from labkit.foreign.runtime.errors import Error, Lacking, check_flags
+from labkit.foreign.runtime.errors import Error, Lacking, check_flags, require
 
-_NOT_FOUND = 1
+_NOT_FOUND, _TOO_NEW = 1, 2
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2  # flags
 # The CUDA version from which a name means that form of its call. The others are much older.
 _SINCE = {
@@ -25,6 +26,7 @@ _SINCE = {
     "cuCtxSynchronize_v2": 13000,
     "cuGetProcAddress_v2": 12000,
     "cuGraphAddDependencies_v2": 12030,
+    "cuGraphAddNode": 12020,
     "cuGraphAddNode_v2": 12030,
     "cuGraphExecUpdate_v2": 12000,
     "cuGraphGetEdges_v2": 12030,
@@ -37,7 +39,6 @@ _SINCE = {
     "cuStreamGetCtx_v2": 12050,
     "cuStreamUpdateCaptureDependencies_v2": 12030,
 }
-_NEWEST = max(_SINCE.values())
 
 
 @export("cudaGetDriverEntryPointByVersion", "cuGetProcAddress_v2", fails_after_fault=False)
@@ -45,19 +46,21 @@ def find_for_version(
     context: Context, name: Word, result: WordOut, version: int, flags: Word, status: IntOut
 ) -> None:
     check_flags(flags, _LEGACY_STREAM | _PER_THREAD_STREAM)
+    require(version <= VERSION, f"the driver's version is {VERSION}, which is less than {version}")
     wanted = context.host.text(name)
     forms = (wanted + suffix for suffix in ("_v4", "_v3", "_v2", ""))
-    had = [each for each in forms if each in EXPORTS and _SINCE.get(each, 0) <= version]
+    known = [each for each in forms if each in EXPORTS]
+    had = [each for each in known if _SINCE.get(each, 0) <= version]
     is_default_per_thread = context.calls[-1].name.endswith(PER_THREAD_SUFFIXES)
     is_per_thread = flags == _PER_THREAD_STREAM or (not flags and is_default_per_thread)
     suffix = PER_THREAD_SUFFIXES[0] if is_per_thread else ""
     result.set(context.host.symbol(had[0] + suffix) if had else 0)
-    status.offer(0 if had else _NOT_FOUND)
+    status.offer(0 if had else _TOO_NEW if known else _NOT_FOUND)
 
 
 @export("cudaGetDriverEntryPoint", fails_after_fault=False)
 def find(context: Context, name: Word, result: WordOut, flags: Word, status: IntOut) -> None:
-    find_for_version(context, name, result, _NEWEST, flags, status)
+    find_for_version(context, name, result, VERSION, flags, status)
 
 
 @export("cuGetExportTable", fails_after_fault=False)

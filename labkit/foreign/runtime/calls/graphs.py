@@ -9,6 +9,7 @@ from labkit.device.launches import Launch
 from labkit.device.tasks import Allocate
 from labkit.device.transfers import Copy, Fill
 from labkit.device.work import Task
+from labkit.foreign.runtime import transfers
 from labkit.foreign.runtime.api import Out, Word, WordOut, both, export
 from labkit.foreign.runtime.calls.pools import Release, account_for
 from labkit.foreign.runtime.context import Context
@@ -82,6 +83,7 @@ def find_in_clone(context: Context, result: WordOut, original: Word, graph: Word
 @export(*both("GraphDestroy"))
 def destroy(context: Context, handle: Word) -> None:
     graph = graph_of(context, handle)
+    require(not graph.is_child, "the graph belongs to its node")
     is_in_use = any(each.graph is graph for each in context.captures)
     require(not is_in_use, "the graph is being captured", Error.ILLEGAL_STATE)
     context.handles.destroy(graph)
@@ -282,7 +284,9 @@ def launch_graph(context: Context, handle: Word, stream_handle: Word) -> None:
         why = f"its last launch allocated {kept.region.name}, which was not freed"
         require(ready.flags & _AUTO_FREE, why)
         context.machine.submit(stream, Release(context, kept.region.base), ready.latest)
-    for work in ready.launch(context.machine, stream, context.where):
+    nodes = ready.launch(context.machine, stream, context.where)
+    for work in nodes:
         account_for(context, work.task)
         if capture := context.captured_by.get(work.task):
             capture.compare_with_escapes(work)
+    transfers.begin_in_graph(context, nodes)

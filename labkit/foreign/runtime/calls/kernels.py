@@ -4,10 +4,10 @@ import math
 from typing import Annotated
 
 from labkit.foreign.runtime.api import IntOut, Out, Word, WordOut, both, export
-from labkit.foreign.runtime.calls.devices import prefer_cache
+from labkit.foreign.runtime.calls.devices import check_preference
 from labkit.foreign.runtime.configurations import Configuration
 from labkit.foreign.runtime.context import Context
-from labkit.foreign.runtime.errors import check_flags, require
+from labkit.foreign.runtime.errors import Error, check_flags, require
 from labkit.foreign.runtime.modules import (
     CARVEOUT,
     CLUSTER_POLICY,
@@ -24,6 +24,7 @@ _CLUSTER = range(CLUSTER_WIDTH, CLUSTER_WIDTH + 3)
 # The numbers of the attributes in a cudaFuncAttributes, in its order.
 _FIELDS = (1, 2, 3, MOST_THREADS, *range(4, LARGE_CLUSTERS), CLUSTER_POLICY, LARGE_CLUSTERS)
 _KEEP_CACHING = 1  # a flag that matters only on old cards
+_SHARED_STEP = 128
 _INT = range(-(2**31), 2**31)
 
 
@@ -104,7 +105,7 @@ def all_attributes(context: Context, result: Annotated[Out, "3Q13i"], kernel: Wo
 @export(*both("FuncSetCacheConfig", "FuncSetSharedMemConfig"), "cuKernelSetCacheConfig")
 def prefer_cache_for(context: Context, kernel: Word, preference: int) -> None:
     context.function(kernel)
-    prefer_cache(context, preference)
+    check_preference(preference)
 
 
 def _resident_blocks(context: Context, function: Function, threads: int, shared: int) -> int:
@@ -133,6 +134,19 @@ def active_blocks_with_flags(
 ) -> None:
     check_flags(flags, _KEEP_CACHING)
     active_blocks(context, result, kernel, threads, shared)
+
+
+@export(*both("OccupancyAvailableDynamicSMemPerBlock"))
+def room_for_blocks(
+    context: Context, result: WordOut, kernel: Word, blocks: int, threads: int
+) -> None:
+    """As CUDA does, it leaves out the shared memory that the system reserves for each block."""
+    function = context.function(kernel)
+    fits = 0 < blocks <= _resident_blocks(context, function, threads, 0)
+    require(fits, f"an SM cannot have {blocks} such blocks")
+    share = context.card.attribute("MaxSharedMemoryPerMultiprocessor") // blocks
+    room = share - share % _SHARED_STEP - function.entry.resources.shared_bytes
+    result.set(min(room, _attributes(context, function)[DYNAMIC_BYTES]))
 
 
 @export("cuOccupancyMaxPotentialBlockSize", "cuOccupancyMaxPotentialBlockSizeWithFlags")
@@ -166,6 +180,9 @@ def active_clusters(context: Context, result: IntOut, kernel: Word, configuratio
     required = math.prod(_attributes(context, function)[number] for number in _CLUSTER)
     blocks = _resident_blocks(context, function, math.prod(asked.block), asked.shared_bytes)
     size = math.prod(asked.cluster or (0,)) or required or 1
+    most = function.largest_cluster(_device_of(context, function), context.card.target)
+    why = f"{function.name} cannot have a cluster of {size} blocks"
+    require(required in (0, size) and size <= most, why, Error.INVALID_CLUSTER_SIZE)
     result.set(context.card.multiprocessors * blocks // size)
 
 

@@ -5,6 +5,7 @@ from cuda.bindings import driver, runtime
 from labkit.foreign.runtime import lost_work
 from labkit.foreign.runtime.api import WordOut, export
 from labkit.foreign.runtime.context import Context
+from labkit.foreign.runtime.errors import require
 
 _UNKNOWN = b"unrecognized error code"
 
@@ -37,7 +38,8 @@ def error_text(context: Context, code: int) -> int:
 @export("cuGetErrorName", fails_after_fault=False)
 def driver_error_name(context: Context, code: int, name: WordOut) -> None:
     names = {each.value: each.name.encode() for each in driver.CUresult}
-    name.set(context.host.string(names.get(code, _UNKNOWN)))
+    name.set(context.host.string(names[code]) if code in names else 0)
+    require(code in names, f"there is no error {code}")
 
 
 @export("cuGetErrorString", fails_after_fault=False)

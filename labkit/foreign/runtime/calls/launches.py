@@ -6,6 +6,26 @@ from labkit.foreign.runtime.configurations import Configuration
 from labkit.foreign.runtime.context import Context
 from labkit.foreign.runtime.errors import Error, Refused
 from labkit.foreign.runtime.launching import arguments_of, launch
+from labkit.foreign.runtime.modules import Function
+from labkit.results import Finding
+
+
+def _warn_of_lazy_loading(context: Context, function: Function, device: int) -> None:
+    """CUDA loads a kernel at its first use, and for that it may wait for those that are running."""
+    waiting = [w for w in context.machine.pending if w.device == device and w.is_waiting_for_flag()]
+    if not waiting or context.calls[-1].is_for_driver:
+        return
+    host, task = context.host, waiting[0].task
+    mode = host.run("getenv", host.string(b"CUDA_MODULE_LOADING"))
+    if mode and host.text(mode) == "EAGER":
+        return
+    message = (
+        f"{function.name} is launched for the first time while {task.name} is waiting for a flag. "
+        f"To load it, CUDA may first wait for {task.name} to end, so a GPU can hang here"
+    )
+    fix = "load it beforehand with cudaFuncGetAttributes, or set CUDA_MODULE_LOADING=EAGER"
+    sites = (*context.here(f"launches {function.name}"), *task.where(f"submits {task.name}"))
+    context.observer.report(Finding("deadlock", "warning", message, sites, fix))
 
 
 def _submit(
@@ -15,6 +35,8 @@ def _submit(
     if not context.calls[-1].is_for_driver and stream.device != context.device.number:
         why = f"{stream.name} is device {stream.device}'s, and that is not the current device"
         raise Refused(Error.INVALID_HANDLE, why)
+    if stream.device not in function.by_device and context.process.shows_every_call:
+        _warn_of_lazy_loading(context, function, stream.device)
     try:
         arguments = arguments_of(context, function, pointers, extra)
         task = launch(context, function, asked, arguments, stream.device)

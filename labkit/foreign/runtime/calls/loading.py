@@ -7,6 +7,7 @@ import copy
 import os
 import re
 import uuid
+from functools import partial
 from pathlib import Path
 
 from labkit import emulator
@@ -169,6 +170,13 @@ def load_library_file(
 @export("cuModuleUnload", *both("LibraryUnload"), fails_after_fault=False)
 def unload(context: Context, handle: Word) -> None:
     module = context.handles.get(handle, Module)
+    is_allowed = module.device is not None or context.calls[-1].name != "cuModuleUnload"
+    require(is_allowed, "the module is a library's", Error.NOT_PERMITTED)
+    for variable in module.variables_given:
+        context.wait_for(context.machine.work_of(context.machine.devices[variable.device]))
+        context.thread.last_steps.append(
+            partial(context.memory.free, variable, context.here("unloads it"))
+        )
     for function in module.kernels.values():
         del context.functions[context.handles.of(function)]
     context.handles.forget(module, *module.kernels.values())
@@ -201,8 +209,12 @@ def variable_named(
     variables = module.binary.syntax.variables
     if not any(each.name == wanted and each.space in ("global", "const") for each in variables):
         raise Refused(Error.NOT_FOUND)
+    require(address.address or size.address, "the pointers for its results are both null")
     device = context.device.number if module.device is None else module.device
     found = _variable_on(context, device, module, wanted)
+    if found.placement == "device":
+        module.variables_given.add(found)
+        require("Managed" not in context.calls[-1].name, "", Error.NOT_FOUND)
     address.offer(found.region.base)
     size.offer(found.size)
 

@@ -24,6 +24,7 @@ from labkit.foreign.runtime.launching import arguments_of, launch
 _KERNEL_FIELDS = "Q7IQQ"  # the driver's struct goes on with a library's kernel, and a context
 _DRIVERS_KERNEL = struct.calcsize(_KERNEL_FIELDS)
 _POOL_PROPERTIES_BYTES = 88
+_ON_DEVICE = ("device", "managed")
 _TYPES: dict[type[Task], int] = {Launch: 0, Copy: 1, Fill: 2, HostFunction: 3, Subgraph: 4}
 _TYPES |= {Task: 5, WaitForEvent: 6, RecordEvent: 7, Allocate: 10, pools.Release: 11}
 _TYPES |= {values.WaitForValue: 12, values.WriteValue: 12}
@@ -110,6 +111,8 @@ def add(
     require(not isinstance(task, transfers.NoBytes), "it copies nothing")
     earlier = nodes_in(context, graph, after, count)
     require(len(set(earlier)) == count, "it depends on one node twice")
+    if isinstance(task, Allocate | pools.Release):
+        require(not graph.is_child, "a child graph cannot allocate or free", Error.NOT_SUPPORTED)
     if isinstance(task, pools.Release):
         freed = (each.task.allocation for each in graph.nodes if isinstance(each.task, type(task)))
         require(task.allocation not in freed, "the graph frees that memory already")
@@ -138,7 +141,7 @@ def _devices(task: Task) -> list[int | None]:
     """Those whose memory a copy or a fill uses. None stands for the host."""
     sides = [task.into] if isinstance(task, Copy | Fill) else []
     sides += [task.out_of] if isinstance(task, Copy) else []
-    return [each.device if each and each.placement == "device" else None for each in sides]
+    return [each.device if each and each.placement in _ON_DEVICE else None for each in sides]
 
 
 def change_executable(context: Context, executable: Word, handle: Word, task: Task) -> None:
@@ -192,11 +195,11 @@ for _type, _adding, _changing, _describe in _FORMS:
         export_with_task(both(f"GraphExec{_type}Node{_changing}"), change_executable, _describe)
 
 
-def _of_any_type(context: Context, parameters: int) -> Task:
+def _of_any_type(context: Context, parameters: int, old: Task | None = None) -> Task:
     """From a cudaGraphNodeParams."""
     (number, first_word), start = context.host.unpack("i12xQ", parameters), parameters + 16
     forms: dict[type[Task], Callable[[], Task]] = {
-        Launch: lambda: _kernel(context, start),
+        Launch: lambda: _kernel(context, start, old),
         Copy: lambda: _copy(context, start + 16),
         Fill: lambda: _fill(context, start),
         HostFunction: lambda: _host_function(context, start),
@@ -225,6 +228,20 @@ def add_any(
 ) -> None:
     nodes_in(context, graph_of(context, graph), after, count, edges)
     add(context, result, graph, after, count, _of_any_type(context, parameters))
+
+
+@export(*both("GraphNodeSetParams"))
+def change_any(context: Context, handle: Word, parameters: Word) -> None:
+    change(context, handle, _of_any_type(context, parameters, node_of(context, handle).task))
+
+
+@export(*both("GraphExecNodeSetParams"))
+def change_any_executable(
+    context: Context, executable: Word, handle: Word, parameters: Word
+) -> None:
+    ready, node = _node_in(context, executable, handle)
+    task = _of_any_type(context, parameters, ready.tasks[node])
+    change_executable(context, executable, handle, task)
 
 
 @export(*both("GraphNodeGetType"))

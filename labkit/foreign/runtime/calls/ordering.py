@@ -11,7 +11,7 @@ from labkit.device.tasks import HostFunction
 from labkit.foreign.runtime.api import IntOut, Out, Word, WordOut, both, export
 from labkit.foreign.runtime.captures import Event
 from labkit.foreign.runtime.context import Context
-from labkit.foreign.runtime.errors import Error, Refused, check_flags, require
+from labkit.foreign.runtime.errors import Error, Lacking, Refused, check_flags, require
 from labkit.results import Finding
 
 _LOWEST_PRIORITY, _HIGHEST_PRIORITY = 0, -5
@@ -56,7 +56,8 @@ def create(context: Context, result: WordOut) -> None:
 
 @export(*both("StreamDestroy_v2"))
 def destroy(context: Context, handle: Word) -> None:
-    context.handles.destroy(context.handles.get(handle, Stream))
+    context.handles.destroy(stream := context.handles.get(handle, Stream))
+    context.captures[:] = [each for each in context.captures if each.origin is not stream]
 
 
 @export("cudaDeviceGetStreamPriorityRange", "cuCtxGetStreamPriorityRange")
@@ -91,6 +92,14 @@ def set_attribute(context: Context, handle: Word, number: int, value: Word) -> N
     require(number in _ATTRIBUTES and value, f"a stream has no attribute {number}")
     if number == _PRIORITY:
         stream.priority = _clamped(*context.host.unpack("i", value))
+
+
+@export(*both("StreamGetAttribute"))
+def attribute(context: Context, handle: Word, number: int, result: IntOut) -> None:
+    require(number in _ATTRIBUTES, f"a stream has no attribute {number}")
+    if number != _PRIORITY:
+        raise Lacking("a way to read a stream's attributes other than its priority")
+    priority_of(context, handle, result)
 
 
 def _stream_to_wait_for(context: Context, handle: int) -> Stream:

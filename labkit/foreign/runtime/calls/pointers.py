@@ -4,7 +4,7 @@ from typing import Annotated
 
 from labkit.device.memory import Allocation
 from labkit.device.work import Task
-from labkit.foreign.runtime.api import Out, Word, WordOut, both, export
+from labkit.foreign.runtime.api import IntOut, Out, Word, WordOut, both, export
 from labkit.foreign.runtime.context import Context
 from labkit.foreign.runtime.errors import Error, Lacking, check_flags, require
 
@@ -12,6 +12,7 @@ Location = Annotated[tuple[int, int], "2i"]  # its type, and a number
 _ON_DEVICE, _LAST_LOCATION = 1, 4
 _TYPE_CODES = {"pinned": 1, "registered": 1, "device": 2, "managed": 3}
 _NO_DEVICE = -2
+_MAPPED = 2  # a flag that all pinned memory has
 _ADVICE, _ADVICE_WITH_LOCATION = range(1, 7), (3, 5, 6)
 _GLOBALLY, _TO_HOST, _TO_STREAM = 1, 2, 4  # how memory is attached
 
@@ -19,9 +20,20 @@ _GLOBALLY, _TO_HOST, _TO_STREAM = 1, 2, 4  # how memory is attached
 @export("cudaHostGetDevicePointer", "cuMemHostGetDevicePointer_v2")
 def mapped(context: Context, result: WordOut, address: Word, flags: int) -> None:
     check_flags(flags)
-    allocation = context.memory.holding(address)
-    require(allocation and allocation.placement != "device", "that is not pinned memory")
+    _pinned(context, address)
     result.set(address)
+
+
+@export("cudaHostGetFlags", "cuMemHostGetFlags")
+def flags_of(context: Context, result: IntOut, address: Word) -> None:
+    result.set(_pinned(context, address).flags | _MAPPED)
+
+
+def _pinned(context: Context, address: int) -> Allocation:
+    found = context.memory.holding(address)
+    require(found and found.placement in ("pinned", "registered"), "that is not pinned memory")
+    assert found
+    return found
 
 
 @export("cudaPointerGetAttributes")
