@@ -20,7 +20,7 @@ _NEEDS_NO_DEVICE = re.compile(r"^labkit|^__cuda(?!LaunchKernel)|Error|GetVersion
 _STARTS_CUDA_ANYWAY = re.compile(r"^cuda(.*Error|DriverGetVersion)")
 _ALLOWED_IN_CALLBACKS = ("EventQuery", "EventSynchronize")  # as on an H200
 _PARTS_OF_CHEVRONS = ("__cudaLaunchKernel", "labkitNoConfiguration")
-_GAP_FIX = "the program may be right: run it with `--backend gpu`, or leave this part out"
+_GAP_FIX = "the program may be right: run it on a GPU{option}, or leave this part out"
 
 
 def answer(context: Context, call: Call) -> int | None:
@@ -126,7 +126,9 @@ def _start_cuda(context: Context, call: Call) -> None:
     process.uses_cuda = True
 
 
-def _stop(context: Context, kind: Kind, why: str, fix: str = _GAP_FIX) -> Stopped:
+def _stop(context: Context, kind: Kind, why: str, fix: str = "") -> Stopped:
+    option = " with `--backend gpu`" if context.process.shows_every_call else ""
+    fix = fix or _GAP_FIX.format(option=option)
     message = f"{why}, so the program was stopped"
     context.observer.report(Finding(kind, "error", message, context.here(), fix))
     return Stopped(message)

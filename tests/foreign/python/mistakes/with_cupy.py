@@ -1,7 +1,11 @@
 from marked import found
 
 # isort: split
+import ctypes
+from pathlib import Path
+
 import cupy as cp
+from cuda.bindings import driver, nvrtc
 from cupyx.profiler import benchmark
 
 SOURCE = 'extern "C" __global__ void scale(float* x, float by) { x[threadIdx.x] *= by; }'
@@ -43,6 +47,18 @@ def dropped_too_early(mended):
         side.synchronize()
     del x  # dropped_too_early
     cp.zeros(8, cp.float32)  # dropped_too_early
+
+
+@found("out-of-bounds")
+def through_the_driver(mended):
+    source = Path(__file__).with_name("square.cu")
+    _, program = nvrtc.nvrtcCreateProgram(source.read_bytes(), b"square.cu", 0, [], [])
+    nvrtc.nvrtcCompileProgram(program, 1, [b"-arch=sm_90"])
+    nvrtc.nvrtcGetCUBIN(program, cubin := bytearray(nvrtc.nvrtcGetCUBINSize(program)[1]))
+    _, square = driver.cuModuleGetFunction(driver.cuModuleLoadData(cubin)[1], b"square")
+    x, threads = cp.ones(8, cp.float32), 8 if mended else 9
+    arguments = (x.data.ptr,), (ctypes.c_void_p,)
+    driver.cuLaunchKernel(square, 1, 1, 1, threads, 1, 1, 0, 0, arguments, 0)  # through_the_driver
 
 
 x = cp.ones(1, cp.float32)
