@@ -1,5 +1,6 @@
 """`load` and `load_inline`. PyTorch writes the source files, and labkit builds them."""
 
+import importlib.util
 import re
 import shlex
 import sysconfig
@@ -129,9 +130,11 @@ class _Builder:
         emulation.calls.load_library()
         known = {*torch._C._dispatch_get_all_op_names()}
         with emulation.native_call():
-            module = cpp_extension._import_module_from_library(
-                path.stem, str(path.parent), is_python_module
-            )
+            if is_python_module:
+                # pybind11 would give back an earlier build that had the same full name.
+                module = _module_at(path, f"build_{len(self._loaded)}.{path.stem}")
+            else:
+                torch.ops.load_library(module := str(path))
         for name, member in vars(module).items() if is_python_module else ():
             if isinstance(member, BuiltinFunctionType):
                 setattr(module, name, self._raising_findings(member))
@@ -149,6 +152,14 @@ class _Builder:
                 return function(*arguments, **options)
 
         return call
+
+
+def _module_at(path: Path, name: str) -> Any:
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def _words(flags: Flags) -> list[str]:

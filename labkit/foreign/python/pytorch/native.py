@@ -14,6 +14,10 @@ from labkit.results import CompileError
 HOME = Path(torch.__file__).parent
 # What any C++ needs, to be compiled against this PyTorch.
 FLAGS = ["-std=c++20", f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
+_UNTESTED = (
+    f"labkit's cuda device did not build for PyTorch {torch.__version__}, so install a release "
+    "from 2.11 to 2.14, and g++ 11 or later"
+)
 
 
 def load() -> ctypes.PyDLL:
@@ -31,7 +35,10 @@ def load() -> ctypes.PyDLL:
             print(f"labkit: {activity}. This is done only once.", file=sys.stderr, flush=True)
             command = ["g++", *FLAGS, "-shared", "-fPIC", "-w", f"-I{HOME}/include", str(source)]
             libraries = [f"-L{HOME}/lib", "-lc10", "-ltorch_cpu"]
-            tools.run_or_refuse([*command, *libraries, "-o", str(path)], path.parent, activity)
+            try:
+                tools.run_or_refuse([*command, *libraries, "-o", str(path)], path.parent, activity)
+            except CompileError as error:
+                raise CompileError(f"{error}\n{_UNTESTED}") from None
             return {"library": path.read_bytes()}
 
         path.write_bytes(cache.cached(lambda: cache.Inputs(inputs), build)["library"])

@@ -39,7 +39,7 @@ class Operation(Operator):
         self._storages, self._signature, self._stream = storages, signature, stream
         self.flow = signature.flow
         self._outs = {name: arguments[name] for name in signature.outs}
-        self._out_types = {name: out.dtype for name, out in self._outs.items()}
+        self._out_forms = {name: (out.shape, out.dtype) for name, out in self._outs.items()}
         self._arguments = {name: each for name, each in arguments.items() if name not in self._outs}
         for name in signature.tensors:
             if name in arguments:
@@ -133,8 +133,10 @@ class Operation(Operator):
 
     def _fresh_outs(self, device: torch.device) -> Arguments:
         """So the operator can resize them, and cannot read what the real ones held."""
-        types = self._out_types.items()
-        fresh = {name: torch.empty(0, dtype=dtype, device=device) for name, dtype in types}
+        fresh = {
+            name: torch.empty(shape, dtype=dtype, device=device)
+            for name, (shape, dtype) in self._out_forms.items()
+        }
         return fresh | {"device": device} if "device" in self._arguments else fresh
 
     def _new_tensors(self, returned: Any) -> list[torch.Tensor]:
