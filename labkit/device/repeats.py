@@ -86,6 +86,7 @@ class _Series:
 
     recordings: list[_Recording] = field(default_factory=list)  # the latest to be used is first
     runs: int = 0
+    is_due: bool = False  # for a recording, at the next launch that gets every check
     size: int = 0
     module: object = None  # a weak reference, which drops the recordings when the module goes
 
@@ -168,6 +169,8 @@ class Repeats:
         if not same_arrays.recordings or same_job.runs + 1 in _RECORDED_RUNS:
             return None
         (recording,) = same_arrays.recordings
+        if recording.tape and recording.tape.is_held_back:
+            return None
         if (touched := self._carry_out(recording, relatives, work)) is None:
             recording.credit -= 1
             if recording.credit < 0:
@@ -231,14 +234,17 @@ class Repeats:
         same_job.runs += 1
         same_arrays.runs += 1
         wants_tape = same_arrays.runs in _TAPED_RUNS and not same_arrays.recordings
-        if not (wants_tape or _is_due(same_job.runs)):
+        same_job.is_due |= _is_due(same_job.runs)
+        wants_changes = same_job.is_due and execution.is_fully_checked
+        same_job.is_due &= not wants_changes
+        if not (wants_tape or wants_changes):
             return
         every_page = execution.pages_that_decided_it()
         if every_page is None or sum(each.touched_bytes for each in every_page) > MOST_BYTES:
             return
         if not (plain := self._record(relatives, every_page, execution, outcome)):
             return
-        if _is_due(same_job.runs):
+        if wants_changes:
             useful = [each for each in same_job.recordings if each.credit]
             recordings = [self._with_changes(plain, every_page, relatives.plan.job), *useful]
             self._keep(same_job, recordings[:_MOST_RECORDINGS_OF_A_JOB], relatives.plan)

@@ -64,7 +64,8 @@ class Execution:
             self._dependency = DependentLaunch(launch.machine, tell)
             launch.machine.listeners.add(self._dependency)
         self._is_repeatable = True
-        self._has_paused = self._is_fully_checked = False
+        self._has_paused = False
+        self.is_fully_checked = False  # some checks are made only for a sample of the launches
         self._touches_taken_at = 0
         self._deadline.begin_run(launch.scheduler.pace)
 
@@ -131,7 +132,7 @@ class Execution:
         else:
             explore(launch, deadline)
             deadline.plan_trials(len(FILLS))
-            self._is_fully_checked = investigate(launch, deadline)
+            self.is_fully_checked = investigate(launch, deadline)
         run = launch.result(device)
         run.replay = Replay(launch) if self._is_repeatable else None
         self._drop_empty_doubts()
@@ -143,7 +144,7 @@ class Execution:
     def pages_that_decided_it(self) -> list[Pages] | None:
         """For a launch that is over. None if the same job might not do the same on those bytes."""
         snapshot, program = self._launch.snapshot, self._launch.machine.program
-        if self._has_paused or not self._is_fully_checked or program.has_hidden_state:
+        if self._has_paused or program.has_hidden_state:
             return None
         if snapshot.has_aliases() or any(region.is_heap for region in snapshot.pages):
             return None

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import labkit
+from labkit.device.repeats import Repeats
+from labkit.emulator.schedule import allowance
 
 SOURCE = r"""
 __global__ void saxpy(int n, float a, const float* x, float* y) {
@@ -46,6 +48,11 @@ __global__ void meet(int* values, unsigned apart) {
   values[threadIdx.x] = tile[threadIdx.x ^ 1];
 }
 __global__ void time(long long* out) { out[1]++, out[0] = clock64(); }
+__global__ void unset_unless(int* values, int is_set) {
+  int step;
+  if (is_set) step = 1;
+  values[threadIdx.x] += step;
+}
 __device__ int calls;
 __global__ void count(int** place) { calls++, *place = &calls; }
 __global__ void follow(int** place) { ++**place; }
@@ -134,6 +141,23 @@ def test_a_race_that_equal_values_hid_is_found_once_they_differ(module):
     warm_up(module["store_and_load"], 64, counts, cell, 0)
     finding = first_finding(module["store_and_load"], 64, counts, cell, 5)
     assert (finding.kind, finding.severity) == ("race", "error")
+
+
+def launches_until_unset_variable_is_found():
+    kernel = labkit.compile(SOURCE, arch="sm_90a")["unset_unless"]
+    values = np.zeros(1, np.int32)
+    with pytest.raises(labkit.KernelError, match="before it has a value"):
+        for number in range(200):
+            kernel(1, 1, (values, int(number < 40)), check=True)
+    return number
+
+
+def test_a_check_that_samples_launches_gets_the_same_ones(runs, monkeypatch):
+    monkeypatch.setattr(allowance, "_STARTING_WORK", 1)
+    with_tapes = launches_until_unset_variable_is_found()
+    assert len(runs) < 20
+    monkeypatch.setattr(Repeats, "repeat", lambda *_: None)
+    assert launches_until_unset_variable_is_found() == with_tapes
 
 
 def test_a_kernel_that_reads_the_clock_is_always_run(module, runs):

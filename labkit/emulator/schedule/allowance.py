@@ -21,21 +21,29 @@ _balances: WeakKeyDictionary[Program, int] = WeakKeyDictionary()
 
 
 class Allowance:
-    """For a launch that is over. To make it adds what that launch has earned."""
+    """For a launch that is over, and for any later one that takes the same steps."""
 
     def __init__(self, first: Launch) -> None:
         self._kernel, self._threads = first.plan.code.program, first.machine.grid.size
         self._step_cost = max(self._threads, _FEWEST_THREADS)
         earned = first.step // _STEPS_TO_EARN_ONE
+        self._earned = earned * self._step_cost
         _balances.setdefault(self._kernel, _STARTING_WORK)
-        _balances[self._kernel] += earned * self._step_cost
         # To meet a variable with no value, and then to finish the run.
         self.steps_to_look = earned + max(_FREE_WORK // self._step_cost, _FEWEST_FREE_STEPS)
         self.steps_to_finish = _MOST_SLOWDOWN * first.step + 4 * self.steps_to_look
 
-    def covers(self, unoptimised: Plan) -> bool:
+    def has_room_for(self, unoptimised: Plan) -> bool:
         stack = sum(each.frame_bytes for each in unoptimised.code.program.routines.values())
-        return _balances[self._kernel] > 0 and stack * self._threads <= _MOST_STACK_BYTES
+        return stack * self._threads <= _MOST_STACK_BYTES
+
+    @property
+    def is_due(self) -> bool:
+        """Whether what the launch is about to earn is enough for a try."""
+        return _balances[self._kernel] + self._earned > 0
+
+    def earn(self) -> None:
+        _balances[self._kernel] += self._earned
 
     def spend(self, steps: int) -> None:
         _balances[self._kernel] -= steps * self._step_cost

@@ -10,6 +10,7 @@ difference the stores are undone, and the launch has to be run in full.
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import length_hint
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -19,6 +20,7 @@ from labkit.emulator.checks.overflows import LARGEST_SAFE
 from labkit.emulator.isa.decode import Code, Execute, Moves, Passes, Step, Wait
 from labkit.emulator.isa.operands import Reader
 from labkit.emulator.isa.warp import Meeting
+from labkit.emulator.schedule.allowance import Allowance
 from labkit.emulator.schedule.launch import Launch, Plan
 from labkit.emulator.schedule.reruns import in_sandbox
 from labkit.emulator.schedule.touched import touches_since
@@ -99,15 +101,20 @@ class Tape:
         self.accesses: list[tuple[int, bytes, list[tuple[Threads, Scattered]]]] = []
         self.arrays: dict[int, _Array] = {}  # by base
         self.touched: list[Touches] = []
-        self.size, self.has_loops = 0, False
+        self.size = 0
+        self.accesses_before_last_loop = 0  # that come before the last branch backwards
+        self.allowance: Allowance | None = None  # if its unoptimised code is tried now and then
+
+    @property
+    def is_held_back(self) -> bool:
+        """The next launch has a check to make that only a full run can."""
+        return bool(self.allowance and self.allowance.is_due)
 
     def take_over(self, machine: Machine) -> None:
         """Keep the few parts of a finished launch that computing needs."""
         self._parameters = machine.memory.parameters
         nobody: Any = _Only()
         ranks = Ranks(machine.grid, nobody)
-        # In a loop, a thread whose atomic changed nothing gives way, which alters the path.
-        polls = {} if self.has_loops else {"poll": _nothing}
         self._machine: Any = _Only(
             arch=machine.arch,
             job=replace(machine.job, buffers=[], parameters=[], launched_at=tuple),
@@ -118,7 +125,7 @@ class Tape:
             shuffle=None,
             memory=_Only(parameters=self._parameters, ranks=ranks),
             listeners=_Only(wants_registers=False, load_masked_off=_nothing),
-            activity=_Only(changed=_nothing, **polls),
+            activity=_Only(changed=_nothing),
             ordering=_Only(converged=machine.ordering.converged, now=0),
         )
         for array in self.arrays.values():
@@ -155,7 +162,12 @@ class Tape:
             pieces.write(access.values)
             return found
 
-        machine.memory.locate, machine.perform = locate, perform
+        def poll(*_: object) -> None:
+            """A thread whose atomic changed nothing gives way in a loop, which alters the path."""
+            if len(self.accesses) - length_hint(accesses) <= self.accesses_before_last_loop:
+                raise _Strayed
+
+        machine.memory.locate, machine.perform, machine.activity.poll = locate, perform, poll
         self._parameters.data[:] = parameter_bytes(plan.code.program, plan.job, bases)
         for base, array in self.arrays.items():
             array.lead_to(regions[base])
@@ -172,13 +184,15 @@ class Tape:
                 array.lead_to(_NOWHERE)
         for base, array in self.arrays.items():
             array.define_stored(regions[base])
+        if self.allowance:
+            self.allowance.earn()
         return True
 
 
 def tape_of(first: Launch) -> Tape | None:
     """By running a launch that is over once more, in a sandbox. None if it cannot have one."""
     plan, job = first.plan, first.plan.job
-    if plan.seed or plan.unoptimised or job.cooperative or job.checking.schedules > 1:
+    if plan.seed or job.cooperative or job.checking.schedules > 1:
         return None
     if first.step > _MOST_STEPS:
         return None
@@ -200,6 +214,8 @@ def tape_of(first: Launch) -> Tape | None:
         tape.arrays[region.base].spans = pages.touched_spans()
     tape.touched = [each.moved(each.base, None) for each in touches_since(launch, 0)]
     tape.take_over(machine)
+    if plan.unoptimised and Allowance(launch).has_room_for(plan.unoptimised):
+        tape.allowance = Allowance(launch)
     return tape
 
 
@@ -305,8 +321,9 @@ class _NotingCode(Code):
 
         def jump(machine: Machine, threads: Threads) -> Moves:
             assert real.jump
-            goes_back = 0 <= real.destination <= pc
-            self.recorder.tape.has_loops |= goes_back
+            if goes_back := 0 <= real.destination <= pc:
+                tape = self.recorder.tape
+                tape.accesses_before_last_loop = len(tape.accesses)
             if not is_simple or (goes_back and machine.activity.anyone_polling):
                 raise _Strayed
             return real.jump(machine, threads)

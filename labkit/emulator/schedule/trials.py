@@ -53,8 +53,11 @@ def investigate(first: Launch, deadline: Deadline) -> bool:
             give_up(first, f"{why} before it was known", fix)
     if first.plan.unoptimised and not (report.ended_early or report.errors):
         allowance = Allowance(first)
-        if is_complete := allowance.covers(first.plan.unoptimised):
-            _try_unoptimised(first, allowance, deadline)
+        if allowance.has_room_for(first.plan.unoptimised):
+            is_complete = allowance.is_due
+            allowance.earn()
+            if is_complete:
+                _try_unoptimised(first, allowance, deadline)
     for region, span, added in marks:
         doubts = region.ensure_doubts()
         doubts[span] = np.maximum(doubts[span], added)
