@@ -234,7 +234,7 @@ class Repeats:
         same_job.runs += 1
         same_arrays.runs += 1
         wants_tape = same_arrays.runs in _TAPED_RUNS and not same_arrays.recordings
-        same_job.is_due |= _is_due(same_job.runs)
+        same_job.is_due |= _is_due(same_job.runs) or execution.is_long_for_its_bytes
         wants_changes = same_job.is_due and execution.is_fully_checked
         same_job.is_due &= not wants_changes
         if not (wants_tape or wants_changes):

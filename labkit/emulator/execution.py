@@ -8,6 +8,7 @@ from typing import Self
 from labkit.emulator.debug.replay import Replay
 from labkit.emulator.records.dependent_launch import DependentLaunch
 from labkit.emulator.records.polls import OnPoll, Polls
+from labkit.emulator.schedule.allowance import FEWEST_THREADS
 from labkit.emulator.schedule.deadline import deadline_for
 from labkit.emulator.schedule.launch import Launch, Plan
 from labkit.emulator.schedule.scheduler import IDLE_BEFORE_NOTING
@@ -22,6 +23,7 @@ from labkit.results import Device, Run
 
 _ROUNDS_OF_A_TURN = 256  # of those in which a thread looks at a flag
 _BYTES_SEARCHED_FOR_ONE_TOUCHED = 16
+_LONG_WORK, _WORK_OF_A_BYTE = 2**26, 64  # in steps times threads
 
 
 class Pause(IntEnum):
@@ -137,6 +139,14 @@ class Execution:
         run.replay = Replay(launch) if self._is_repeatable else None
         self._drop_empty_doubts()
         return run
+
+    @property
+    def is_long_for_its_bytes(self) -> bool:
+        """Whether to copy all that it has touched takes next to no time, beside running it."""
+        launch = self._launch
+        work = launch.step * max(launch.machine.grid.size, FEWEST_THREADS)
+        touched = sum(each.touched_bytes for each in launch.snapshot.pages.values())
+        return work >= max(_LONG_WORK, _WORK_OF_A_BYTE * touched)
 
     def all_touches(self) -> list[Touches]:
         return list(touches_since(self._launch, 0))

@@ -31,6 +31,12 @@ __global__ void peek(const int* uses, int* out) {
   out[threadIdx.x] = *uses ? value : 0;
 }
 __global__ void ends(int* array, int last) { array[threadIdx.x % 2 ? last - threadIdx.x : threadIdx.x]++; }
+__global__ void churn(unsigned* state) {
+  unsigned x = state[0];
+#pragma unroll 1
+  for (int n = 0; n < 20000; n++) x = x * 5 + 1;
+  state[1] = x;
+}
 __device__ int scale = 2;
 __global__ void scaled(int* out) { *out = 10 * scale; }
 """
@@ -50,6 +56,14 @@ def test_only_three_of_many_equal_launches_run(module, runs):
     first, *_, last = repeat(module["add"], a, a + 1, total, threads=32, times=50)
     assert len(runs) == 3 and last == first and last.counters
     assert (total == 2 * a + 1).all()
+
+
+def test_a_long_launch_is_recorded_at_once(module, runs):
+    states = [np.array([7, 0], np.uint32) for _ in range(3)]
+    for state in states:
+        repeat(module["churn"], state, times=1)
+    expected = (7 * 5**20000 + (5**20000 - 1) // 4) % 2**32
+    assert len(runs) == 1 and [state[1] for state in states] == [expected] * 3
 
 
 @pytest.mark.parametrize("changed", range(3))

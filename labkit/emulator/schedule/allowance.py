@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 from labkit.emulator.schedule.launch import Launch, Plan
 from labkit.emulator.state.program import Program
 
-_FEWEST_THREADS = 1024  # a step takes about as long for fewer
-_STARTING_WORK = 20_000 * _FEWEST_THREADS
-_FREE_WORK, _FEWEST_FREE_STEPS = 5_000 * _FEWEST_THREADS, 200
+FEWEST_THREADS = 1024  # a step takes about as long for fewer
+_STARTING_WORK = 20_000 * FEWEST_THREADS
+_FREE_WORK, _FEWEST_FREE_STEPS = 5_000 * FEWEST_THREADS, 200
 _STEPS_TO_EARN_ONE = 4
 _MOST_SLOWDOWN = 20
 _MOST_STACK_BYTES = 2**27  # for all resident threads
@@ -25,7 +25,7 @@ class Allowance:
 
     def __init__(self, first: Launch) -> None:
         self._kernel, self._threads = first.plan.code.program, first.machine.grid.size
-        self._step_cost = max(self._threads, _FEWEST_THREADS)
+        self._step_cost = max(self._threads, FEWEST_THREADS)
         earned = first.step // _STEPS_TO_EARN_ONE
         self._earned = earned * self._step_cost
         _balances.setdefault(self._kernel, _STARTING_WORK)
