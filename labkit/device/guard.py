@@ -54,7 +54,8 @@ class Guard:
             self._reconsider()
         if self._is_applied and all(each.freed is None for each in self._wanted):
             return []
-        changes, self._is_applied = [], True
+        changes: list[Protection] = []
+        self._is_applied = True
         for allocation, wanted in list(self._wanted.items()):
             if allocation.freed is None or allocation.placement == "registered":
                 changes += self._changes_of(allocation)

@@ -173,7 +173,8 @@ class Memory(DeviceMemory):
     def _forget_freed(self, allocation: Allocation) -> None:
         """A library allocates for each operator, so only a byte can be kept for ever."""
         window = allocation.region.base >> WINDOW_BITS
-        if allocation.freed is not None and self._by_window.pop(window, None):
+        if allocation.freed is not None and window in self._by_window:
+            del self._by_window[window]
             self._is_forgotten += bytes(max(window + 1 - len(self._is_forgotten), 0))
             self._is_forgotten[window] = True
 

@@ -140,7 +140,7 @@ def _holds_host_back(task: Copy) -> bool:
 
 def begin_in_graph(context: Context, nodes: list[Work]) -> None:
     """A graph's launch treats pageable memory as cudaMemcpyAsync would at that moment."""
-    awaited = []
+    awaited: list[Work] = []
     for work in nodes:
         if not isinstance(task := work.task, Copy) or (task.into and task.out_of):
             continue
