@@ -3,6 +3,7 @@
 import inspect
 import linecache
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -85,7 +86,7 @@ def _compile(
     """The kernel, its PTX, and the type of each shared array by its symbol."""
     link = list(options.get("link") or ())  # numba adds to it
     options = options | {"lineinfo": not options.get("debug"), "lto": False, "link": link}
-    with _without_driver(target), noting_lines(), _noting_shared_types() as shared_types:
+    with _without_driver(target), noting_lines(), _quiet(), _noting_shared_types() as shared_types:
         kernel = _Kernel(function, types, **options)
         own_ptx, *libraries = kernel.library.get_asm_strs()
     ptx = numba_linking.linked(own_ptx, libraries, kernel, target)
@@ -113,9 +114,15 @@ def noting_lines() -> Any:
 
     def compile_device(function: Any, *args: Any, **kwargs: Any) -> Any:
         function.targetoptions["lineinfo"] = not function.targetoptions.get("debug")
-        return _usual_compile_device(function, *args, **kwargs)
+        with _quiet():
+            return _usual_compile_device(function, *args, **kwargs)
 
     return mock.patch.object(dispatcher.CUDADispatcher, "compile_device", compile_device)
+
+
+def _quiet() -> Any:
+    """numba warns if a function has no source, but only labkit asked for its lines."""
+    return warnings.catch_warnings(action="ignore", category=errors.NumbaDebugInfoWarning)
 
 
 @contextmanager

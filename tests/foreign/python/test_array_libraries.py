@@ -1,5 +1,6 @@
 """numba.cuda, CuPy and CuTe DSL on the emulated device: the mistakes that are found in them."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +17,7 @@ def other_output(name):
     """What the program prints besides one line for each case, which must say that it is right."""
     program = MISTAKES / name
     done = subprocess.run([sys.executable, program], capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0 and "warning [" not in done.stderr, done.stderr
+    assert done.returncode == 0 and not re.search(r"warning \[|Numba\w+:", done.stderr), done.stderr
     lines = done.stdout.splitlines()
     others = [line for line in lines if not line.endswith(" is right")]
     assert len(lines) - len(others) == program.read_text().count("@found"), done.stdout

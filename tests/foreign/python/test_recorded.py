@@ -15,8 +15,10 @@ from tests.foreign import needs_compiler, needs_extras, needs_torch
 
 PROGRAMS = Path(__file__).with_name("programs")
 RECORDED = json.loads((PROGRAMS / "h100.json").read_text())["programs"]
-QUICK = ("bindings_", "cupy_")
-REFUSED_CALL = re.compile(r"warning \[fault\]: (cu\w+|the launch) fails")  # which some provoke
+QUICK = ("bindings_driver", "cupy_arrays")
+REFUSED_CALL = re.compile(
+    r"warning \[fault\]: (cu(?!GetProc)\w+|the launch) fails"
+)  # which some provoke
 
 
 def case(name):

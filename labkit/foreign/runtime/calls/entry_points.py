@@ -46,7 +46,7 @@ def find_for_version(
     context: Context, name: Word, result: WordOut, version: int, flags: Word, status: IntOut
 ) -> None:
     check_flags(flags, _LEGACY_STREAM | _PER_THREAD_STREAM)
-    require(version <= VERSION, f"the driver's version is {VERSION}, which is less than {version}")
+    require(version <= VERSION, "")  # no finding, since cuda.bindings asks for all that it knows
     wanted = context.host.text(name)
     forms = (wanted + suffix for suffix in ("_v4", "_v3", "_v2", ""))
     known = [each for each in forms if each in EXPORTS]

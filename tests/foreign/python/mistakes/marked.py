@@ -10,7 +10,7 @@ from pathlib import Path
 import labkit
 
 emulation = labkit.emulate("sm_90a")
-warnings.simplefilter("ignore")  # numba's, about small grids
+warnings.filterwarnings("ignore", ".*(Grid size|Host array)")  # numba's, about speed
 
 
 def found(kind):
