@@ -96,7 +96,7 @@ def _with_lines_of(library: str, path: Path, number: int) -> str:
 
 def _with_grid_sync_for_each_call(definitions: str, body: str) -> tuple[str, str]:
     """Each copy has the line of its call, so that a finding in the barrier can name that."""
-    name, copies = "cudaCGSynchronize", []
+    name, copies = "cudaCGSynchronize", list[str]()
     own_files = "|".join(number for number, file in _FILE.findall(body) if not is_numbas(file))
     (function,) = re.findall(rf"(?ms)^\.visible \.func[^{{]*\b{name}\(.*?^\}}", definitions)
 

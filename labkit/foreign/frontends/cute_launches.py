@@ -40,7 +40,7 @@ class _NotingContext(Context):
         """The handle can be a GPU's. The launches are made one after another anyway."""
         return self.device.default_stream
 
-    def submit(self, handle: int, task: Task) -> None:
+    def submit(self, handle: int, task: Task, after: object = ()) -> None:
         assert isinstance(task, Launch)
         self.jobs.append(task.job)
 
