@@ -36,6 +36,7 @@ def _bind(
     size, me, is_load = form.dtype.itemsize, thread.first, form.verb == "load"
     kind = "i" if is_load and form.dtype.kind == "i" else "u"  # a signed load extends its sign
     value_bits, changed = machine.registers.bits_of(value), machine.activity.changed
+    lull = machine.activity.lull
     values = value_bits.view(f"{kind}{value_bits.itemsize}").data
     pointers, low_bits = machine.registers.bits_of(pointer).data, 2 ** (8 * size) - 1
     # The pointer `origin` leads to index 0. For now, no index is allowed.
@@ -58,7 +59,8 @@ def _bind(
         else:
             stored = values[me] & low_bits
             changes, memory[index] = memory[index] != stored, stored
-            changed()
+            if lull.quiet_rounds:  # otherwise the activity knows of a change already
+                changed()
         for note in notes:
             note(index, changes)
 

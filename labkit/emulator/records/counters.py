@@ -50,9 +50,7 @@ class RequestCounter(Listener):
         if not (cost := self._costs.get(key)):
             if len(self._costs) == _PATTERNS_KEPT:
                 self._costs.clear()
-            cost = self._costs[key] = _cost(
-                access, pieces, pieces.addresses - pieces.extent[0] + phase
-            )
+            cost = self._costs[key] = _cost(access, pieces, phase)
         self._times[self._cursor.pc, cost][0] += 1
 
     def shortcut_offered(self, shortcut: Shortcut) -> None:
@@ -77,9 +75,12 @@ class RequestCounter(Listener):
         return Counters(partial(_totals, uses, self._cubin))
 
 
-def _cost(access: Access, pieces: Scattered, addresses: np.ndarray) -> Cost:
-    warps, ids = access.threads.warps, pieces.ids
-    requests = 1 + int(np.count_nonzero(warps[1:] != warps[:-1]))
+def _cost(access: Access, pieces: Scattered, phase: int) -> Cost:
+    """`phase` stands for the lowest address."""
+    requests, ids, (low, high) = access.threads.warp_count, pieces.ids, pieces.extent
+    if pieces.region.space == "global" and phase + high - low <= banks.SECTOR_BYTES:
+        return Cost("global", requests, requests)
+    addresses = pieces.addresses + (phase - low)
     if pieces.region.space == "global":
         return Cost("global", requests, banks.sectors(ids, addresses))
     pairs_up = access.form.is_ordinary_load

@@ -37,7 +37,10 @@ class Threads:
         return Threads(np.sort(np.concatenate([self.ids, other.ids]), kind="stable"), self.stride)
 
     def __getitem__(self, rows: slice | np.ndarray) -> Threads:
-        ids = self.ids[rows]
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            ids = self.ids.compress(rows)  # to index by an irregular mask is several times as slow
+        else:
+            ids = self.ids[rows]
         if len(ids) and ids.item(-1) - ids.item(0) == len(ids) - 1:
             return _consecutive(ids.item(0), len(ids), self.stride)
         return Threads(ids, self.stride)
@@ -52,6 +55,10 @@ class Threads:
     @cached_property
     def warps(self) -> np.ndarray:
         return self.ids >> 5
+
+    @cached_property
+    def warp_count(self) -> int:
+        return 1 + int(np.count_nonzero(self.warps[1:] != self.warps[:-1]))
 
     @cached_property
     def slots(self) -> np.ndarray:
