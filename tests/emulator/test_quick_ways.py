@@ -1,5 +1,7 @@
 """Each quick way changes nothing but the time, so it is compared with the plain way."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -12,6 +14,7 @@ from labkit.emulator.isa.barrier import Barrier
 from labkit.emulator.schedule import lone_loops, scheduler
 from labkit.emulator.schedule.launch import Launch
 from labkit.emulator.schedule.touched import touches_since
+from labkit.emulator.state import grid
 from labkit.hardware import banks
 
 SOURCE = """
@@ -120,10 +123,10 @@ def module():
     return labkit.compile(SOURCE, "sm_90a")
 
 
-def states(launchable, grid, block, arrays, *more, stops=(), seed=0, **options):
+def states(launchable, blocks, block, arrays, *more, stops=(), seed=0, **options):
     """At each of the stops, and at the end."""
     arrays = [each.copy() for each in arrays]
-    checked = Options.checked(grid, block, check=True, **options)
+    checked = Options.checked(blocks, block, check=True, **options)
     entry, job = launchable.job_for((*arrays, *more), checked)
     found = []
     with Launch(emulator.plan(entry.binary, job, seed, MACHINE.memory)) as launch:
@@ -244,6 +247,23 @@ def test_a_tile_that_has_passed_is_checked_again_once_it_may_fail(module, which,
     with pytest.raises(labkit.KernelError) as caught:
         module["same_tile_again"](65, 128, (out, which), check=True)
     assert [each.kind for each in caught.value.findings] == [kind]
+
+
+@pytest.mark.parametrize("which", range(4))
+def test_more_resident_threads_give_the_same_outcome(module, monkeypatch, which):
+    numbers = np.arange(1, 70_001, dtype=np.int32)
+
+    def run():
+        arrays = numbers, np.zeros_like(numbers)
+        (state,) = states(module["once_through"], 274, 256, arrays, len(numbers), which)
+        findings = [replace(each, step=None) for each in state["findings"]]
+        return state["place"][0], state["memory"][:2], state["counters"], findings
+
+    steps, *plain = run()
+    monkeypatch.setattr(grid, "_HUGE_GRID", 0)
+    fewer_steps, *quick = run()
+    assert fewer_steps < steps / 2
+    assert quick == plain
 
 
 def test_sectors_are_counted_once_for_each_warp():

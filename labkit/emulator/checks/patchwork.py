@@ -10,8 +10,11 @@ Patch = tuple[int, int, int]  # a bit for each of its lanes, one for each of its
 class Patchwork:
     def __init__(self, *patches: Patch) -> None:
         self._patches = list(patches)  # they do not overlap
+        self._lanes = -1 if patches else 0  # a bit for each that a patch may have
 
     def under(self, lanes: int, columns: int) -> list[Patch]:
+        if not self._lanes & lanes:
+            return []
         return [patch for patch in self._patches if patch[1] & columns and patch[0] & lanes]
 
     def erase(self, lanes: int, columns: int) -> None:
@@ -28,10 +31,13 @@ class Patchwork:
         self._patches = kept
 
     def paint(self, lanes: int, columns: int, ticket: int) -> None:
-        if self._patches and self._patches[-1][:2] == (lanes, columns):  # as each MMA of a series
-            self._patches.pop()
+        for n, (its_lanes, its_columns, _) in enumerate(self._patches):
+            if its_columns == columns and its_lanes == lanes:  # as in a loop, or a series of MMAs
+                del self._patches[n]
+                break
         else:
             self.erase(lanes, columns)
+            self._lanes |= lanes
         self._patches.append((lanes, columns, ticket))
 
 

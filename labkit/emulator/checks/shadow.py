@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -134,8 +134,7 @@ class Shadow:
         return _note_writes(firsts, span, ids, identity, own_bits, stamp, self.written)
 
 
-@dataclass(frozen=True, slots=True)
-class Postponed:
+class Postponed(NamedTuple):
     """An access to consecutive cells that nothing had touched."""
 
     cells: range

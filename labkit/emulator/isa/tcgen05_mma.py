@@ -175,7 +175,8 @@ class Multiply:
         machine, thread = share.machine, share.operation.threads
         lane, column = share.corner("D", self._read_d(machine, thread).item(0))
         shape, kept = matrix_shape(share.lanes, share.mma.n // share.parts), slice(None)
-        if self._read_skipped and (words := read_all(machine, thread, self._read_skipped)[0]).any():
+        words = read_all(machine, thread, self._read_skipped)[0] if self._read_skipped else None
+        if words is not None and np.count_nonzero(words):
             lanes = lane + shape.lanes[:, 0] + share.slot % self._variant.blocks * tmem.LANES
             kept = words[lanes // 32] >> lanes % 32 & 1 == 0
             shape = TmemShape.of(shape.lanes[kept], shape.columns)

@@ -24,14 +24,16 @@ class Allowance:
     """For a launch that is over, and for any later one that takes the same steps."""
 
     def __init__(self, first: Launch) -> None:
-        self._kernel, self._threads = first.plan.code.program, first.machine.grid.size
+        grid, self._kernel = first.machine.grid, first.plan.code.program
+        # Unoptimised code is not simple enough to have more threads resident than usual.
+        self._threads, steps = grid.size // grid.widening, first.step * grid.widening
         self._step_cost = max(self._threads, FEWEST_THREADS)
-        earned = first.step // _STEPS_TO_EARN_ONE
+        earned = steps // _STEPS_TO_EARN_ONE
         self._earned = earned * self._step_cost
         _balances.setdefault(self._kernel, _STARTING_WORK)
         # To meet a variable with no value, and then to finish the run.
         self.steps_to_look = earned + max(_FREE_WORK // self._step_cost, _FEWEST_FREE_STEPS)
-        self.steps_to_finish = _MOST_SLOWDOWN * first.step + 4 * self.steps_to_look
+        self.steps_to_finish = _MOST_SLOWDOWN * steps + 4 * self.steps_to_look
 
     def has_room_for(self, unoptimised: Plan) -> bool:
         stack = sum(each.frame_bytes for each in unoptimised.code.program.routines.values())

@@ -248,8 +248,8 @@ class AddressSpace:
         elif region.space == "shared":
             shortcut.keep_within(range(self.shared_start, self.shared_end))
         elif region.space in _PAGED_SPACES:
-            is_ready = self.snapshot.pages_of(region).readiness(shortcut.size, shortcut.form.verb)
-            shortcut.conditions.append(is_ready)
+            pages = self.snapshot.pages_of(region)
+            shortcut.conditions.append(pages.preparer(shortcut.size, shortcut.form.verb))
 
     def widened(self, space: str, addresses: np.ndarray) -> np.ndarray:
         """Generic addresses, from param, local or const ones that may have only 32 bits."""

@@ -24,6 +24,7 @@ from labkit.emulator.state.tickets import (
     mark_covered,
     recast,
 )
+from labkit.support.loops import inner_loop
 
 _LONGEST = 2**16
 _BACKLOG = 4096  # tickets that a recipe may gather, beyond what its ready parts hold
@@ -166,9 +167,19 @@ def _are_plain(tickets: np.ndarray) -> np.ndarray:
 
 def _latest(tickets: np.ndarray) -> np.ndarray:
     tickets.sort(kind="stable")  # which is quick on sorted runs
-    is_last = tickets & TIME > 0
-    is_last[:-1] &= (tickets[1:] ^ tickets[:-1]) > TIME
-    return tickets[is_last]
+    return tickets[: _keep_latest(tickets)].copy()
+
+
+@inner_loop
+def _keep_latest(tickets: np.ndarray) -> int:
+    """Move the last of each agent's sorted tickets to the front, and count them."""
+    count = 0
+    for n in range(len(tickets)):
+        is_last = n + 1 == len(tickets) or tickets[n + 1] ^ tickets[n] > TIME
+        if is_last and tickets[n] & TIME:
+            tickets[count] = tickets[n]
+            count += 1
+    return count
 
 
 NOTHING = Clock()  # its serial is 0

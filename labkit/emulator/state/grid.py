@@ -17,6 +17,8 @@ RESIDENT_THREADS = 8192
 RESIDENT_BLOCKS = 256
 RESIDENT_BLOCKS_WITH_TMEM = 32
 RESIDENT_LOCAL_BYTES = 2**27
+# A huge grid gets this many times the threads, if its result cannot depend on which run together.
+_WIDENING, _HUGE_GRID = 4, 2**20
 
 
 @dataclass(slots=True)
@@ -40,6 +42,9 @@ class Grid:
         self.cluster_size = math.prod(self.cluster_shape)
         self.stride = align_up(self.block_threads, WARP)  # the threads of a slot
         self.unstarted = range(self.blocks // self.cluster_size)  # clusters
+        is_huge = self.blocks * self.block_threads >= _HUGE_GRID
+        is_plain = not (job.cluster or job.cooperative)
+        self.widening = _WIDENING if is_huge and is_plain and program.is_simple else 1
         self.slots = self.cluster_size * self._resident_clusters(job, program)
         self.size = self.slots * self.stride
         self.serials = np.zeros(self.slots, np.int64)  # by slot: counted a cluster at a time
@@ -56,6 +61,7 @@ class Grid:
             return clusters
         frame_bytes = program.routines[program.kernel].frame_bytes
         threads = min(RESIDENT_THREADS, RESIDENT_LOCAL_BYTES // (frame_bytes + 1))
+        threads *= self.widening
         most = RESIDENT_BLOCKS_WITH_TMEM if program.uses_tmem else RESIDENT_BLOCKS
         if program.steals_work:  # hold some back, or there would be none to steal
             clusters = -(-clusters // 3)

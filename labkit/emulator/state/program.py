@@ -25,6 +25,7 @@ SHARED_START = 0x400  # the first KiB of a block's shared memory is reserved
 ALLOCATORS = ("malloc", "__cuda_syscall_aligned_malloc")
 _NAME = re.compile(r"[A-Za-z_$%][\w$]*")
 _COUNTS_TIME = re.compile(r"%(clock|globaltimer|gridid)")
+_FEW_REGISTERS = 256
 _SYNCHRONISES = re.compile(r"atom|red\.|membar|fence\.(sc|acq)|(ld|st).*\.(volatile|acq|rel)")
 
 
@@ -173,6 +174,22 @@ class Program:
         """Whether it may read or change something other than memory that outlives a launch."""
         reads_time = any(map(_COUNTS_TIME.match, self.names_used))
         return reads_time or self.changes_heap or "tensormap" in self.opcodes
+
+    @cached_property
+    def is_simple(self) -> bool:
+        """Whether it has few registers, and only ordinary accesses to global memory beside them."""
+        kernel = self.routines[self.kernel]
+        has_own_memory = self.shared_offsets or kernel.frame_bytes or self.uses_tmem
+        return not (
+            has_own_memory
+            or self.has_any("call", "alloca", "griddepcontrol", "clusterlaunchcontrol")
+            or self.may_use_flags
+            or any(re.match(r"st\..*\b(cg|wt)\b", name) for name in self._names)  # relaxed too
+            or self.has_hidden_state
+            or self.may_read_unset_registers
+            or "%smid" in self.names_used
+            or len(self.register_layout.rows) > _FEW_REGISTERS
+        )
 
     def is_relocatable(self, pointers: tuple[int, ...]) -> bool:
         """Whether the arrays that the parameters with these numbers point to could lie anywhere."""

@@ -57,11 +57,18 @@ class Pages:
         for number in set(numbers[is_new].tolist()):
             prepare(self._span(number, number + 1))
 
-    def readiness(self, size: int, verb: str) -> Callable[[int], int]:
-        """Says whether a piece needs no `note`, given its index into `Region.pieces`."""
+    def preparer(self, size: int, verb: str) -> Callable[[int], bool]:
+        """It does for one piece what `note` does, given its index into `Region.pieces`."""
         flags = self._is_touched if verb == "load" else self._is_kept
+        prepare = self.touch if verb == "load" else self.keep
         before, per_page = -(-self._lead // size), PAGE // size
-        return lambda index: flags[(before + index) // per_page]
+
+        def make_ready(index: int) -> bool:
+            if not flags[page := (before + index) // per_page]:
+                prepare(self._span(page, page + 1))
+            return True
+
+        return make_ready
 
     def touch(self, span: slice) -> None:
         """Afterwards, the region's bytes there are up to date."""
@@ -74,7 +81,8 @@ class Pages:
         self.touch(span)
         region, original = self.region, self.original
         for new in self._raise_flags(self._is_kept, span):
-            original.data[new] = region.data[new]
+            if np.count_nonzero(region.data[new]):  # a page of zeros is there, and takes no memory
+                original.data[new] = region.data[new]
             if region.doubts is not None and original.doubts is not None:
                 original.doubts[new] = region.doubts[new]
 
