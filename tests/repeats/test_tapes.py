@@ -53,6 +53,13 @@ __global__ void unset_unless(int* values, int is_set) {
   if (is_set) step = 1;
   values[threadIdx.x] += step;
 }
+__global__ void through_stmatrix(int* values) {
+  __shared__ alignas(16) int tile[32];
+  unsigned row = __cvta_generic_to_shared(tile + threadIdx.x % 8 * 4);
+  asm volatile("stmatrix.sync.aligned.m8n8.x1.shared.b16 [%0], {%1};" :: "r"(row), "r"(values[threadIdx.x] + 1) : "memory");
+  __syncwarp();
+  values[threadIdx.x] = tile[threadIdx.x];
+}
 __device__ int calls;
 __global__ void count(int** place) { calls++, *place = &calls; }
 __global__ void follow(int** place) { ++**place; }
@@ -93,6 +100,12 @@ def test_shuffles_barriers_atomics_and_later_blocks_are_computed(module, runs, b
         module["total"](blocks, 64, (values, total), check=True)
         assert total[0] == values.sum()
     assert len(runs) == 8
+
+
+def test_a_store_by_a_whole_warp_is_not_taken_for_a_barrier(module):
+    values = np.zeros(32, np.int32)
+    warm_up(module["through_stmatrix"], 32, values)
+    assert (values == WARM_UP).all()
 
 
 def test_a_launch_that_strays_late_is_not_done_twice(module, runs):

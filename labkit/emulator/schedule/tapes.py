@@ -18,6 +18,7 @@ import numpy as np
 
 from labkit.emulator.checks.overflows import LARGEST_SAFE
 from labkit.emulator.isa.decode import Code, Execute, Moves, Passes, Step, Wait
+from labkit.emulator.isa.formulas import Stretch
 from labkit.emulator.isa.operands import Reader
 from labkit.emulator.isa.warp import Meeting
 from labkit.emulator.schedule.allowance import Allowance
@@ -300,8 +301,9 @@ class _NotingCode(Code):
             step.guard = lambda machine, threads: self.recorder.expect(guard, threads)
         if real.execute:
             step.execute = self._noting(real.execute)
-        if real.stretch:
-            step.stretch = replace(real.stretch, calls=[*map(self._noting, real.stretch.calls)])
+        if stretch := real.stretch:
+            calls = [self._noting(each) for each in stretch.calls]
+            step.stretch = Stretch(stretch.length, calls, stretch.registers)
         if real.jump:
             step.jump = self._noting_jump(pc, real)
         if real.wait:
@@ -332,21 +334,24 @@ class _NotingCode(Code):
 
     def _noting_wait(self, real: Wait, flow: Flow) -> Wait:
         """A barrier computes nothing, and so is left out. A shuffle or a vote does."""
+        name = opcode(self.program.instructions[real.pc])
+        is_barrier = name in ("bar", "barrier") and not flow.writes
 
         def meet(machine: Machine, threads: Threads) -> None:
             real.attempt_with_twins(machine, [(real, threads)])
 
         def attempt(machine: Machine, parties: Sequence[tuple[Wait, Threads]]) -> Sequence[Passes]:
             threads = parties[0][1]
-            if not flow.writes:
+            if is_barrier:
                 for register in flow.reads:
                     self.recorder.expect_register(register, threads)
             elif isinstance(real, Meeting):
                 self.recorder.expect(real.read_mask, threads)
                 self.recorder.note(meet, threads)
+            else:
+                raise _Strayed
             verdicts = real.attempt_with_twins(machine, parties)
-            is_whole_meeting = isinstance(real, Meeting) and verdicts[0] is None
-            if len(parties) > 1 or (flow.writes and not is_whole_meeting):
+            if len(parties) > 1 or not (is_barrier or verdicts[0] is None):
                 raise _Strayed
             return verdicts
 
