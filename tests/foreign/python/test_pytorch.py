@@ -54,10 +54,11 @@ def labkit_exec(folder, code, *options):
 
 
 def test_operators():
-    sparse, attention, snapshot = other_output("with_torch.py")
+    sparse, attention, snapshot, sharing = other_output("with_torch.py")
     assert "has only dense tensors" in sparse
     assert "aten::_scaled_dot_product_flash_attention has no version" in attention
     assert snapshot == "labkit's emulated device lacks torch._C._cuda_memorySnapshot"
+    assert "move the tensor to the CPU to send it" in sharing
 
 
 def test_an_extension():

@@ -4,7 +4,7 @@ import importlib
 import itertools
 import weakref
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import torch
 
@@ -33,6 +33,7 @@ def install(storages: Storages) -> None:
                 setattr(torch.cuda, name, value)
     torch.UntypedStorage.__new__ = staticmethod(_new_storage)
     torch.UntypedStorage.resize_ = _resize_storage
+    torch.UntypedStorage._share_cuda_ = _refuse_to_share
     for name in (f"{kind}Tensor" for kind in _TYPED_TENSORS):
         members = {"dtype": getattr(torch, name).dtype}
         setattr(torch.cuda, name, _TypedTensor(f"torch.cuda.{name}", (), members))
@@ -166,6 +167,12 @@ def _resize_storage(storage: Any, size: int) -> Any:
     if storage.is_cuda:
         return _storages.resize(storage, size)
     return torch._C.StorageBase.resize_(storage, size)
+
+
+def _refuse_to_share(storage: Any) -> NoReturn:
+    raise NotImplementedError(
+        "each process has its own emulated devices, so move the tensor to the CPU to send it"
+    )
 
 
 class _TypedTensor(type):

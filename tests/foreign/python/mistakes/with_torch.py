@@ -1,6 +1,8 @@
 from marked import found
 
 # isort: split
+from multiprocessing.reduction import ForkingPickler
+
 import torch
 
 torch.set_num_threads(4)
@@ -129,6 +131,7 @@ for lacking in (
     lambda: ones().to_sparse(),
     lambda: torch.ops.aten._scaled_dot_product_flash_attention(*[ones().view(1, 1, 1, 8)] * 3),
     torch.cuda.memory_snapshot,
+    lambda: ForkingPickler.dumps(ones()),
 ):
     try:
         lacking()
