@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -32,7 +33,7 @@ class Operand:
     # The runs of bytes that are used: where each starts in the data, and their one length.
     _runs: tuple[np.ndarray, int] | None = None
 
-    def locate(self, memory: Memory) -> "Operand":
+    def locate(self, memory: Memory) -> Self:
         """Raises Misuse if it is not within a live allocation, or within pageable memory."""
         if 0 in self.shape:
             return self

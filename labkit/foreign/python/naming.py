@@ -17,7 +17,8 @@ def assigned_name() -> str | None:
         if frame.f_code.co_name in ("_call_impl", "backward"):  # which make many arrays
             return None
         frame = frame.f_back
-    return _target(frame.f_code, frame.f_lasti) if frame else None
+    name = _target(frame.f_code, frame.f_lasti) if frame else None
+    return None if name and name.startswith("@") else name  # as pytest's own variables do
 
 
 @lru_cache(maxsize=4096)

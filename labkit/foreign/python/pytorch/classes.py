@@ -24,6 +24,7 @@ def install(storages: Storages) -> None:
     global _storages
     _storages = storages
     torch._C._CudaStreamBase, torch._C._CudaEventBase, torch._C._CUDAGraph = Stream, Event, Graph
+    torch._C._cuda_CUDAAllocator_AllocatorState = object  # which torch.compile only imports
     torch._C._graph_pool_handle = _pools.__next__
     torch._C._cuda_isCurrentStreamCapturing = _is_capturing
     # These modules derived their classes from the usual ones as they were imported.

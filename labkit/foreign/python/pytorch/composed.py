@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-
-Tensor = torch.Tensor
+from torch import Tensor
 
 
 def _gates(products: Tensor, bias: Tensor | None) -> Tensor:

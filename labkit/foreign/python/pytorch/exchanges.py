@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-
-Tensor = torch.Tensor
+from torch import Tensor
 
 
 def _broadcast(tensor: Tensor, devices: Sequence[int]) -> list[Tensor]:

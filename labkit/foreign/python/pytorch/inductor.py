@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._dynamo.device_interface import CudaInterface
 from torch._inductor import compile_fx, config
 from torch._inductor.runtime import benchmarking
 
@@ -13,6 +14,11 @@ _MILLISECONDS = 1.0  # that each candidate is said to take, so that Inductor tak
 
 
 def install(emulation: Emulation) -> None:
+    if CudaInterface.exchange_device is not torch.cuda._exchange_device:
+        raise RuntimeError(
+            "torch.compile was imported before labkit could take it over, so restart Python, and "
+            "start labkit's emulation before PyTorch is imported"
+        )
     config.use_static_cuda_launcher = False  # which would go round Triton's driver
     config.compile_threads = 1  # since each worker would start an emulation of its own
     # It would manage the memory of its CUDA graphs itself, and they only save time.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from labkit.device.operands import Operand
@@ -30,8 +31,6 @@ class _Slot:
 
 
 class Operation(Operator):
-    as_array = staticmethod(tensors.as_array)
-
     def __init__(
         self, storages: Storages, signature: Signature, arguments: Arguments, stream: Stream
     ) -> None:
@@ -79,6 +78,9 @@ class Operation(Operator):
             self._draw.advance()
         with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
             super().do(work)
+
+    def as_array(self, result: torch.Tensor) -> np.ndarray:
+        return tensors.as_array(result)
 
     def narrow(self) -> None:
         if self._signature.is_indexed:

@@ -88,7 +88,7 @@ def _in_float32(signature: Signature, arguments: Arguments, narrow: torch.dtype)
         for own, changed in zip(tensors_in(arguments[name]), tensors_in(wide[name]), strict=True):
             own.copy_(changed)
     if likes := _TYPES_LIKE.get(signature.name):
-        models = (arguments.get(name) for name in likes)
+        models = (arguments.get(name) if name else None for name in likes)
         return tuple(
             result if result is None or model is None else result.to(model.dtype)
             for result, model in zip(results, models, strict=True)

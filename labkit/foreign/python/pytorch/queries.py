@@ -41,7 +41,7 @@ _ATTRIBUTES = {
 # They tune or observe a real card's allocator and libraries, and change no result.
 _WITHOUT_EFFECT = """_cuda_init _cuda_emptyCache _host_emptyCache _cuda_ipc_collect _cuda_sleep
     _cuda_setMemoryFraction _cuda_clearCublasWorkspaces _accelerator_emptyCache
-    _accelerator_emptyHostCache""".split()
+    _accelerator_emptyHostCache _set_cached_tensors_enabled""".split()
 
 
 def install(storages: Storages) -> None:

@@ -101,7 +101,7 @@ def _normal(words: np.ndarray, arguments: Arguments) -> torch.Tensor:
 def _integers(words: np.ndarray, arguments: Arguments) -> torch.Tensor:
     low, bits = arguments.get("from", 0), words.astype(np.uint64)
     if (count := arguments["to"] - low) >= _WIDE_RANGE:
-        bits = bits[:, 0::2] << 32 | bits[:, 1::2]
+        bits = bits[:, 0::2] << np.uint64(32) | bits[:, 1::2]
     return torch.from_numpy((bits % count).astype(np.int64) + low)
 
 

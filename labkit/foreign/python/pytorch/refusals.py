@@ -21,7 +21,7 @@ _PRODUCTS = {
 
 def common_device(signature: Signature, arguments: Arguments) -> torch.device:
     """Raises PyTorch's own error if the tensors are not all there."""
-    devices = {}  # with the first argument that is on each
+    devices: dict[torch.device, str] = {}  # with the first argument that is on each
     for name in (*signature.tensors, *signature.outs):
         is_read = name not in signature.changed and name not in signature.outs
         for tensor in tensors_in(arguments.get(name)):

@@ -14,3 +14,4 @@ def loss_of(x, weights):
 loss = loss_of(x, weights)
 loss.backward()
 print(round(loss.item(), 4), [round(each, 5) for each in weights.grad[3, -3:].tolist()])
+torch.compiler.reset()
