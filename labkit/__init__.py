@@ -1,7 +1,7 @@
 """Compile real CUDA kernels, and run them on a GPU or on an emulator of the same PTX."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from labkit.core.buffers import pointers
 from labkit.core.module import compile, load_ptx
@@ -18,6 +18,9 @@ from labkit.foreign.scripted import run_program
 from labkit.results.errors import CompileError, CompileWarning, KernelError
 from labkit.support.interrupted_cells import shorten_interrupts
 
+if TYPE_CHECKING:
+    from labkit.profiling import profile
+
 __all__ = [
     "CompileError",
     "CompileWarning",
@@ -32,10 +35,20 @@ __all__ = [
     "from_triton",
     "load_ptx",
     "pointers",
+    "profile",
     "run_program",
     "struct",
     "tensor_map",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The profiler brings in the widgets, which would slow the start of every program."""
+    if name != "profile":
+        raise AttributeError(f"module 'labkit' has no attribute {name!r}")
+    from labkit.profiling import profile
+
+    return profile
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -240,6 +240,7 @@ class Job:
     grid_counts_clusters: bool = False
     checking: Checking = Checking()
     outlasts_races: bool = False  # as on a GPU, only a fault ends it, even without `keep_going`
+    is_sampled: bool = False  # only some of its blocks run, for the profiler
     language: Language = "cuda"  # for the advice
     stack_limit: int | None = None  # the bytes that a thread has for recursive calls, if known
     frame_bytes: tuple[tuple[str, int], ...] = ()  # by function, as on a GPU

@@ -79,6 +79,10 @@ def _parser() -> argparse.ArgumentParser:
     execute.add_argument(
         "--ignore", action="append", metavar="KIND[:[FILE:]LINE]", help="set these findings aside"
     )
+    execute.add_argument("--profile", action="store_true", help="estimate each kernel's time")
+    execute.add_argument(
+        "--card", help="for --profile: h100 (the default), h200, b200 or a recording"
+    )
     execute.add_argument(
         "--each-config", action="store_true", help="check all that Triton's autotuner can choose"
     )

@@ -25,8 +25,37 @@ from labkit.support.loops import put_off_compiling
 
 def prepare(options: argparse.Namespace, words: Sequence[str]) -> Callable[[], int]:
     """`words` are those that are not labkit's own options."""
+    if options.card and not options.profile:
+        raise ValueError("--card goes with --profile")
+    if options.profile:
+        return _prepare_profiled(options, words)
     if python_programs.is_python(words):
         return python_programs.prepare(options, words)
+    return _prepare_native(options, words)
+
+
+def _prepare_profiled(options: argparse.Namespace, words: Sequence[str]) -> Callable[[], int]:
+    from labkit.profiling.cards import card_named
+    from labkit.profiling.programs import ProgramProfiler, before_each_launch
+
+    if options.backend == "gpu":
+        raise ValueError("--profile needs the emulator, but --backend is gpu")
+    card = card_named(options.card or "h100")
+    options.arch = options.arch or str(card.target)
+    if python_programs.is_python(words):  # each of its processes profiles itself
+        return python_programs.prepare(options, words)
+    run, profiler = _prepare_native(options, words), ProgramProfiler(card)
+
+    def run_and_report() -> int:
+        with before_each_launch(profiler):
+            status = run()
+        _say(str(profiler.profiles))
+        return status
+
+    return run_and_report
+
+
+def _prepare_native(options: argparse.Namespace, words: Sequence[str]) -> Callable[[], int]:
     put_off_compiling()
     checking = checked_checking(options.keep_going, options.ignore, options.schedules)
     settings = Settings.checked(

@@ -52,6 +52,9 @@ def prepare(options: argparse.Namespace, words: Sequence[str]) -> Callable[[], i
         each_config=options.each_config,
     )
     choices.settings()  # which refuses a bad one
+    if options.profile:  # the program may change its directory, and a recording is a file
+        card = options.card or "h100"
+        os.environ["LABKIT_PROFILE"] = os.path.abspath(card) if os.path.isfile(card) else card
     return partial(_run, arguments, choices)
 
 

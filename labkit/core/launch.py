@@ -17,7 +17,7 @@ from labkit.core.arguments import bind, parameters_of
 from labkit.core.old_kernels import naming_old_kernels
 from labkit.core.options import Dimensions, Options
 from labkit.core.variables import MACHINE, Loaded, Variables
-from labkit.device.launches import Launch, result_of
+from labkit.device.launches import Launch, profilers, result_of
 from labkit.device.machine import Machine
 from labkit.hardware.occupancy import registers_of_warp
 from labkit.hardware.targets import WARP, Target
@@ -206,7 +206,9 @@ class CompiledKernel(Kernel):
 
 def _run(entry: Entry, job: Job, options: Options) -> Run:
     binary, backend, options = entry.binary, options.backend, entry.settled(options)
-    if options.stream is not None:
+    if profilers:
+        backend = "emulator"
+    elif options.stream is not None:
         if backend == "emulator" or gpu.needs_copies(job):
             raise ValueError(
                 "a launch on a stream, or in a benchmark, needs device arrays and a GPU"

@@ -12,6 +12,7 @@ from labkit.compiler.removed_bodies import note_removed_code, refusal_to_start
 from labkit.device.machine import Machine
 from labkit.device.memory import Allocation
 from labkit.device.overlap import earliest_start, early_races
+from labkit.device.past_launches import PastLaunch
 from labkit.device.repeats import Outcome, Relatives
 from labkit.device.wording import finding_for
 from labkit.device.work import Hold, Task, Trigger, Where, Work, join, nowhere
@@ -27,6 +28,9 @@ from labkit.emulator import (
 )
 from labkit.job import Binary, Job
 from labkit.results import Finding, Run
+
+# The profiler's way in. The last is shown each launch beforehand, and says whether it is to run.
+profilers: list[Callable[[Plan], bool]] = []
 
 
 @dataclass(eq=False)
@@ -54,6 +58,11 @@ class Launch(Task):
         if job.overlap:
             start = max(earliest_start(work), self.machine.host_clock.get(work.lane, 0))
         plan, traced = emulator.plan(binary, job, self.seed, memory), self.traced_blocks()
+        if profilers:
+            with memory.for_launch():
+                if not profilers[-1](plan):
+                    work.run = Run(job.name, emulator.device(binary.arch))
+                    return
         relatives = outcome = None
         if traced is None:
             circumstances = work.is_alone, start < work.number - 1
@@ -180,6 +189,8 @@ def result_of(work: Work) -> Run:
     findings = [each for each in work.findings if not checking.ignores(each)]
     # A run that ended early did so at the last of its findings.
     run = replace(run, findings=[*findings, *run.findings], ignored=[*ignored, *run.ignored])
+    task = work.task
+    run.launch = PastLaunch(task.binary, task.job, task.seed, task.machine.memory)
     if run.trace is None and all(each.severity != "error" for each in run.findings):
         run.replay = None  # it holds a copy of the launch's memory
     elif isinstance(run.replay, Replay):

@@ -12,11 +12,13 @@ from labkit.emulator.execution import Execution, Pause
 from labkit.emulator.isa import families  # noqa: F401  (importing it registers the instructions)
 from labkit.emulator.isa.decode import Code
 from labkit.emulator.records.trace import trace_of
+from labkit.emulator.sampling import Sample, SampleListener
 from labkit.emulator.schedule.deadline import deadline_for
 from labkit.emulator.schedule.launch import Launch, Plan
 from labkit.emulator.schedule.tapes import Tape
 from labkit.emulator.schedule.touched import site_finder
 from labkit.emulator.schedule.trials import FILLS, LONGEST_PADDING, investigate
+from labkit.emulator.state.access import Access
 from labkit.emulator.state.device import (
     AFTER_LAST_USE,
     FIRST_ALLOCATION,
@@ -24,11 +26,13 @@ from labkit.emulator.state.device import (
     DeviceMemory,
     Statics,
 )
+from labkit.emulator.state.footprints import Pieces, Scattered
 from labkit.emulator.state.grid import blocks_in_clusters_of
 from labkit.emulator.state.program import Program
 from labkit.emulator.state.region import NEVER_WRITTEN, WORD, Region, still_marked, unwritten
 from labkit.emulator.state.snapshot import Pages
 from labkit.emulator.state.source_names import SourceNames
+from labkit.emulator.state.threads import Threads
 from labkit.emulator.state.touches import (
     SIGNAL,
     STRONG,
@@ -55,6 +59,7 @@ __all__ = [
     "WINDOW_BITS",
     "WORD",
     "WRITES",
+    "Access",
     "DeviceMemory",
     "Execution",
     "Frame",
@@ -63,11 +68,16 @@ __all__ = [
     "Moment",
     "Pages",
     "Pause",
+    "Pieces",
     "Place",
     "Plan",
     "Region",
     "Replay",
+    "Sample",
+    "SampleListener",
+    "Scattered",
     "Tape",
+    "Threads",
     "Touches",
     "Walk",
     "site_finder",

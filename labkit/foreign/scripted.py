@@ -4,8 +4,10 @@ import codecs
 import os
 import shlex
 import sys
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -18,6 +20,7 @@ from labkit.foreign.programs import Program, Streams
 from labkit.foreign.settings import Settings, Traced
 from labkit.results import ProgramRun
 from labkit.results.ignoring import Ignore
+from labkit.results.run import ProgramLaunch
 
 MOST_SHOWN, MOST_KEPT = 2**18, 2**26  # bytes of each stream. More would freeze a notebook
 
@@ -60,9 +63,22 @@ def run_program(
     sources = [*_sources(source, name), *(Source(checked_file(each)) for each in line.files)]
     stdout, stderr = _Kept(sys.stdout), _Kept(sys.stderr)
     streams = Streams(stdout, stderr, say=lambda text: print(text, file=sys.stderr, flush=True))
-    result = Program(Build(sources, line, arch)).run(_words(args), settings, streams)
+    program, arguments = Program(Build(sources, line, arch)), _words(args)
+    result = program.run(arguments, settings, streams)
     printed, complained = (each.data.decode(errors="replace") for each in (stdout, stderr))
-    return replace(result, stdout=printed, stderr=complained)
+    again = partial(_run_silently, program, arguments, replace(settings, backend="emulator"))
+    launches = Counter[str]()
+    for run in result.runs:
+        run.launch = ProgramLaunch(again, run.kernel, launches[run.kernel])
+        launches[run.kernel] += 1
+    return replace(result, stdout=printed, stderr=complained, run_again=again)
+
+
+def _run_silently(program: Program, args: list[str], settings: Settings) -> ProgramRun:
+    def discard(_: object) -> None:
+        pass
+
+    return program.run(args, settings, Streams(discard, discard, discard))
 
 
 def _words(given: str | Iterable[Any]) -> list[str]:

@@ -27,6 +27,12 @@ def bank_conflicts(
     return int(passes.sum() - np.count_nonzero(passes))
 
 
+def fewest_passes(threads: np.ndarray, addresses: np.ndarray, size: int, pairs_up: bool) -> int:
+    """Those that the accesses would need with no conflict, summed over their warps."""
+    groups = served_together(threads, addresses, size, pairs_up)
+    return 1 + int(np.count_nonzero(groups[1:] != groups[:-1]))
+
+
 def served_together(
     threads: np.ndarray, addresses: np.ndarray, size: int, pairs_up: bool
 ) -> np.ndarray:

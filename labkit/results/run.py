@@ -1,5 +1,6 @@
 """The record of one launch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from labkit.results.by_line import ByLine
@@ -50,6 +51,7 @@ class Run:
     ended_early: bool = False  # on the emulator, at the last of its findings
     ignored: list[Finding] = field(default_factory=list)  # those that `ignore` set aside
     replay: object = field(default=None, compare=False)  # for `debug`, if it failed or was traced
+    launch: object = field(default=None, compare=False)  # for `profile`
 
     @property
     def checked(self) -> bool:
@@ -66,6 +68,15 @@ class Run:
         return f"{self.kernel} ran on {self.device}: {verdict}"
 
 
+@dataclass(frozen=True)
+class ProgramLaunch:
+    """How `profile` finds one launch of a program, whose memory has gone with its process."""
+
+    run_program_again: Callable[[], object]
+    kernel: str
+    earlier_launches: int  # of that kernel
+
+
 @dataclass(repr=False)
 class ProgramRun:
     """The record of a whole program. On a GPU, its launches are not seen."""
@@ -80,6 +91,8 @@ class ProgramRun:
     stderr: str = ""
     ignored: list[Finding] = field(default_factory=list)
     timeline: Timeline = field(default_factory=Timeline)
+    # For `profile`: it runs the program on the emulator once more, and shows nothing.
+    run_again: Callable[[], object] | None = field(default=None, compare=False)
 
     @property
     def checked(self) -> bool:

@@ -42,9 +42,10 @@ class Grid:
         self.cluster_size = math.prod(self.cluster_shape)
         self.stride = align_up(self.block_threads, WARP)  # the threads of a slot
         self.unstarted = range(self.blocks // self.cluster_size)  # clusters
-        is_huge = self.blocks * self.block_threads >= _HUGE_GRID
+        is_huge = self.blocks * self.block_threads >= _HUGE_GRID and not job.is_sampled
         is_plain = not (job.cluster or job.cooperative)
         self.widening = _WIDENING if is_huge and is_plain and program.is_simple else 1
+        self._chosen: np.ndarray | None = None  # the clusters that run, if not all do
         self.slots = self.cluster_size * self._resident_clusters(job, program)
         self.size = self.slots * self.stride
         self.serials = np.zeros(self.slots, np.int64)  # by slot: counted a cluster at a time
@@ -67,6 +68,10 @@ class Grid:
             clusters = -(-clusters // 3)
         return max(1, min(clusters, min(most, threads // self.stride) // self.cluster_size))
 
+    def run_only(self, clusters: np.ndarray) -> None:
+        self._chosen, self.unstarted = clusters, range(len(clusters))
+        self.blocks = len(clusters) * self.cluster_size
+
     @property
     def started(self) -> int:
         """How many blocks have started, or have been cancelled."""
@@ -78,9 +83,11 @@ class Grid:
 
     def block_number(self, serials: Any) -> Any:
         """The linear index in the grid of each block."""
-        if self.cluster_size == 1:
+        if self.cluster_size == 1 and self._chosen is None:
             return serials
         clusters, ranks = divmod(serials, self.cluster_size)
+        if self._chosen is not None:
+            clusters = self._chosen[clusters]
         number, step = 0, 1
         for size, side in zip(self.shape, self.cluster_shape, strict=True):
             clusters, cluster = divmod(clusters, size // side)

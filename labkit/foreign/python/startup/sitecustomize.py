@@ -17,6 +17,10 @@ if os.environ.get("LABKIT_EMULATION") and importlib.util.find_spec("labkit"):
     try:
         from labkit.foreign.python.starting import start_as_child
 
+        if card := os.environ.get("LABKIT_PROFILE"):
+            from labkit.profiling.programs import profile_this_process
+
+            profile_this_process(card)
         start_as_child()
     except Exception:  # Python would go on, and run the program unchecked
         traceback.print_exc()
