@@ -125,6 +125,7 @@ def test_other_parameters_work(path, tmp_path, monkeypatch):
             "recording": str(ROOT / "tests/data/probes/h100_again.json"),
         },
         "12": {"elements": 1000},
+        "13": {"card": "h200"},
     }[path.name[:2]]
     outputs = execute(notebook, tmp_path, monkeypatch, **parameters)
     assert printed(outputs).count("Correct.") == len(exercises(notebook))

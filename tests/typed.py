@@ -5,6 +5,7 @@ The first entry is valid, and changes the picture. The others may be refused, bu
 
 TYPED: dict[str, list[str]] = {
     "bit": ["201", "0", "99999", "what?"],
+    "block_shape": ["16 x 16", "(4, 64)", "0 x 0", "64 x 64", "3 5", "what?"],
     "box": ["2:5, 1:15", "3:3,0:1", "5:2, 0:1", "0:99, 0:1", "what?"],
     "containing": ["fma", "F32 ", "", "what?"],
     "descriptor": ["0x8000002000010040", "what?"],

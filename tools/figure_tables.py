@@ -9,11 +9,14 @@ import re
 from math import ceil
 from statistics import geometric_mean
 
+from labkit.profiling.results import LIKELY_ERROR
 from labkit.recordings import cards
 from labkit.support.paths import ROOT
 from labkit.topics.clinic import CASES
+from labkit.topics.tuning import accuracy
 
 PAGES = [ROOT / name for name in ("README.md", "docs/benchmarks.md", "docs/emulator.md")]
+PAGES.append(ROOT / "docs/profiling.md")
 _PLACE = re.compile(r"<!-- figures: (\w+) -->.*?<!-- end -->", re.DOTALL)
 
 
@@ -365,6 +368,29 @@ def symptoms():
         rows.append([mistake, case["faulty"]["symptom"], case["tool"] or "none", kinds])
     header = ["mistake", "result on the GPU", "the tool that reports it", "the emulator's finding"]
     return f"{_origin(recording)}\n\n{_table(header, rows)}"
+
+
+def estimates():
+    recordings = [accuracy.recorded(card, "held_out") for card in accuracy.recorded_cards()]
+    rows = []
+    for recording in recordings:
+        launches = recording["launches"]
+        found = accuracy.accuracy_of(launches)
+        likely = sum(accuracy.factor(each) <= LIKELY_ERROR for each in launches.values())
+        shares = [f"{count} of {found.launches}" for count in (likely, found.within_factor_of_two)]
+        pairs = f"{found.pairs_in_order} of {found.pairs}"
+        rows.append([recording["card"], f"{found.median_error:.0%}", *shares, pairs])
+    header = ["card", "median error", "within the likely range", "within a factor of two"]
+    header.append("the faster of two versions that differ by 30% or more is picked")
+
+    launches = recordings[0]["launches"]
+    worst = [
+        [name, each["author"], _us(each), f"{each['estimate']:,.1f}", each["bound"]]
+        for name, each in sorted(launches.items(), key=lambda item: -accuracy.factor(item[1]))[:6]
+    ]
+    columns = ["launch", "from", "measured µs", "estimated µs", "estimated to be bound by"]
+    between = f"These are the worst cases. {_origin(recordings[0])}"
+    return "\n\n".join([_table(header, rows), between, _table(columns, worst)])
 
 
 def renewed(page):

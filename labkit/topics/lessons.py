@@ -27,6 +27,7 @@ _LESSONS = (
     "10_your_own_code",
     "11_measuring_a_gpu",
     "12_streams_and_waits",
+    "13_why_is_it_slow",
 )
 CLAIMS_TAG = "claims"  # on a cell of asserts, which tests what a lesson says
 UNREADABLE = "its file is missing or damaged"
