@@ -110,6 +110,15 @@ def _description(region: Region) -> Hashable:
     return region.name, len(region.data), *flags
 
 
+def _what_matters(plan: Plan, parameter: int) -> Hashable:
+    """A struct's padding holds whatever was on the host's stack."""
+    value = plan.job.parameters[parameter]
+    if not isinstance(value, bytes):
+        return value
+    mask = -1 if plan.unoptimised else plan.code.program.parameter_masks[parameter]
+    return int.from_bytes(value, "little") & mask
+
+
 def _is_due(runs: int) -> bool:
     return runs in _RECORDED_RUNS or runs % _MOST_RUNS_BETWEEN_RECORDINGS == 0
 
@@ -135,8 +144,8 @@ class Repeats:
                     base = allocation.region.base
                     arguments[base] = allocation.region
                     pointers[number] = list(arguments).index(base), address - base
-        numbers = [each for n, each in enumerate(job.parameters) if n not in pointers]
-        is_plain = not plan.unoptimised and all(isinstance(each, bytes) for each in numbers)
+        numbers = [_what_matters(plan, n) for n in range(len(job.parameters)) if n not in pointers]
+        is_plain = not plan.unoptimised and all(isinstance(each, int) for each in numbers)
         can_move = is_plain and plan.code.program.is_relocatable(tuple(pointers))
         fields: dict[str, Any] = vars(job) | {
             "buffers": [(each.name, each.dtype, each.shape, *each.table) for each in job.buffers],

@@ -37,6 +37,9 @@ __global__ void churn(unsigned* state) {
   for (int n = 0; n < 20000; n++) x = x * 5 + 1;
   state[1] = x;
 }
+struct Fields { int unused, low; long long high; };
+__global__ void by_name(Fields fields, long long* out) { *out = fields.low + fields.high; }
+__global__ void by_index(const __grid_constant__ Fields fields, int n, int* out) { *out = ((const int*)&fields)[n]; }
 __device__ int scale = 2;
 __global__ void scaled(int* out) { *out = 10 * scale; }
 """
@@ -64,6 +67,22 @@ def test_a_long_launch_is_recorded_at_once(module, runs):
         repeat(module["churn"], state, times=1)
     expected = (7 * 5**20000 + (5**20000 - 1) // 4) % 2**32
     assert len(runs) == 1 and [state[1] for state in states] == [expected] * 3
+
+
+def test_only_the_fields_that_a_kernel_can_read_must_repeat(module, runs):
+    fields = np.zeros(1, [("unused", np.int32), ("low", np.int32), ("high", np.int64)])
+    total, word = np.zeros(1, np.int64), np.zeros(1, np.int32)
+    for number in range(6):
+        fields["unused"], word[0] = number, 0
+        repeat(module["by_name"], fields[0], total, times=1)
+        repeat(module["by_index"], fields[0], 0, word, times=1)
+        assert word[0] == number
+    assert runs.count("by_name") == 3
+    for name, value, expected in [("low", 2**30, 2**30), ("high", 2**62, 2**62 + 2**30)]:
+        repeat(module["by_name"], fields[0], total)
+        fields[name] = value
+        repeat(module["by_name"], fields[0], total, times=1)
+        assert total[0] == expected
 
 
 @pytest.mark.parametrize("changed", range(3))

@@ -16,7 +16,7 @@ from labkit.ptx.flow import names, opcode, rounded_apart
 from labkit.ptx.fusion import Fusion, Scaling, fusions
 from labkit.ptx.loop_exits import deciding_instructions
 from labkit.ptx.origins import Root, origins
-from labkit.ptx.pointers import is_relocatable
+from labkit.ptx.parameter_uses import bits_loaded, is_relocatable
 from labkit.ptx.swizzling import may_swizzle_by_offset
 from labkit.ptx.syntax import Function, Instruction, PtxModule, Register, Scope, Variable
 from labkit.support.mangling import demangle
@@ -190,6 +190,12 @@ class Program:
             or "%smid" in self.names_used
             or len(self.register_layout.rows) > _FEW_REGISTERS
         )
+
+    @cached_property
+    def parameter_masks(self) -> list[int]:
+        """For each parameter, the bits that can matter."""
+        code = self.routines[self.kernel].dataflow
+        return [bits_loaded(code, each) if each.size > 8 else -1 for each in self.kernel.parameters]
 
     def is_relocatable(self, pointers: tuple[int, ...]) -> bool:
         """Whether the arrays that the parameters with these numbers point to could lie anywhere."""

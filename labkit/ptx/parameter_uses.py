@@ -1,4 +1,4 @@
-"""Whether a kernel would do the same if its arrays lay at other addresses."""
+"""What cannot matter in a kernel's arguments: where its arrays lie, and a struct's padding."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -16,6 +16,21 @@ _DERIVES = {
 _LOADS_PARAMETER = re.compile(r"ld\.param\.[bsu]64")
 _TESTS_FOR_NULL = re.compile(r"setp\.(eq|ne)\.[bsu]64")
 _NOT_GLOBAL = re.compile(r"(ld|st|atom|red)\b.*\.(shared|local)")
+_LOADS_FIELD = re.compile(r"ld\.param(?:\.v\d)?\.[bsuf](\d+) \[[\w$]+(?:\+(\d+))?\]")
+
+
+def bits_loaded(dataflow: Dataflow, parameter: Variable) -> int:
+    """A mask of those that the code may use. It has all bits, if the code takes the address."""
+    mask, used = 0, {register for flow in dataflow.flows for register in flow.inputs}
+    for each in dataflow.code:
+        if any(parameter.name in text for text in each.operands):
+            if not (load := _LOADS_FIELD.fullmatch(f"{each.name} {each.operands[-1]}")):
+                return -1
+            bits, start = int(load[1]), 8 * int(load[2] or 0)
+            for n, target in enumerate(each.operands[0].strip("{}").split(",")):
+                if each.scope.find(target.strip()) in used:
+                    mask |= (1 << bits) - 1 << start + n * bits
+    return mask
 
 
 def is_relocatable(dataflow: Dataflow, parameters: Collection[Variable]) -> bool:
