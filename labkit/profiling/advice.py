@@ -180,7 +180,9 @@ def _changes_of_kernel(model: Model, units: Mapping[str, float]) -> Iterator[tup
         yield L2, change("larger tiles", text, [L2], 0.5)
 
     if work.blocks < sms:
-        text = f"Only {work.blocks} of the {sms} SMs get a block. Split the work into more blocks."
+        text = (
+            f"The grid uses only {work.blocks} of the {sms} SMs. Split the work into more blocks."
+        )
         on_an_sm = [*computing, L1, TENSOR, LATENCY]
         yield LATENCY, change("more blocks", text, on_an_sm, work.blocks / sms)
     else:

@@ -38,9 +38,8 @@ def html_of_pair(title: str, rows: list[list[str]], pair: Sequence[ProfileData])
     for name, profile in zip(header[1:], pair, strict=True):
         body += f"<details><summary>The lines and the advice for {escape(name)}</summary>"
         body += f"{_advice(profile)}{_source(profile)}</details>"
-    return _framed(
-        Picture(title, body, origin=". ".join(dict.fromkeys(each.origin() for each in pair)))
-    )
+    cards = ". ".join(dict.fromkeys(each.card.origin for each in pair))
+    return _framed(Picture(title, body, origin=f"Counted on the CPU emulator. {cards}"))
 
 
 def _framed(picture: Picture) -> str:
@@ -143,14 +142,15 @@ def _draw_units(axes: Any, profiles: Sequence[ProfileData], names: Sequence[str]
             f"{each / profile.seconds:.0%}" if profile.seconds else duration(each)
             for each in seconds
         ]
-        axes.bar_label(drawn, labels, padding=3, fontsize=9)
+        backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
+        axes.bar_label(drawn, labels, padding=3, fontsize=9, bbox=backing)
         if profile.seconds:
             axes.axvline(1e6 * profile.seconds, color=f"C{number}", linestyle="--", zorder=0)
     axes.set_yticks(range(len(units)), units)
     axes.invert_yaxis()
     axes.margins(x=0.2)
     has_estimate = any(each.seconds for each in profiles)
-    axes.set_xlabel("µs, and the share of the estimate (dashed)" if has_estimate else "µs")
+    axes.set_xlabel("µs. The dashed line, 100%, is the estimate" if has_estimate else "µs")
     axes.set_title("Each unit's time, if it worked at its ceiling", fontsize=10)
 
 

@@ -63,7 +63,9 @@ def _figures(profile: Profile) -> dict[str, str]:
     return {
         "estimate": f"{profile.card.name}: {estimate}",
         "measured": duration(profile.measured.median) if profile.measured else "",
+        "blocks that ran": f"{profile.blocks_run:,} of {profile.blocks:,}",
         "instructions": amount(counts.instructions),
+        "passes in L1 and shared memory": amount(counts.l1_passes),
         "sectors (ideal)": f"{amount(counts.sectors)} ({amount(counts.ideal_sectors)})",
         "bank conflicts": amount(counts.bank_conflicts) if counts.shared_requests else "",
         "bytes at L1, L2 and DRAM": ", ".join(

@@ -33,9 +33,11 @@ def recorded_seconds(job: str, profile: Profile) -> float:
 
 def print_times(job: str, profile: Profile) -> None:
     assert profile.seconds
-    source = origin(recorded(profile.card.name, "fitted"))
+    card = recorded(profile.card.name, "fitted")["card"]
     print(f"estimate {duration(profile.seconds):>8}   bound by {profile.bound}")
-    print(f"recorded {duration(recorded_seconds(job, profile)):>8}   {source.partition(', by')[0]}")
+    print(
+        f"recorded {duration(recorded_seconds(job, profile)):>8}   from the recording of an {card}"
+    )
     if timing := profile.measured:
         print(f"measured {duration(timing.median):>8}   just now on {timing.device}")
 
