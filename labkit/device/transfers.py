@@ -100,7 +100,10 @@ class Fill(Task):
         into, element = checked(self._memory, self.target, self.extent, "writes"), self._element
         work.touch(*touches(into, self.target, self.extent, self.mode | _signal(self.extent)))
         width, most = self.extent[0], LARGEST_FOLLOWED  # a longer row is filled a part at a time
-        part = np.frombuffer(element * (min(width, most) // len(element)), np.uint8)
+        if len(element) == 1:  # a benchmark may clear 100 MB before each launch, so make no copy
+            part = np.broadcast_to(np.uint8(element[0]), min(width, most))
+        else:
+            part = np.frombuffer(element * (min(width, most) // len(element)), np.uint8)
         for start in self.target.row_starts(self.extent):
             for offset in range(0, width, most):
                 _write(self._memory, into, start + offset, part[: width - offset], None)
@@ -173,7 +176,7 @@ def _write(
     doubts: np.ndarray | None,
 ) -> None:
     if not allocation or allocation.placement == "registered":
-        return memory.host.write(address, data.data)
+        return memory.host.write(address, np.ascontiguousarray(data).data)
     region = allocation.region
     part = slice(address - region.base, address - region.base + len(data))
     # The zeros of a large allocation take no memory until they are written.
