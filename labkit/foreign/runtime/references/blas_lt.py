@@ -139,6 +139,8 @@ def _export_attributes(name: str, kind: type[MatmulDescriptor | MatrixLayout]) -
     def get_attribute(
         context: Context, handle: Word, number: int, into: Word, size: Word, size_out: WordOut
     ) -> None:
+        if not size and number in kind.ATTRIBUTES:  # the caller asks only how large it is
+            return size_out.set(struct.calcsize(kind.ATTRIBUTES[number][1]))
         field, layout = attribute(number, size)
         Out(context.host, into, layout).set(getattr(context.handles.get(handle, kind), field))
         size_out.offer(size)
