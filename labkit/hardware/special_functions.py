@@ -37,7 +37,7 @@ def squares() -> np.ndarray:
         # Bit i times itself, and twice its product with each higher bit that counts.
         lowest = max(i + 1, 18 - i)
         total += (x >> i & 1) * ((1 << 2 * i >> 19) + (x >> lowest << lowest + i + 1 >> 19))
-    return total.astype(np.int32)  # which a processor's cache holds more of
+    return total.astype(np.int16)  # which a processor's cache holds more of
 
 
 @cache

@@ -25,6 +25,7 @@ ELEMENTS |= {"s8": np.dtype(np.int8), "u8": np.dtype(np.uint8), "s32": np.dtype(
 ELEMENTS |= {"s4": np.dtype(ml_dtypes.int4), "u4": np.dtype(ml_dtypes.uint4)}
 ELEMENTS |= {"b1": np.dtype(np.uint8)}
 _EXPONENT = 0x7FF << 52  # with only these bits, a float64 is the power of two at or below it
+_ONE = 1023 << 52  # the bits of 1.0
 _TINY, _HUGE = 2.0**-500, 2.0**500  # stand for the powers of zero and of infinity
 _LEAST_F32 = 2.0**-149
 
@@ -156,6 +157,12 @@ def _power_below(value: float) -> Any:
 
 
 @loop_helper
+def _inverse(power: float) -> Any:
+    """Of a power of two. To negate its exponent is much quicker than to divide."""
+    return np.int64(2 * _ONE - np.float64(power).view(np.int64)).view(np.float64)
+
+
+@loop_helper
 def _stored_power(value: float, least: float) -> Any:
     """The power of two that it is stored with, which subnormals share. A zero has none."""
     power = _power_below(value)
@@ -233,7 +240,7 @@ def _accumulate(
                     largest = max(power[n], x0 * y_powers[i, k0, n], x1 * y_powers[i, k1, n])
                     power[n] = max(largest, x2 * y_powers[i, k2, n], x3 * y_powers[i, k3, n])
             for n in range(columns):
-                scale[n] = kept / min(power[n], _HUGE)
+                scale[n] = kept * _inverse(min(power[n], _HUGE))
                 total[n] = np.trunc(c[i, m, n] * scale[n])
             for k in range(0, depth, 4):
                 x0, x1, x2, x3 = _four(x, i, k, m)
@@ -244,8 +251,8 @@ def _accumulate(
                     second = np.trunc(x2 * y[i, k2, n] * up) + np.trunc(x3 * y[i, k3, n] * up)
                     total[n] += first + second
             for n in range(columns):
-                exact = total[n] / scale[n]
+                exact = total[n] * _inverse(scale[n])
                 unit = max(min(_power_below(exact), _HUGE) * last_place, _LEAST_F32)
-                sums[i, m, n] = np.trunc(exact / unit) * unit + 0.0  # never -0
+                sums[i, m, n] = np.trunc(exact * _inverse(unit)) * unit + 0.0  # never -0
                 has_nan |= np.isnan(exact)
     return has_nan

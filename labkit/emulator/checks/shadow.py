@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from labkit.emulator.state.footprints import Pieces, Scattered
+from labkit.emulator.state.footprints import Pieces, Scattered, Tile
 from labkit.emulator.state.grid import Grid
 from labkit.emulator.state.region import zeros
 from labkit.emulator.state.snapshot import Pages
@@ -248,6 +248,16 @@ class SharedShadow(Shadow):
         self.newest = self._warps + grid.cluster_size * (grid.cluster_size > 1)
         super().__init__(grid.slots * slot_bytes, 0, LARGEST_CELL, self.newest + 1, grid.slots)
         self.fetches: dict[int, np.ndarray] = {}  # by unit and warp: a ticket for each chunk
+        self._cells_of_tiles: dict[tuple[Pieces, int], Cells] = {}  # with the size of a cell
+
+    def cells(self, pieces: Pieces) -> Cells:
+        if not (isinstance(pieces, Tile) and pieces.is_reused):
+            return super().cells(pieces)
+        if cells := self._cells_of_tiles.get((pieces, self.cell)):
+            self.on_new_ground = False
+            return cells
+        cells = self._cells_of_tiles[pieces, self.cell] = super().cells(pieces)
+        return cells
 
     def forget(self, slots: np.ndarray) -> None:
         """Old reads need no clearing: a new block knows all that came before its start."""

@@ -14,7 +14,7 @@ from labkit.emulator.state.footprints import TmemTile
 from labkit.emulator.state.machine import Machine
 from labkit.emulator.state.operations import UNITS
 from labkit.emulator.state.threads import Threads
-from labkit.emulator.state.tickets import TIME, Agent, agent_of, recast, thread_of
+from labkit.emulator.state.tickets import KIND, KIND_SHIFT, TIME, Agent, agent_of, thread_of
 from labkit.emulator.state.tolerances import Tolerance
 from labkit.hardware.targets import WARP
 from labkit.results import Finding
@@ -123,18 +123,18 @@ class TmemRaces(Listener):
         self, threads: Threads, patches: list[Patch], queue: Agent | None = None
     ) -> list[Patch]:
         """An operation for the unit `queue` runs behind that unit's earlier ones, unaided."""
-        return [
-            patch
-            for patch in patches
-            if not (queue and self._has_begun(threads, patch[2], queue))
-            and not self._ordering.knows(threads.first, patch[2])
-        ]
+        thread, knows, unfinished = threads.first, self._ordering.knows, []
+        for patch in patches:
+            if not (
+                (queue and self._has_begun(threads, patch[2], queue)) or knows(thread, patch[2])
+            ):
+                unfinished.append(patch)
+        return unfinished
 
     def _has_begun(self, threads: Threads, ticket: int, unit: Agent) -> bool:
         """Whether it is that unit's, and is known at least to have been issued."""
-        if agent_of(ticket) is not unit:
-            return False
-        return self._ordering.knows(threads.first, recast(ticket, Agent.THREAD))
+        is_its = ticket >> KIND_SHIFT == unit
+        return is_its and self._ordering.knows(threads.first, ticket & ~KIND)
 
     def _announce(
         self,

@@ -21,6 +21,7 @@ _FIXES = {
     "heap": "write it first: malloc and new do not clear what they allocate",
     "shared": "write it first: shared memory starts with whatever an earlier block left there",
 }
+_BYTES_PER_PIECE = 32  # to look through that many marks costs about as much as to check one piece
 _TOO_EARLY = "{} is read before anything was written there"
 
 
@@ -54,12 +55,14 @@ class Uninitialized(Listener):
         self._unwritten_local = np.zeros_like(machine.memory.local)
         self.shared = np.ones_like(machine.memory.shared)  # 1 for each unwritten byte
         self._all_shared = self.shared.ravel()
+        self._is_shared_full: bool | None = None  # all written, or None if that has to be looked at
         self._unwritten_tmem: dict[int, Patchwork] = {}  # by slot
         self._written_tiles: set[Footprint] = set()  # that are known to have no unwritten part
         self._bytes_read: dict[Region, np.ndarray] = {}  # a row for each word
 
     def blocks_started(self, slots: np.ndarray) -> None:
         self.shared[slots] = 1
+        self._is_shared_full = None
         self._written_tiles.clear()
         for slot in self._unwritten_tmem.keys() & slots.tolist():
             del self._unwritten_tmem[slot]
@@ -91,7 +94,7 @@ class Uninitialized(Listener):
         if isinstance(footprint, TmemTile):
             self._in_tmem(access, footprint)
         elif (region := footprint.region).space == "shared":
-            self._in_memory(access, footprint, self._all_shared)
+            self._in_shared(access, footprint)
         elif region.space == "local":
             self._in_memory(access, footprint, self._unwritten_local.ravel())
         elif region.doubts is not None:
@@ -115,6 +118,19 @@ class Uninitialized(Listener):
             shortcut.conditions.append(lambda index: not marks[index])
         else:
             shortcut.notes.append(clear)
+
+    def _in_shared(self, access: Access, pieces: Pieces) -> None:
+        """Many kernels fill all of it at once, after which there is nothing to find."""
+        if self._is_shared_full:
+            return
+        self._in_memory(access, pieces, self._all_shared)
+        if access.form.verb == "store":
+            self._is_shared_full = None
+        elif self._is_shared_full is None and self.shared.size <= _BYTES_PER_PIECE * len(
+            pieces.ids
+        ):
+            in_use = self.shared[:, self._memory.shared_start : self._memory.shared_end]
+            self._is_shared_full = not in_use.any()
 
     def _in_memory(self, access: Access, pieces: Pieces, marked: np.ndarray) -> None:
         marks = _by_piece(marked, pieces.region, pieces.size)

@@ -105,7 +105,8 @@ def _nearest_single(a: Any, b: Any, c: Any) -> Any:
     if not a.ndim:
         return np.float32(_sum_to_odd(float(a) * float(b), float(c)))
     rounded = np.empty(len(a), np.float32)
-    _round_each(*map(np.ascontiguousarray, (a, b, c)), rounded)
+    a, b, c = map(np.ascontiguousarray, (a, b, c))
+    _round_each(a, b, c, rounded)
     return rounded
 
 

@@ -133,7 +133,7 @@ def _batch(formulas: Sequence[Formula], layout: RegisterLayout) -> Execute:
             else registers.read_group(each, threads).ravel()
             for each in sources
         ]
-        computed = function(*operands) if len(results) > 1 else [function(*operands)]
+        computed: Any = function(*operands) if len(results) > 1 else [function(*operands)]
         for group, values in zip(results, computed, strict=True):
             registers.write_group(group, threads, values.reshape(count, -1))
 

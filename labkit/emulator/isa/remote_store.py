@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from labkit.emulator.isa.atomic import Atomic
-from labkit.emulator.isa.decode import Decoder, Execute, instruction
+from labkit.emulator.isa.decode import Decoder, Execute, Step, instruction
 from labkit.emulator.isa.load_store import store, store_rows
 from labkit.emulator.isa.mbarrier import addressed, barrier_at
 from labkit.emulator.isa.move import space_of
@@ -26,7 +26,7 @@ COUNTS_BYTES = "mbarrier::complete_tx::bytes"
 
 
 @instruction("st.async")
-def send(d: Decoder) -> Execute:
+def send(d: Decoder) -> Execute | Step:
     """`[address], value, [mbarrier]`. With no mbarrier it is a release store to global memory."""
     d.ignore("mmio")
     if not d.flag(COUNTS_BYTES):

@@ -38,7 +38,7 @@ def corner_of(
 ) -> tuple[int, int]:
     lane, column = lane_and_column(machine, thread, address)
     # A copy of four rows can go to any lane of each quarter, such as the one that a shift leaves.
-    if lane not in {4: range(tmem.QUARTER), 64: (0, 16)}.get(lanes, (0,)):
+    if lane and lane not in {4: range(tmem.QUARTER), 64: (16,)}.get(lanes, ()):
         message = f"{name}'s TMEM address names lane {lane}, where {lanes} rows cannot begin"
         fix = "give it lane 0. Only a matrix of 64 rows that takes half the lanes can start at 16"
         machine.report.fail("out-of-bounds", message, thread, fix=fix)

@@ -157,7 +157,8 @@ class Listeners(Listener):
         self.wants_registers = False  # there are so many writes that even to announce one counts
 
     def add(self, listener: Listener, first: bool = False) -> None:
-        events, refuses_shortcuts = _interests(type(listener))
+        kind: type = type(listener)
+        events, refuses_shortcuts = _interests(kind)
         for name in events:
             hearers = self.hearers[name]
             hearers.insert(0 if first else len(hearers), getattr(listener, name))
