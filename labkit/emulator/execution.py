@@ -62,7 +62,7 @@ class Execution:
             launch.scheduler.pauses_when_stuck = True
         self._dependency: DependentLaunch | None = None
         if on_early or (on_poll and launch.machine.program.has_any("griddepcontrol")):
-            tell = on_early and (lambda access: on_early(touches_of(launch, access)))
+            tell = (lambda access: on_early(touches_of(launch, access))) if on_early else None
             self._dependency = DependentLaunch(launch.machine, tell)
             launch.machine.listeners.add(self._dependency)
         self._is_repeatable = True
