@@ -9,7 +9,8 @@ __constant__ float weights[2];
 __device__ int calls;
 struct Pair { int count; float step; };
 
-template <class T> __global__ void scale(T* x, T by) { x[threadIdx.x] *= by * FACTOR; }
+int factor() { return FACTOR; }  // CuPy takes it for device code
+template <class T> __global__ void scale(T* x, T by) { x[threadIdx.x] *= by * factor(); }
 
 extern "C" __global__ void weigh(float* x, Pair pair, const float* absent) {
   if (threadIdx.x < pair.count && !absent) x[threadIdx.x] = weights[threadIdx.x % 2] * pair.step;
@@ -59,9 +60,11 @@ tiny = cp.asarray(np.float32([2e-38]))
 halve((1,), (1,), (tiny,))
 print("subnormals are flushed", tiny.tolist())
 
+WGMMA = 'extern "C" __global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); }'
 for what, action in {
     "a missing kernel": lambda: module.get_function("absent"),
     "a mistake in the source": cp.RawKernel("__global__ void k() { x; }", "k").compile,
+    "what needs sm_90a": cp.RawKernel(WGMMA, "k").compile,
     "a host array": lambda: halve((1,), (1,), (np.ones(2, np.float32),)),
     "a grid that is no tuple": lambda: halve(1, 1, (tiny,)),
     "too many threads": lambda: halve((1,), (2000,), (tiny,)),

@@ -54,6 +54,17 @@ def reverse(x, scratch):
     x[i] = scratch[x.size - 1 - i]
 
 
+@cuda.jit(max_registers=32)
+def crowded(x):
+    held = cuda.local.array(64, np.float64)
+    for i in range(64):
+        held[i] = x[i]
+    cuda.syncthreads()
+    if cuda.grid(1) == 0:
+        for i in range(64):
+            x[i] += held[63 - i]
+
+
 @cuda.jit(debug=True, opt=False)
 def divide(out, x):
     out[0] = 1 // x[0]
@@ -116,6 +127,14 @@ print("random", out[:4].copy_to_host().tolist())
 print("vectorize", larger(np.arange(6), 3).tolist())
 print("guvectorize", row_sum(cuda.to_device(np.arange(6).reshape(2, 3))).copy_to_host().tolist())
 print("reduce", cuda.reduce(lambda a, b: a + b)(np.arange(1000)))
+
+print("shared memory", *blur.get_shared_mem_per_block().values())
+try:
+    blur[1, 10, 0, 48 * 1024](blurred, x)
+except Exception as error:
+    print("too much shared memory", "CUDA_ERROR_INVALID_VALUE" in str(error))
+crowded[1, 1024](sums := np.ones(64))
+print("max_registers", max(crowded.get_regs_per_thread().values()) <= 32, sums[0])
 
 try:
     divide[1, 1](np.zeros(1, np.int32), np.zeros(1, np.int32))
