@@ -1,4 +1,6 @@
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -120,3 +122,14 @@ def test_linked_files_call_each_other_and_keep_their_own_names_apart(backend):
 
     labkit.from_numba(apply, "sm_90a")(1, 1, (x := np.int32([4]),), backend=backend)
     assert x[0] == 41
+
+
+@pytest.mark.slow
+def test_a_numpy_without_row_stack():
+    """NumPy 2.5 removed it, and numba uses it as its first kernel is compiled."""
+    program = """if True:
+        import numpy as np, labkit
+        from numba import cuda
+        vars(np).pop("row_stack", None)
+        labkit.from_numba(cuda.jit(lambda: None), "sm_90a")(1, 1, (), backend="emulator")"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -13,7 +13,7 @@ from unittest import mock
 
 import numpy as np
 from numba.core.errors import NumbaError
-from numba.cuda import cudaimpl, dispatcher
+from numba.cuda import dispatcher
 from numba.cuda import types as numba_types
 from numba.cuda.codegen import CUDACodeLibrary
 from numba.cuda.core import errors
@@ -128,6 +128,8 @@ def _quiet() -> Any:
 @contextmanager
 def _noting_shared_types() -> Iterator[dict[str, np.dtype]]:
     """numba knows each array's type and shape as it makes the array, but leaves neither in PTX."""
+    from numba.cuda import cudaimpl  # importing it uses row_stack
+
     found, make_array = {}, cudaimpl._generic_array
 
     def noted(*args: Any, **array: Any) -> Any:
