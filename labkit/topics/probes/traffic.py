@@ -50,7 +50,7 @@ def _collide(watch: Stopwatch, space: str, number: str, count: int) -> float:
 
 
 def atomics(watch: Stopwatch) -> Figures:
-    counts = {"global": (1, 8, 32, 256, 4096, 2**16, 2**20), "shared": (1, 4, 32, 1024)}
+    counts = {"global": (1, 8, 32, 4096, 2**16, 2**20), "shared": (1, 4, 32, 1024)}
     for space, number in (
         ("global", "int"),
         ("global", "float"),
