@@ -1,8 +1,7 @@
 """What the real CUDA runtime does, as the expected values for its stand-in. It needs an H100.
 
 python -m tools.record_runtime FOLDER writes h100.json, for tests/data/runtime, and card.json, for
-labkit/foreign/runtime. It uses nvcc alone, and nothing of labkit. On an H200 it writes h200.json,
-from which to keep only the programs that print none of the card's sizes.
+labkit/foreign/runtime. It uses nvcc alone, and nothing of labkit.
 """
 
 import json
@@ -64,6 +63,5 @@ if __name__ == "__main__":
         # One at a time, since waits.cu needs the GPU to itself.
         stdout = {name: lines for each in programs for name, lines in outputs(each).items()}
     recording = {"version": 1, "card": about["card"], "stdout": stdout}
-    model = about["card"].split()[1].lower()
-    (folder / f"{model}.json").write_text(json.dumps(recording, indent=1) + "\n")
+    (folder / "h100.json").write_text(json.dumps(recording, indent=1) + "\n")
     (folder / "card.json").write_text(json.dumps(about, indent=1) + "\n")

@@ -46,9 +46,13 @@ def finding_for(race: Race, advice: Advice) -> Finding:
         message += f". {second.work.task.name} is a dependent launch, and has not yet waited"
     if first.work.task.caveat:
         message += f". {first.work.task.caveat}"
+    later_copy = first.work.task.outlasted_by
+    is_outlasted = later_copy and later_copy.is_known_to(second.work.clock)
+    if is_outlasted:
+        message += ". Here it will have arrived in practice, as a later and no smaller copy has"
     empty_wait = second.work.empty_wait("waits for an event that had not been recorded")
     sites = (*_sites(second, them), *_sites(first, them), *empty_wait)
-    severity: Severity = "warning" if race.stores_same_values else "error"
+    severity: Severity = "warning" if race.stores_same_values or is_outlasted else "error"
     fix, pieces = (
         _fix(race, first.work, second.work, advice),
         (first.work.serial, second.work.serial),

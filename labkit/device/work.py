@@ -64,6 +64,8 @@ class Task:
     # Why it may be unfinished although the call that submitted it seems to wait.
     caveat = ""
     runs_after_fault = False
+    # Later work that, on the hardware, has never been seen to end before this does.
+    outlasted_by: "Work | None" = None
 
     def __init__(self, name: str, where: Where = nowhere) -> None:
         self.name, self.where = name, where

@@ -1,4 +1,4 @@
-"""The stand-in prints what the real runtime printed on a GPU, for the same programs."""
+"""The stand-in prints what the real runtime printed on an H100, for the same programs."""
 
 import json
 import re
@@ -13,11 +13,8 @@ from tests.foreign import needs_compiler, run_case
 
 pytestmark = needs_compiler
 PROGRAMS = Path(__file__).with_name("programs")
-RECORDINGS = [
-    json.loads(each.read_text()) for each in sorted(ROOT.glob("tests/data/runtime/h?00.json"))
-]
-RECORDED = {command: lines for each in RECORDINGS for command, lines in each["stdout"].items()}
-CARDS = {command: each["card"] for each in RECORDINGS for command in each["stdout"]}
+RECORDING = json.loads((ROOT / "tests/data/runtime/h100.json").read_text())
+RECORDED = RECORDING["stdout"]
 WAITS = RECORDED.pop("waits.cu")
 # The GPU waited in these probes, but CUDA does not promise that, so a program must not rely on it.
 NOT_PROMISED = ("cudaMemcpyAsync(large, pageable, LARGE", "cuModuleLoadData", "cuModuleUnload")
@@ -25,8 +22,8 @@ NOT_PROMISED = ("cudaMemcpyAsync(large, pageable, LARGE", "cuModuleLoadData", "c
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", RECORDED)
-def test_it_prints_what_a_gpu_printed(command, backend):
-    if backend == "gpu" and gpu.device().name != CARDS[command]:
+def test_it_prints_what_an_h100_printed(command, backend):
+    if backend == "gpu" and gpu.device().name != RECORDING["card"]:
         pytest.skip("the programs print the properties of the card")
     file, *args = command.split()
     program = run_case(PROGRAMS / file, *args, backend=backend, timeout=120)

@@ -18,7 +18,7 @@ from labkit.results.findings import Kind
 _NEEDS_NO_DEVICE = re.compile(r"^labkit|^__cuda(?!LaunchKernel)|Error|GetVersion|GetProcAddress")
 # On an H100, these start CUDA all the same, so a child that is forked after them cannot use it.
 _STARTS_CUDA_ANYWAY = re.compile(r"^cuda(.*Error|DriverGetVersion)")
-_ALLOWED_IN_CALLBACKS = ("EventQuery", "EventSynchronize")  # as on an H200
+_ALLOWED_IN_CALLBACKS = ("EventQuery", "EventSynchronize")  # as on an H100
 _PARTS_OF_CHEVRONS = ("__cudaLaunchKernel", "labkitNoConfiguration")
 _GAP_FIX = "the program may be right: run it on a GPU{option}, or leave this part out"
 

@@ -1,5 +1,6 @@
 """All that the stand-in knows of one process that makes CUDA's calls."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -233,13 +234,23 @@ class Context:
             self.unprinted += run.stdout
         for finding in work.findings:
             self.observer.report(finding)
-        if isinstance(work.task, Copy) and self.process.shows_every_call:
-            self.unguarded.add(work, work.task)
+        if isinstance(work.task, Copy):
+            self._copy_done(work, work.task)
         if run and run.ended_early and run.findings[-1].kind in ("unsupported", "limit"):
             raise Stopped
         if work.fault:
             self.states[work.device].fault = error_for(work.fault)
             self.machine.devices[work.device].has_failed = True
+
+    def _copy_done(self, work: Work, copy: Copy) -> None:
+        if self.process.shows_every_call:
+            self.unguarded.add(work, copy)
+        places = [each.placement if each else "pageable" for each in (copy.out_of, copy.into)]
+        if places[0] in ("pageable", "pinned") and places[1] == "device":
+            for earlier in self.states[work.device].staged_copies:
+                is_no_larger = math.prod(earlier.extent) <= math.prod(copy.extent)
+                if earlier is not copy and is_no_larger and not earlier.outlasted_by:
+                    earlier.outlasted_by = work
 
 
 def _learn_of_fault(state: DeviceState) -> None:

@@ -1,11 +1,13 @@
 """What CUDA keeps for each process, each of its threads and each device."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from labkit.device.memory import Allocation, Placement
 from labkit.device.streams import Stream
+from labkit.device.transfers import Copy
 from labkit.foreign.runtime.api import Call
 from labkit.foreign.runtime.captures import GLOBAL
 from labkit.foreign.runtime.errors import Error
@@ -72,5 +74,6 @@ class DeviceState:
         self.flags, self.limits = 0, dict(limits)
         self.cache_preference = 0
         self.launched: set[Function] = set()
+        self.staged_copies = deque[Copy](maxlen=64)  # by cudaMemcpy, which did not wait for them
         self.fault: Error | None = None  # that ended a kernel
         self.has_seen_fault = False

@@ -106,6 +106,7 @@ def submit(context: Context, task: Task) -> None:
         context.wait_for([work])
     else:  # it returns once the source has been copied to a staging buffer
         task.caveat = _CAVEAT.format("A copy from pageable memory to the device")
+        context.state.staged_copies.append(task)
         context.wait_for(earlier)
         context.return_after(work)
 
@@ -139,14 +140,14 @@ def _holds_host_back(task: Copy) -> bool:
 
 
 def begin_in_graph(context: Context, nodes: list[Work]) -> None:
-    """A graph's launch treats pageable memory as cudaMemcpyAsync would at that moment."""
+    """A graph's launch treats its copies as cudaMemcpyAsync would at that moment."""
     awaited: list[Work] = []
     for work in nodes:
-        if not isinstance(task := work.task, Copy) or (task.into and task.out_of):
+        if not isinstance(task := work.task, Copy):
             continue
-        if awaited or _holds_host_back(task):
+        if _holds_host_back(task) or (awaited and not task.out_of):
             awaited.append(work)
-        elif not task.has_lost_buffer():
+        elif not (task.out_of or task.has_lost_buffer()):
             work.task = staged = copying.copy(task)  # an earlier launch may still be waiting to run
             staged.stage()
     if awaited:

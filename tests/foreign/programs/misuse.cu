@@ -179,6 +179,24 @@ void nodes() {
     SHOW(cudaGraphExecDestroy(ready)), VALUE(fetched(x));
 }
 
+#define COPY(to, from) cudaMemcpyAsync(to, from, 4, cudaMemcpyDefault, stream)
+#define ON_HOST(...) cudaLaunchHostFunc(stream, [](void*) { __VA_ARGS__; }, nullptr)
+#define GRAPH(...) cudaDeviceSynchronize(), cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal), __VA_ARGS__, cudaStreamEndCapture(stream, &graph), cudaGraphInstantiate(&ready, graph, 0)
+
+// When does a graph use pageable memory, and how long does its launch hold the host back?
+void pageable_in_graph() {
+    start();
+    static volatile int is_over;
+    GRAPH(COPY(x, words));
+    words[0] = 1, ON_HOST(usleep(300'000)), cudaGraphLaunch(ready, stream), words[0] = 2, VALUE(fetched(x));
+    GRAPH(ON_HOST(usleep(100'000), words[0] = 3), COPY(x, words));
+    cudaGraphLaunch(ready, stream), VALUE(fetched(x));
+    GRAPH(add<<<1, 1, 0, stream>>>(x, 10), COPY(words + 1, x), COPY(y, words + 1));
+    cudaGraphLaunch(ready, stream), VALUE(words[1]), VALUE(fetched(y));
+    GRAPH(COPY(words + 2, x), ON_HOST(number = words[2], usleep(1'000'000), is_over = 1));
+    cudaGraphLaunch(ready, stream), VALUE(is_over), cudaDeviceSynchronize(), VALUE(number);
+}
+
 void destroyed_in_capture() {
     start();
     cudaEvent_t event = new_event();
@@ -220,5 +238,5 @@ void driver() {
 
 int main(int count, char** words) {
     return run_cases({CASE(limits), CASE(copies), CASE(host_memory), CASE(occupancy), CASE(values), CASE(nodes),
-                      CASE(destroyed_in_capture), CASE(driver)}, count, words);
+                      CASE(pageable_in_graph), CASE(destroyed_in_capture), CASE(driver)}, count, words);
 }

@@ -151,10 +151,11 @@ int main(int count, char**) {
     AFTER(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 8 << 20), cudaDeviceSetLimit(cudaLimitMallocHeapSize, 16 << 20))
     PROBE(cudaDeviceSetCacheConfig(cudaFuncCachePreferNone))
     PROBE(cudaFuncSetAttribute(nothing, cudaFuncAttributeMaxDynamicSharedMemorySize, 60000))
-    capture_copy(pageable, x);
-    PROBE(cudaGraphInstantiate(&ready, graph, 0))
-    PROBE(cudaGraphLaunch(ready, own))
-    AFTER(cudaGraphInstantiate(&ready, graph, 0), cudaGraphLaunch(ready, own), cudaGraphExecDestroy(ready))
+    PROBE(capture_copy(pageable, x), cudaGraphLaunch(ready, own))
+    PROBE(capture_copy(x, pageable), cudaGraphLaunch(ready, own))
+    PROBE(capture_copy(pinned, pageable), cudaGraphLaunch(ready, own))
+    PROBE(capture_copy(pinned, pinned + 1), cudaGraphLaunch(ready, own))
+    PROBE(capture_copy(pinned, x), cudaGraphLaunch(ready, own), cudaGraphExecDestroy(ready))
     const char* ptx = ".version 8.0\n.target sm_80\n.address_size 64\n.visible .entry empty() { ret; }";
     PROBE(cuModuleLoadData(&module, ptx))
     AFTER(cuModuleLoadData(&module, ptx), cuModuleUnload(module))

@@ -10,22 +10,26 @@ from labkit.foreign.runtime.modules import Function
 from labkit.results import Finding
 
 
-def _warn_of_lazy_loading(context: Context, function: Function, device: int) -> None:
-    """CUDA loads a kernel at its first use, and for that it may wait for those that are running."""
-    waiting = [w for w in context.machine.pending if w.device == device and w.is_waiting_for_flag()]
-    if not waiting or context.calls[-1].is_for_driver:
-        return
-    host, task = context.host, waiting[0].task
-    mode = host.run("getenv", host.string(b"CUDA_MODULE_LOADING"))
-    if mode and host.text(mode) == "EAGER":
-        return
-    message = (
-        f"{function.name} is launched for the first time while {task.name} is waiting for a flag. "
-        f"To load it, CUDA may first wait for {task.name} to end, so a GPU can hang here"
-    )
-    fix = "load it beforehand with cudaFuncGetAttributes, or set CUDA_MODULE_LOADING=EAGER"
-    sites = (*context.here(f"launches {function.name}"), *task.where(f"submits {task.name}"))
-    context.observer.report(Finding("deadlock", "warning", message, sites, fix))
+def _watch_first_use(context: Context, function: Function, device: int) -> None:
+    """CUDA loads a kernel at its first use, and holds it back until running ones have ended."""
+    pending, host = context.machine.pending, context.host
+    holds = {w: w.hold for w in pending if w.device == device and w.is_waiting_for_flag()}
+
+    def warn_if_it_released_one() -> None:
+        if not (released := [work.task for work, hold in holds.items() if work.hold is not hold]):
+            return
+        mode, task = host.run("getenv", host.string(b"CUDA_MODULE_LOADING")), released[0]
+        if mode and host.text(mode) == "EAGER":
+            return
+        message = (
+            f"{task.name} waits for a flag from {function.name}, which has not been used before. "
+            f"CUDA loads such a kernel only after {task.name} has ended, so a GPU can hang here"
+        )
+        fix = "load it beforehand with cudaFuncGetAttributes, or set CUDA_MODULE_LOADING=EAGER"
+        sites = (*context.here(f"launches {function.name}"), *task.where(f"submits {task.name}"))
+        context.observer.report(Finding("deadlock", "warning", message, sites, fix))
+
+    context.thread.last_steps.append(warn_if_it_released_one)
 
 
 def _submit(
@@ -35,8 +39,9 @@ def _submit(
     if not context.calls[-1].is_for_driver and stream.device != context.device.number:
         why = f"{stream.name} is device {stream.device}'s, and that is not the current device"
         raise Refused(Error.INVALID_HANDLE, why)
-    if stream.device not in function.by_device and context.process.shows_every_call:
-        _warn_of_lazy_loading(context, function, stream.device)
+    is_lazy = context.process.shows_every_call and not context.calls[-1].is_for_driver
+    if is_lazy and stream.device not in function.by_device:
+        _watch_first_use(context, function, stream.device)
     try:
         arguments = arguments_of(context, function, pointers, extra)
         task = launch(context, function, asked, arguments, stream.device)
