@@ -59,7 +59,7 @@ _LIBRARY_CODES = {
     "cublas": ({Error.INVALID_HANDLE: 1, Error.INVALID_VALUE: 7, Error.NOT_SUPPORTED: 15}, 13),
     "curand": (
         {Error.INVALID_HANDLE: 101, Error.NOT_SUPPORTED: 103, Error.INVALID_VALUE: 105},
-        202,
+        201,
     ),
 }
 

@@ -82,7 +82,7 @@ void bad_arguments() {
     STATUS(cublasSgemmStridedBatched(h, N, N, 3, 2, 4, &one, a, 3, 0, b, 4, 0, &one, c, 3, 8, -1));
     STATUS(cublasSgemmStridedBatched(h, N, N, 3, 2, 4, &one, a, 3, 0, b, 4, 0, &one, c, 3, 8, 0));
     STATUS(cublasSgemv(h, N, 3, 2, &one, a, 2, b, 1, &one, c, 1));
-    STATUS(cublasSgemv(h, N, 3, 2, &one, a, 3, b, 0, &one, c, 1));
+    STATUS(cublasSgemv(h, N, 3, 2, &one, a, 3, b, 1, &one, c, 0));
     STATUS(cublasSger(h, 3, 2, &one, a, 1, b, 0, c, 3));
     STATUS(cublasSgeam(h, N, N, 3, 2, &one, a, 2, &one, b, 3, c, 3));
     STATUS(cublasSgeam(h, T, N, 3, 3, &one, c, 3, &one, b, 3, c, 3));
@@ -150,6 +150,7 @@ void types() {
         RESULT(y, cublas##P##gemv(h, N, 3, 4, &two, a, 4, x, 2, &minus, y, 1));                          \
         RESULT(y, cublas##P##gemv(h, T, 3, 4, &two, a, 4, x, -1, &zero, y, -3));                         \
         RESULT(y, cublas##P##gemv(h, N, 3, 0, &two, a, 4, x, 1, &zero, y, 1));                           \
+        RESULT(y, cublas##P##gemv(h, N, 3, 4, &two, a, 4, x, 0, &zero, y, 1));                           \
         RESULT(a, cublas##P##ger(h, 3, 2, &two, x, -2, y, 1, a, 4));                                     \
         RESULT(y, cublas##P##geam(h, T, N, 3, 2, &two, a, 2, &minus, x, 4, y, 5));                       \
         RESULT(y, cublas##P##geam(h, T, N, 3, 2, &two, a, 2, &zero, nullptr, 3, y, 3));                  \
@@ -250,9 +251,18 @@ template <class In, class Out> void light(cudaDataType in, cudaDataType out) {
     RESULT(d, cublasLtMatmul(lt, how, &two, a, as, b, bs, &minus, c, cs, d, cs, &found.algo, nullptr, 0, 0));
 #define MATMUL(beta, c, d) cublasLtMatmul(lt, how, &two, a, as, b, bs, &beta, c, cs, d, cs, nullptr, nullptr, 0, 0)
     set(how, CUBLASLT_MATMUL_DESC_TRANSA, T), set(how, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias.at);
+    STATUS(MATMUL(minus, c, d));  // the epilogue has no bias
+    STATUS(cublasLtMatmulAlgoGetHeuristic(lt, how, as, bs, cs, cs, wishes, 1, &found, &count));
+    set(how, CUBLASLT_MATMUL_DESC_BIAS_POINTER, nullptr);
     RESULT(d, MATMUL(zero, nullptr, d));
+    set(how, CUBLASLT_MATMUL_DESC_SCALE_TYPE, CUDA_R_64F);
+    const double wide = 0;
+    STATUS(cublasLtMatmul(lt, how, &wide, a, as, b, bs, &wide, c, cs, d, cs, nullptr, nullptr, 0, 0));
+    set(how, CUBLASLT_MATMUL_DESC_SCALE_TYPE, CUDA_R_32F), set(how, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    STATUS(cublasLtMatmulAlgoGetHeuristic(lt, how, as, bs, cs, cs, wishes, 1, &found, &count));  // with no bias yet
     for (auto epilogue : {CUBLASLT_EPILOGUE_RELU, CUBLASLT_EPILOGUE_RELU_BIAS, CUBLASLT_EPILOGUE_BIAS}) {
         set(how, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
+        set(how, CUBLASLT_MATMUL_DESC_BIAS_POINTER, epilogue & CUBLASLT_EPILOGUE_BIAS ? bias.at : nullptr);
         RESULT(d, MATMUL(minus, c, d));
     }
     for (auto each : {as, bs, cs}) {
@@ -263,14 +273,16 @@ template <class In, class Out> void light(cudaDataType in, cudaDataType out) {
     set(how, CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE, int64_t(8));
     RESULT(d, MATMUL(minus, c, d));
     cublasLtMatmulDescGetAttribute(how, CUBLASLT_MATMUL_DESC_EPILOGUE, &value, sizeof value, &written);
-    printf("epilogue %d in %zu bytes\n", value, written);
+    printf("epilogue %d in %zu bytes\n", value, written), written = 0;
+    STATUS(cublasLtMatmulDescGetAttribute(how, CUBLASLT_MATMUL_DESC_BIAS_POINTER, nullptr, 0, &written));
+    printf("a pointer has %zu bytes\n", written);
     STATUS(set(how, CUBLASLT_MATMUL_DESC_TRANSB, int64_t(0)));
 
     as = layout(in, 2, 8, 8), bs = layout(in, 8, 8, 8), cs = layout(out, 2, 8, 8);
     for (auto each : {as, bs, cs}) set(each, CUBLASLT_MATRIX_LAYOUT_ORDER, CUBLASLT_ORDER_ROW);
     set(how, CUBLASLT_MATMUL_DESC_TRANSA, N);
     STATUS(MATMUL(minus, c, d));  // with a bias
-    set(how, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_DEFAULT);
+    set(how, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_DEFAULT), set(how, CUBLASLT_MATMUL_DESC_BIAS_POINTER, nullptr);
     RESULT(c, MATMUL(minus, c, c));
     bs = layout(in, 4, 8, 8);
     STATUS(MATMUL(minus, c, d));
@@ -279,7 +291,7 @@ template <class In, class Out> void light(cudaDataType in, cudaDataType out) {
     STATUS(MATMUL(minus, c, d));
 
     as = layout(in, 8, 8, 8);
-    set(how, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_GELU_BIAS);
+    set(how, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_GELU_BIAS), set(how, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias.at);
     const float small = 0.125;
     printf("GELU: %d,", cublasLtMatmul(lt, how, &small, a, as, b, bs, &zero, d, cs, d, cs, nullptr, nullptr, 0, 0));
     auto values = d.fetched();
@@ -287,8 +299,11 @@ template <class In, class Out> void light(cudaDataType in, cudaDataType out) {
     puts("");
     set(how, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS), set(how, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, out);
     RESULT(d, MATMUL(zero, d, d));
-    set(how, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, CUDA_R_64F);
-    STATUS(MATMUL(zero, d, d));
+    for (auto type : {CUDA_R_16F, CUDA_R_16BF, CUDA_R_32F, CUDA_R_64F}) {
+        Array<double> any(8, 1);
+        set(how, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, type), set(how, CUBLASLT_MATMUL_DESC_BIAS_POINTER, any.at);
+        printf("a bias of type %d: %d\n", type, MATMUL(zero, d, d));
+    }
     STATUS(cublasLtMatmulPreferenceDestroy(wishes) | cublasLtMatrixLayoutDestroy(as) | cublasLtMatmulDescDestroy(how) | cublasLtDestroy(lt));
 }
 
@@ -333,6 +348,12 @@ void random_numbers() {
         STATUS(curandGenerateNormal(g, x, 3, 0, 1));
         STATUS(curandGenerateUniform(g, x, 0));
         STATUS(curandSetStream(g, nullptr) | curandDestroyGenerator(g) | curandDestroyGenerator(other));
+    }
+    for (auto kind : {CURAND_RNG_PSEUDO_XORWOW, CURAND_RNG_PSEUDO_MRG32K3A, CURAND_RNG_PSEUDO_MTGP32, CURAND_RNG_PSEUDO_MT19937, CURAND_RNG_PSEUDO_PHILOX4_32_10}) {
+        curandCreateGenerator(&g, kind);
+        printf("generator %d, an odd count: %d", kind, curandGenerateNormal(g, x, 3, 0, 1));
+        printf(" %d\n", curandGenerateNormalDouble(g, z, 3, 0, 1));
+        curandDestroyGenerator(g);
     }
     STATUS(curandGenerateUniform(nullptr, x, 4));
 }

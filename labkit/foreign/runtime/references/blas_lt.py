@@ -169,12 +169,11 @@ def _operands(
     require(fit, f"op(A), op(B), C and D are {shapes}, or their batches differ")
     scale = scale_type(how.compute_type, forms[0].type, forms[1].type, forms[3].type)
     require_support(c.dtype == d.dtype, "C and D must have the same type")
-    require_support(how.scale_type == scale, "the scale type does not go with the compute type")
+    require(how.scale_type == scale, "the scale type does not go with the compute type")
     has_bias = bool(how.epilogue & _BIAS)
     is_row_major = forms[3].order == _ROW_MAJOR
     require_support(not (has_bias and is_row_major), "with a bias, D must be column-major")
     bias_type = d.dtype if how.bias_type == _AS_OUTPUT else dtype_of(how.bias_type)
-    require(has_bias or not how.bias, "it is given a bias, but its epilogue has none")
     require(not has_bias or bias_type == d.dtype, "the bias must have the type of D")
     strides = how.bias_stride * bias_type.itemsize, bias_type.itemsize, 0
     return [a, b, c, d, DeviceArray(how.bias, (batches, m, int(has_bias)), strides, bias_type)]
@@ -227,6 +226,7 @@ def matmul(
     how = context.handles.get(descriptor, MatmulDescriptor)
     layouts, epilogue = [a_layout, b_layout, c_layout, d_layout], how.epilogue
     left, right, added, result, bias = _operands(context, how, layouts, [a, b, c, d])
+    require(epilogue & _BIAS or not how.bias, "it is given a bias, but its epilogue has none")
     factor, kept = (
         host_or_device_value(context, each, dtype_of(how.scale_type), how.pointer_mode)
         for each in (alpha, beta)

@@ -143,7 +143,6 @@ def gemv(
         y[...] = product(alpha, a, x) + scaled(beta, y)
 
     blas, dtype = handle_of(context, handle), _dtype(context)
-    require(incy, "the step of y is 0")
     rows, columns = (n, m) if operation else (m, n)
     factor, kept = blas.value(alpha, dtype), blas.value(beta, dtype)
     matrix = Matrix("A", a, dtype, lda, operation).operand(rows, columns)

@@ -14,8 +14,8 @@ from labkit.foreign.runtime.references.work import LibraryCall, require_support,
 
 Float = Annotated[float, "f"]
 Double = Annotated[float, "d"]
-_PHILOX = 161
-_PSEUDORANDOM = (100, 101, 121, 141, 142, _PHILOX)  # values of curandRngType
+_PSEUDORANDOM = (100, 101, 121, 141, 142, 161)  # values of curandRngType
+_IN_PAIRS = (100, 101, 121)  # XORWOW and MRG32k3a, which refuse an odd count of normal numbers
 _QUASIRANDOM = range(200, 205)
 
 
@@ -119,7 +119,7 @@ def normal(
         return mean + deviation * (radius * [np.sin(angle), np.cos(angle)]).T.ravel()
 
     why = f"it makes normal numbers in pairs, but is asked for {count}"
-    require(count % 2 == 0 or context.handles.get(handle, Generator).kind == _PHILOX, why)
+    require(count % 2 == 0 or context.handles.get(handle, Generator).kind not in _IN_PAIRS, why)
     dtype = np.float64 if context.calls[-1].name.endswith("Double") else np.float32
     _fill(context, handle, address, count, dtype, box_muller)
 
