@@ -123,8 +123,8 @@ class _OnArrays(Backend):
         if launch.casts_to_pointers and (refusals := list(_tables_of_host_addresses(values))):
             raise KernelError(replace(run, findings=refusals))
         if math.prod(launch.grid):
-            geometry = launch.grid, launch.threads, place(values), launch.shared_mem
-            run = Prepared(launch.name, launch.entry)(*geometry, **launch.options, **self.options)
+            kernel, options = Prepared(launch.name, launch.entry), launch.options | self.options
+            run = kernel(launch.grid, launch.threads, place(values), launch.shared_mem, **options)
         self.runs.append(run)
 
     @contextmanager
