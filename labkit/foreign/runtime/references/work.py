@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,7 +21,7 @@ _BOUNDS_FIX = (
 
 
 class DeviceArray(Operand):
-    def locate(self, memory: Memory) -> Operand:
+    def locate(self, memory: Memory) -> Self:
         super().locate(memory)
         if self.allocation and self.address % self.dtype.itemsize:
             place, size = self.allocation.describe(self.address), self.dtype.itemsize
@@ -42,7 +42,7 @@ class HostValue(Operand):
         value.data = np.frombuffer(data, np.uint8).copy()
         return value
 
-    def locate(self, memory: Memory) -> Operand:
+    def locate(self, memory: Memory) -> Self:
         return self
 
 
