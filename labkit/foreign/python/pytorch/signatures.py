@@ -65,6 +65,10 @@ class Signature:
                 is_one_mask = len(indices) == 1 and indices[0].dtype in _MASKS
                 return not is_one_mask or indices[0].is_cpu or arguments.get("accumulate", False)
             return any(each.dtype in _MASKS or (each.dim() and each.is_cpu) for each in indices)
+        if self.name == "normal":  # it checks that no deviation is negative
+            return isinstance(arguments.get("std"), torch.Tensor)
+        if self.name == "histc":  # with no range, it finds one
+            return arguments.get("min", 0) == arguments.get("max", 0)
         if self.name in _WAITING:
             return True
         return torch.Tag.dynamic_output_shape in self.tags and not arguments.get("output_size")
