@@ -137,9 +137,10 @@ SIMULATED: dict[str, tuple[Maker, int]] = {
     "reduction of 4,096": (reduction, 4096),
     "histogram of 4,096": (histogram, 4096),
     SERIAL: (serial, 100_000),
-    "2,000 small launches from Python": (small_launches, 2000),
+    "200 small launches from Python": (small_launches, 200),
 }
 TOO_LARGE_TO_SIMULATE: dict[str, tuple[Maker, int]] = {
+    "2,000 small launches from Python": (small_launches, 2000),
     MATMUL: (matmul, 512),
     ADD: (add, 10**7),
     HISTOGRAM: (histogram, 2 * 10**6),
