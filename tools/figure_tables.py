@@ -7,13 +7,14 @@ replaced by the result of the function NAME in this file.
 import json
 import re
 from math import ceil
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from labkit.profiling.results import LIKELY_ERROR
 from labkit.recordings import cards
 from labkit.support.paths import ROOT
 from labkit.topics.clinic import CASES
 from labkit.topics.tuning import accuracy
+from tools.estimates import counts
 
 PAGES = [ROOT / name for name in ("README.md", "docs/benchmarks.md", "docs/emulator.md")]
 PAGES.append(ROOT / "docs/profiling.md")
@@ -391,6 +392,15 @@ def estimates():
     columns = ["launch", "from", "measured µs", "estimated µs", "estimated to be bound by"]
     between = f"These are the worst cases. {_origin(recordings[0])}"
     return "\n\n".join([_table(header, rows), between, _table(columns, worst)])
+
+
+def profile_counts():
+    recording = counts.format_of("H100", "held_out").recorded()
+    rows = [
+        [name, f"{median(errors):.1%}", f"{sum(each <= 0.1 for each in errors)} of {len(errors)}"]
+        for name, errors in counts.errors(recording["launches"]).items()
+    ]
+    return f"{_origin(recording)}\n\n{_table(['count', 'median error', 'within 10%'], rows)}"
 
 
 def renewed(page):

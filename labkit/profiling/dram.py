@@ -26,7 +26,9 @@ def dram_bytes(
     # each take one word of a sector seem to share it all, but their words are still new.
     words = {each: size * _unshared(sample, each, np.asarray) for each, size in new.items()}
     wanted = {
-        each: max(size * _unshared(sample, each, rounded), words[each])
+        each: max(
+            size * _unshared(sample, each, rounded), words[each], _seen(sample, each, rounded)
+        )
         for each, size in new.items()
     }
     # More than an array's size is read again much later, and is then in L2 only if there is room.
@@ -43,6 +45,13 @@ def dram_bytes(
             if stream.writes and has_gaps and stream._replace(writes=False) not in new:
                 found[pc][0] += moved  # what is not written has to be read first
     return found
+
+
+def _seen(sample: Sampled, stream: Stream, rounded: Rounding) -> int:
+    """Distant blocks may share less than neighbours do, but the grid moves at least these bytes."""
+    parts = sample.spread.new_lines[stream]
+    numbers = np.concatenate([each.numbers for each in parts])
+    return bytes_in(rounded(merged(numbers, np.concatenate([each.words for each in parts]))[1]))
 
 
 def _unshared(sample: Sampled, stream: Stream, rounded: Rounding) -> float:

@@ -1,11 +1,13 @@
 """The recorded check of the estimates, and that it is still today's model's."""
 
+from statistics import median
+
 import pytest
 
 from labkit.topics import tuning
 from labkit.topics.tuning import accuracy, exercises
 from labkit.views import check_answer
-from tools.estimates import held_out
+from tools.estimates import counts, held_out
 from tools.estimates.__main__ import profile_of
 
 CARDS = pytest.mark.parametrize("card", accuracy.recorded_cards())
@@ -21,13 +23,20 @@ def test_the_held_out_launches_meet_the_targets(card):
     assert found.pairs_in_order >= 0.9 * found.pairs > 0
 
 
+def test_the_recorded_counts_are_close_to_ncus():
+    errors = counts.errors(counts.format_of("H100", "held_out").recorded()["launches"])
+    assert len(errors) == 13 and max(map(median, errors.values())) < 0.03
+    assert max(errors["sectors"] + errors["global requests"] + errors["waves"]) < 0.1
+
+
 @pytest.mark.slow
-def test_the_recorded_estimates_are_those_of_todays_model():
-    card = accuracy.recorded_cards()[0]
-    recorded = accuracy.recorded(card, "held_out")["launches"]
+def test_the_recorded_estimates_and_counts_are_todays():
+    recorded = accuracy.recorded("H100", "held_out")["launches"]
+    counted = counts.format_of("H100", "held_out").recorded()["launches"]
     for launch in held_out.launches():
-        estimate = 1e6 * profile_of(launch, card).seconds
-        assert estimate == pytest.approx(recorded[launch.name]["estimate"], rel=0.02), launch.name
+        profile, name = profile_of(launch, "h100"), launch.name
+        assert 1e6 * profile.seconds == pytest.approx(recorded[name]["estimate"], rel=0.02), name
+        assert counts.of_profile(profile) == pytest.approx(counted[name]["labkit"], rel=0.02), name
 
 
 @pytest.mark.slow

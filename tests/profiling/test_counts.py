@@ -37,7 +37,13 @@ __global__ void table(float* x, int trips) {
   float own[32] = {};
   for (int i = 0; i < trips; ++i) own[(I + i * i) % 32] += i;
   x[I] = own[I % 32];
-}"""
+}
+__global__ void uneven(float* x, int trips) {
+  float sum = I;
+  for (int i = 0; i < I % 32 * trips; ++i) sum = __sinf(sum);
+  x[I] = sum;
+}
+__global__ void pairs(float* x, int) { x[I] = x[(1 << 23) + blockIdx.x / 2 * 256 + threadIdx.x]; }"""
 BLOCKS, THREADS = 4096, 256
 WARPS = BLOCKS * THREADS // 32
 
@@ -64,6 +70,17 @@ def test_an_unrolled_loop_counts_each_trip_once(module, trips):
     assert profile(module, "loop", trips).lines[5].counts.pipes["fp32"] == pytest.approx(
         WARPS * trips, rel=0.01
     )
+
+
+def test_a_warp_comes_together_again_after_a_long_uneven_loop(module):
+    assert profile(module, "uneven", 100).counts.global_requests == WARPS
+
+
+def test_dram_delivers_at_least_what_the_sample_read(module):
+    """The first two blocks read the same data, but not all blocks do."""
+    args = np.zeros(2**24, np.float32), 0
+    found = labkit.profile(module["pairs"], 128, 256, args, blocks=64, backend="emulator")
+    assert found.counts.dram_read_bytes == 64 * 256 * 4
 
 
 def test_active_threads_and_collisions(module):

@@ -36,7 +36,8 @@ class Scheduler:
         self.ready, self.waiting = Queue(), Queue()  # for now, and for the next round
         self._cohorts: list[Queue] = []  # for later in this round
         self.in_round = False
-        self._turn_began, self._turn = 0, TURN
+        # The profiler would count a warp twice if a turn's end split it.
+        self._turn_began, self._turn = 0, LONGEST_TURN if machine.job.is_sampled else TURN
         self._began_at: set[int] = set()  # where threads stood at the start of this round
         self._states_seen: set[int] = set()
         self._lone_loops = LoneLoops(machine, code)
