@@ -5,6 +5,7 @@ import mmap
 import struct
 import weakref
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ libc.mmap.restype = ctypes.c_uint64
 libc.mmap.argtypes = [ctypes.c_uint64] * 6
 libc.munmap.argtypes = [ctypes.c_uint64] * 2
 libc.mincore.argtypes = [ctypes.c_uint64, ctypes.c_uint64, ctypes.c_char_p]
-_IO_VECTORS = [ctypes.c_char_p, ctypes.c_uint64]  # an array of them, and its length
+_IO_VECTORS: list[Any] = [ctypes.c_char_p, ctypes.c_uint64]  # an array of them, and its length
 libc.process_vm_readv.restype = ctypes.c_int64
 libc.process_vm_readv.argtypes = [ctypes.c_int, *_IO_VECTORS, *_IO_VECTORS, ctypes.c_uint64]
 
