@@ -157,7 +157,7 @@ class Operator(Task, ABC):
     def _on_reaching_host(self, doubts: np.ndarray, doubted: Doubted) -> list[Finding]:
         keys = np.unique(doubts[doubts > NEVER_WRITTEN]).tolist()
         findings = [self._finding(key, "That reaches the host") for key in keys]
-        if not (count := np.count_nonzero(doubts == NEVER_WRITTEN)):
+        if not (count := int(np.count_nonzero(doubts == NEVER_WRITTEN))):
             return findings
         ((source, own),) = doubted.items()
         assert source.allocation
