@@ -37,6 +37,7 @@ NEEDS = {
     "programs.md": [needs_compiler, pytest.mark.slow],
     "python.md": [needs_compiler, needs_extras, needs_torch, pytest.mark.slow],
     "scaling.md": [pytest.mark.slow],
+    "streams.md": [needs_compiler, pytest.mark.slow],
     "testing.md": [needs_compiler, needs_extras, needs_torch, pytest.mark.slow],
 }
 
@@ -63,6 +64,13 @@ def examples(page):
 def pytest_report(file):
     command = [sys.executable, "-m", "pytest", "--tb=line", file]
     return subprocess.run(command, capture_output=True, text=True)
+
+
+def run_examples(page):
+    variables, blocks = {}, examples(page)
+    commands = [line for each in blocks if each.language == "sh" for line in each.commands]
+    for example in blocks:
+        run(example, variables, commands)
 
 
 def run(example, variables, commands):
@@ -115,10 +123,7 @@ def with_its_needs(page):
 
 @pytest.mark.parametrize("page", [*map(with_its_needs, filter(examples, PAGES))])
 def test_every_example_runs(page, readers_folder):
-    variables, blocks = {}, examples(page)
-    commands = [line for each in blocks if each.language == "sh" for line in each.commands]
-    for example in blocks:
-        run(example, variables, commands)
+    run_examples(page)
 
 
 def test_only_commands_that_the_pages_have_are_excused():

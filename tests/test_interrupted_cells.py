@@ -23,7 +23,7 @@ def interrupt(*args, **kwargs):
 @pytest.mark.parametrize(
     ("owner", "function", "cell", "ending"),
     [
-        (emulator, "run", f"x = 1\n{LAUNCH}", f"this line:\n    {LAUNCH}"),
+        (emulator.Execution, "__init__", f"x = 1\n{LAUNCH}", f"this line:\n    {LAUNCH}"),
         (isolation.child, "call", "%%cuda other\n__global__ void interrupted() {}", "finished."),
         (Program, "run", "%%cuda --run --may-fail\nint main() {}", "finished."),
     ],

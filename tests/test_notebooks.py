@@ -169,6 +169,8 @@ def names_bound(node):
     """At a cell's top level. Functions and comprehensions have names of their own."""
     if isinstance(node, ast.FunctionDef):
         return {node.name}
+    if isinstance(node, ast.Import):  # a second one binds the same module again
+        return set()
     if isinstance(node, ast.alias):
         return {node.asname or node.name}
     if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
@@ -194,4 +196,6 @@ def test_its_asserts_are_folded_and_its_parameters_are_checked_first(path):
     for cell in cells:
         holds_claims = CLAIMS_TAG in cell.metadata.get("tags", ())
         assert cell.source.startswith("# Self-test:") == holds_claims, cell.source
-        assert holds_claims or not re.search(r"(?m)^\s*assert ", cell.source), cell.source
+        shows_a_test = "def test_" in cell.source
+        has_assert = re.search(r"(?m)^\s*assert ", cell.source)
+        assert holds_claims or shows_a_test or not has_assert, cell.source

@@ -19,7 +19,7 @@ from labkit.topics import escha
 from labkit.topics.lessons import lessons
 from labkit.views.picture import BadInput
 from tests.sweeps import sweep
-from tests.test_doc_examples import NEEDS, examples, readers_folder, run  # noqa: F401
+from tests.test_doc_examples import NEEDS, examples, readers_folder, run_examples  # noqa: F401
 
 FIRST, LAST = "f8d039b", "78276c1"
 LESSONS = [path.name for path in lessons()[:12]]  # the last release's
@@ -89,9 +89,7 @@ def with_its_needs(page):
 @pytest.mark.usefixtures("readers_folder")
 @pytest.mark.parametrize("page", [*map(with_its_needs, PAGES)])
 def test_its_examples_run(release, page):
-    variables = {}
-    for example in examples(release(LAST) / page):
-        run(example, variables)
+    run_examples(release(LAST) / page)
 
 
 def test_no_page_of_examples_is_left_out(release):
