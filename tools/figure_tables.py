@@ -382,7 +382,7 @@ def estimates():
         pairs = f"{found.pairs_in_order} of {found.pairs}"
         rows.append([recording["card"], f"{found.median_error:.0%}", *shares, pairs])
     header = ["card", "median error", "within the likely range", "within a factor of two"]
-    header.append("the faster of two versions that differ by 30% or more is picked")
+    header.append("pairs in the right order")
 
     launches = recordings[0]["launches"]
     worst = [
