@@ -5,7 +5,6 @@ import mmap
 import struct
 import weakref
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
@@ -18,9 +17,7 @@ libc.mmap.restype = ctypes.c_uint64
 libc.mmap.argtypes = [ctypes.c_uint64] * 6
 libc.munmap.argtypes = [ctypes.c_uint64] * 2
 libc.mincore.argtypes = [ctypes.c_uint64, ctypes.c_uint64, ctypes.c_char_p]
-_IO_VECTORS: list[Any] = [ctypes.c_char_p, ctypes.c_uint64]  # an array of them, and its length
-libc.process_vm_readv.restype = ctypes.c_int64
-libc.process_vm_readv.argtypes = [ctypes.c_int, *_IO_VECTORS, *_IO_VECTORS, ctypes.c_uint64]
+_ONE_VECTOR, _NO_FLAGS = ctypes.c_uint64(1), ctypes.c_uint64(0)
 
 
 def array_at(address: int, size: int, owner: object = None) -> np.ndarray:
@@ -45,7 +42,8 @@ def read_from_process(process_id: int, address: int, size: int) -> bytearray | N
     data = bytearray(size)
     here = struct.pack("2Q", ctypes.addressof(ctypes.c_char.from_buffer(data)), size)
     there = struct.pack("2Q", address, size)
-    return data if libc.process_vm_readv(process_id, here, 1, there, 1, 0) == size else None
+    count = libc.process_vm_readv(process_id, here, _ONE_VECTOR, there, _ONE_VECTOR, _NO_FLAGS)
+    return data if count == size else None
 
 
 def is_untouched(page: int) -> bool:
