@@ -34,7 +34,6 @@ FRONT_ENDS: list[FrontEnd] = [
     FrontEnd("cuda.bindings.driver", "bindings"),
     FrontEnd("cuda.bindings.runtime", "bindings_runtime"),
     FrontEnd("cuda.bindings.nvrtc", "bindings_nvrtc"),
-    FrontEnd("cuda.core", "driver", is_before_import=True),
     FrontEnd("numba.cuda", "driver", is_before_import=True),
     FrontEnd("numba.cuda", "numba_cuda"),
     FrontEnd("cutlass", "cute_runtime", is_before_import=True),
@@ -46,6 +45,8 @@ FRONT_ENDS: list[FrontEnd] = [
     FrontEnd("triton", "triton_backend"),
     # TileLang only needs to find a driver
     FrontEnd("tilelang", "driver", is_before_import=True),
+    # This is last because others import it, and a message is to name what the program imported.
+    FrontEnd("cuda.core", "driver", is_before_import=True),
 ]
 
 

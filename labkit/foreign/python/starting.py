@@ -1,6 +1,7 @@
 """The three ways in: `labkit.emulate()`, a process of `labkit exec`, and `pytest --labkit`."""
 
 import atexit
+import ctypes
 import os
 import shutil
 import sys
@@ -93,7 +94,7 @@ def start(choices: Choices, remedy: str, log: children.Log | None = None) -> Sta
         emulation.observer.raises_errors = True
     started = Started(emulation, log or new_log(), choices)
     os.register_at_fork(after_in_child=_after_fork)
-    atexit.register(_finish, emulation)
+    atexit.register(_finish, started)
     if shell := "IPython" in sys.modules and sys.modules["IPython"].get_ipython():
         # What a cell's kernels printed belongs under that cell, even if it never waits for them.
         shell.events.register("post_run_cell", lambda _: emulation.context.take_output())
@@ -134,13 +135,25 @@ def _after_fork() -> None:
     started.emulation.observer.become_child(started.log)
 
 
-def _finish(emulation: "Emulation") -> None:
+def _finish(present: Started) -> None:
     """Work that the program never waited for is checked too."""
+    observer = present.emulation.observer
     try:
-        emulation.wait_for_all()
+        present.emulation.wait_for_all()
     except KernelError as error:
-        if emulation.observer.raises_errors:  # otherwise its findings have been said
+        if observer.raises_errors:  # otherwise its findings have been said
             say(str(error))
+            _fail_at_exit()
+    # A child leaves its log to the process that made it.
+    if not observer.log and (errors := present.log.take_errors()):
+        say(f"labkit: an error in a child process: {errors[0]['summary']}")
+        _fail_at_exit()
+
+
+def _fail_at_exit() -> None:
+    """Python has chosen its status by now, so C is to call `_exit(1)` once Python has tidied up."""
+    libc = ctypes.CDLL(None)
+    libc.__cxa_atexit(libc._exit, ctypes.c_void_p(1), None)
 
 
 def _show_briefly(

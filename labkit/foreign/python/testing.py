@@ -33,6 +33,7 @@ class Plugin:
         self._emulation, self._observer = self._started.emulation, self._started.emulation.observer
         self._observer.raises_errors, self._observer.say = True, lambda text: None
         self._launches = self._ignored = 0
+        self._failure = ""  # the errors for which the latest phase of a test was failed
         self._remarks: dict[str, tuple[str, str]] = {}  # by place: the text, and the first test
 
     def pytest_report_header(self) -> str:
@@ -51,7 +52,8 @@ class Plugin:
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
         marked = [each for mark in item.iter_markers("labkit_ignore") for each in mark.args]
         ignore = [*self._choices.ignore, *map(str, rules_from(marked))]
-        self._started.choose(replace(self._choices, ignore=ignore))
+        self._started.defaults = replace(self._choices, ignore=ignore)  # for `labkit.emulate`
+        self._started.choose(self._started.defaults)
         yield from self._checked(item, "setup")
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -70,6 +72,10 @@ class Plugin:
         report = yield
         self._observer.checking, report.labkit = checking, news
         self._observer.forget()
+        failure, self._failure = self._failure, ""
+        # For unittest's tests, pytest reports a skip in the place of any later exception.
+        if failure and report.skipped and not hasattr(report, "wasxfail"):
+            report.outcome, report.longrepr = "failed", failure
         return report
 
     def pytest_runtest_logreport(self, report: Any) -> None:
@@ -94,7 +100,7 @@ class Plugin:
         """The phase runs at the `yield`. An error fails it, even if the test caught that."""
         try:
             yield
-        except pytest.skip.Exception:
+        except (pytest.skip.Exception, pytest.xfail.Exception):
             self._fail_for_unraised_errors()
             raise
         except (Exception, pytest.fail.Exception) as raised:
@@ -107,7 +113,8 @@ class Plugin:
 
     def _fail_for_unraised_errors(self) -> None:
         if errors := self._unraised_errors():
-            pytest.fail(errors, pytrace=False)
+            self._failure = errors
+            raise pytest.fail.Exception(errors, pytrace=False) from None
 
     def _unraised_errors(self) -> str:
         """Those that the test caught or never waited for, and those of its child processes."""
@@ -136,6 +143,7 @@ class Plugin:
 
 
 def _choices_of(config: pytest.Config) -> Choices:
+    """What pytest is not told stays as `labkit exec` chose it, if that started pytest."""
     options = vars(config.known_args_namespace)
     earlier = starting.started.emulation.choices if starting.started else Choices()
 
@@ -146,14 +154,16 @@ def _choices_of(config: pytest.Config) -> Choices:
         except ValueError:
             raise ValueError(f"{name} must be a number, not {given!r}") from None
 
-    return Choices(
-        chosen("arch", str, earlier.arch),
-        chosen("devices", int, earlier.devices),
-        seed=chosen("seed", int, 0),
-        timeout=chosen("timeout", float, None),
-        ignore=[*config.getini("labkit_ignore"), *(options["labkit_ignore"] or ())],
-        schedules=chosen("schedules", int, 1),
-        each_config=chosen("each_config", bool, False),
+    ignore = [*earlier.ignore, *config.getini("labkit_ignore"), *(options["labkit_ignore"] or ())]
+    return replace(
+        earlier,
+        arch=chosen("arch", str, earlier.arch),
+        devices=chosen("devices", int, earlier.devices),
+        seed=chosen("seed", int, earlier.seed),
+        timeout=chosen("timeout", float, earlier.timeout),
+        ignore=list(dict.fromkeys(ignore)),
+        schedules=chosen("schedules", int, earlier.schedules),
+        each_config=chosen("each_config", bool, earlier.each_config),
     )
 
 

@@ -128,8 +128,8 @@ def test_a_bad_command_is_refused(words, said, capsys):
 
 
 SUITE = """
-    import subprocess, sys
-    import pytest
+    import subprocess, sys, unittest
+    import labkit, pytest
     from library import launch
 
     @pytest.fixture
@@ -149,11 +149,20 @@ SUITE = """
         with pytest.raises(Exception):
             launch("collide")
 
+    def test_excused():
+        try: launch("collide")
+        except Exception: pytest.xfail("not on this card")
+
+    class TestOldStyle(unittest.TestCase):
+        def test_skipped(self):
+            try: launch("collide")
+            except Exception: self.skipTest("not on this card")
+
     def test_child():
         subprocess.run([sys.executable, "-c", "import library; library.launch('collide')"])
 
     @pytest.mark.labkit_ignore("race")
-    def test_marked(): launch("collide")
+    def test_marked(): labkit.emulate(seed=1); launch("collide")
     def test_after_the_mark(): launch("collide")
     """
 
@@ -167,12 +176,13 @@ def test_an_error_fails_only_the_test_that_caused_it(workers):
     cases = list(ElementTree.parse("report.xml").iter("testcase"))
     texts = {case.get("name"): "".join(each.text for each in case) for case in cases}
     kinds = {name[5:]: re.findall(r"error \[(.*?)\]", text) for name, text in texts.items()}
-    racy = {name: ["race"] for name in "race same_race fixture caught child after_the_mark".split()}
+    failing = "race same_race fixture caught excused skipped child after_the_mark"
+    racy = {name: ["race"] for name in failing.split()}
     clean = {name: [] for name in "after_a_fault warning same_warning marked".split()}
     assert kinds == racy | clean | {"fault": ["out-of-bounds"]}
-    assert "6 failed, 4 passed" in done.stdout and "emulation.py" not in done.stdout
+    assert "8 failed, 4 passed" in done.stdout and "emulation.py" not in done.stdout
     assert done.stdout.count("warning [arithmetic]") == 1
-    assert "10 launches checked for sm_90a, and 1 finding set aside" in done.stdout
+    assert "12 launches checked for sm_90a, and 1 finding set aside" in done.stdout
 
 
 @pytest.mark.slow
@@ -182,6 +192,31 @@ def test_settings_choose_the_target_and_set_findings_aside(tmp_path):
     assert done.returncode == 0 and "2 launches checked for sm_90a" in done.stdout
     done = python("-m", "pytest", "--labkit-seed", "x")
     assert done.returncode == 4 and "seed must be a number" in done.stderr
+
+
+@pytest.mark.slow
+def test_the_options_of_labkit_exec_hold_in_the_pytest_that_it_starts():
+    done = labkit_exec("--ignore", "race", "-m", "pytest", "--labkit", "-k", "race", test_all=SUITE)
+    assert done.returncode == 0 and "2 findings set aside" in done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kernel", "status"), [("collide", 1), ("divide", 0)])
+def test_an_error_that_could_not_be_raised_fails_a_script_that_calls_emulate(kernel, status):
+    main = f"""
+        import subprocess, sys, labkit
+        labkit.emulate("sm_90a")
+        subprocess.run([sys.executable, "-c", "import library; library.launch('{kernel}')"])
+        print("the end")
+        """
+    done = python("main.py", main=main)
+    assert (done.returncode, done.stdout) == (status, "the end\n")
+
+
+@pytest.mark.slow
+def test_being_too_late_names_the_library_that_the_program_imported():
+    done = python("-c", "import numba.cuda, labkit; labkit.emulate()")
+    assert "numba.cuda was imported before labkit could take it over" in done.stderr
 
 
 def test_without_its_option_the_plugin_imports_nothing():
