@@ -38,6 +38,7 @@ def test_a_correct_use_has_no_finding():
         ("null", "out-of-bounds", "null pointer"),
         ("lacking", "unsupported", "lacks cublasStrsv"),
         ("random", "out-of-bounds", "curandGenerateUniform writes 68 bytes"),
+        ("overlap", "fault", "its result overlaps an array that it multiplies"),
         ("race", "race", "cublasSgemm"),
     ],
 )

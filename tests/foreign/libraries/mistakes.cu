@@ -33,6 +33,13 @@ int main(int, char** words) {
     if (mistake == "null") cublasSgemmBatched(blas, N, N, 4, 4, 4, &one, table, 4, table, 4, &zero, table, 4, 1);  // null
     if (mistake == "lacking") cublasStrsv(blas, CUBLAS_FILL_MODE_LOWER, N, CUBLAS_DIAG_UNIT, 4, a, 4, c, 1);  // lacking
     if (mistake == "random") curandCreateGenerator(&random, CURAND_RNG_PSEUDO_DEFAULT), curandGenerateUniform(random, c, 17);  // random
+    if (mistake == "overlap") cublasSgemm(blas, N, N, 4, 4, 4, &one, a, 4, a, 4, &zero, a, 4);  // overlap
+    if (mistake == "none") {
+        cublasSgemm(blas, N, N, 2, 2, 2, &one, a, 4, a, 4, &zero, a + 2, 4);  // the result lies between their columns
+        cublasSetPointerMode(blas, CUBLAS_POINTER_MODE_DEVICE);
+        cublasSgeam(blas, N, N, 4, 4, a, a, 4, a, nullptr, 4, c, 4);  // beta is zero, so B is not read
+        cublasSetPointerMode(blas, CUBLAS_POINTER_MODE_HOST), cudaDeviceSynchronize();
+    }
     if (mistake == "race" || mistake == "none") {
         cublasSetStream(blas, side);
         cublasSgemm(blas, N, N, 4, 4, 4, &one, a, 4, a, 4, &zero, c, 4);  // race

@@ -18,6 +18,7 @@ from labkit.foreign.runtime.references.work import (
     Matrix,
     exact,
     host_or_device_value,
+    require_apart,
     require_support,
     scaled,
     unless_zero,
@@ -234,6 +235,7 @@ def matmul(
 
     def compute(*arrays: np.ndarray) -> None:
         alpha, a, b, beta, c, bias, d = arrays
+        require_apart(d, a, b)
         x = product(alpha, a, b) + scaled(beta, c) + (exact(bias) if epilogue & _BIAS else 0)
         if epilogue & _GELU:  # in its form with tanh
             x = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))

@@ -16,6 +16,7 @@ from labkit.foreign.runtime.references.work import (
     Matrix,
     exact,
     is_zero,
+    require_apart,
     require_support,
     scaled,
     unless_zero,
@@ -59,6 +60,7 @@ def product(alpha: np.ndarray, a: np.ndarray, b: np.ndarray) -> Any:
 
 def _multiply(alpha: np.ndarray, beta: np.ndarray, *matrices: np.ndarray) -> None:
     for a, b, c in zip(matrices[::3], matrices[1::3], matrices[2::3], strict=True):
+        require_apart(c, a, b)
         c[...] = product(alpha, a, b) + scaled(beta, c)
 
 

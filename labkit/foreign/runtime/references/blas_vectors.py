@@ -19,6 +19,7 @@ from labkit.foreign.runtime.references.work import (
     exact,
     is_zero,
     refuse_device_pointer,
+    require_apart,
     scaled,
     unless_zero,
     vector,
@@ -140,6 +141,7 @@ def gemv(
 ) -> None:
     def multiply(*arrays: np.ndarray) -> None:
         alpha, a, x, beta, y = arrays
+        require_apart(y, a, x)
         y[...] = product(alpha, a, x) + scaled(beta, y)
 
     blas, dtype = handle_of(context, handle), _dtype(context)

@@ -20,7 +20,15 @@ _BOUNDS_FIX = (
 )
 
 
+@dataclass(eq=False)
 class DeviceArray(Operand):
+    factor: Operand | None = None  # that it is multiplied by
+
+    def unless_zero(self, memory: Memory) -> Self:
+        """BLAS does not read what it would multiply by zero, so that may be a null pointer."""
+        is_needed = self.factor is None or self.factor.locate(memory).array
+        return self if is_needed else replace(self, shape=(0,) * len(self.shape))
+
     def locate(self, memory: Memory) -> Self:
         super().locate(memory)
         if self.allocation and self.address % self.dtype.itemsize:
@@ -88,8 +96,9 @@ def is_zero(factor: Operand) -> bool:
 
 
 def unless_zero(factor: Operand, operand: Operand) -> Operand:
-    """BLAS does not read what it would multiply by zero, so that may even be a null pointer."""
-    return replace(operand, shape=(0,) * len(operand.shape)) if is_zero(factor) else operand
+    """The factor is looked at when the work runs, since it may be in device memory."""
+    assert isinstance(operand, DeviceArray)
+    return replace(operand, factor=factor)
 
 
 def exact(array: np.ndarray) -> np.ndarray:
@@ -100,6 +109,12 @@ def exact(array: np.ndarray) -> np.ndarray:
 def scaled(factor: np.ndarray, array: np.ndarray) -> Any:
     """A factor of zero also clears NaNs."""
     return exact(factor) * exact(array) if factor else 0.0
+
+
+def require_apart(result: np.ndarray, *inputs: np.ndarray) -> None:
+    """NumPy reads all of a product's inputs before it stores anything, but a GPU does not."""
+    if any(np.shares_memory(result, each) for each in inputs):
+        raise ValueError("its result overlaps an array that it multiplies, which races on a GPU")
 
 
 def host_or_device_value(
@@ -146,10 +161,17 @@ class LibraryCall(Operator):
             self._function(*(each.array for each in operands))
         return []
 
+    def _needed(self, operands: list[Operand]) -> list[Operand]:
+        return [
+            each.unless_zero(self.memory) if isinstance(each, DeviceArray) else each
+            for each in operands
+        ]
+
     def do(self, work: Work) -> None:
         try:
-            arrays = [each.locate(self.memory).array for each in self._given]
-            self.operands = [*self._given, *self._pointed_to(*arrays)]
+            given = self._needed(self._given)
+            arrays = [each.locate(self.memory).array for each in given]
+            self.operands = [*given, *self._needed(self._pointed_to(*arrays))]
             super().do(work)
         except Misuse as misuse:
             if misuse.finding.kind == "out-of-bounds":
