@@ -26,11 +26,14 @@ from labkit.emulator import (
     Replay,
     Touches,
 )
+from labkit.hardware.targets import Target
 from labkit.job import Binary, Job
 from labkit.results import Finding, Run
 
 # The profiler's way in. The last is shown each launch beforehand, and says whether it is to run.
 profilers: list[Callable[[Plan], bool]] = []
+# While a function is profiled, the last is the target of the card that its estimate is for.
+profiled_targets: list[Target] = []
 
 
 @dataclass(eq=False)

@@ -9,6 +9,7 @@ from typing import Any
 
 from labkit.core.launch import Kernel
 from labkit.core.options import Dimensions, checked_backend, whole_number
+from labkit.device.launches import profiled_targets
 from labkit.device.past_launches import PastLaunch
 from labkit.emulator import Plan, Replay
 from labkit.profiling.cards import Card, card_named
@@ -76,8 +77,12 @@ def _of_function(
             errors.append(error)
         return False
 
-    with before_each_launch(instead_of_running):
-        function()
+    profiled_targets.append(card.target)
+    try:
+        with before_each_launch(instead_of_running):
+            function()
+    finally:
+        profiled_targets.pop()
     if errors:
         raise errors[0]
     if not profiles:

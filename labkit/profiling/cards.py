@@ -63,6 +63,11 @@ class Rates:
         self.start_cycles = {}
         for size in (32, 256, 1024):
             times = self.points("launch", f"blocks of {size} threads").values()
+            if max(times) == min(times):
+                raise ValueError(
+                    f"the recording of the {measurements['card']} is damaged: 'launch' needs two "
+                    f"different times for blocks of {size} threads"
+                )
             seconds = 1e-6 * (max(times) - min(times)) / cards.BLOCKS_FOR_EACH_SM
             self.start_cycles[size] = seconds * self.hertz
         self.launch_seconds = 1e-6 * self._first("launch", "blocks of 256 threads")

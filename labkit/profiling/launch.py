@@ -31,7 +31,10 @@ def profile_of(plan: Plan, card: Card, blocks: int | None = None) -> Profile:
             raise ValueError(
                 f"the {card.name} cannot run {plan.job.name}, which needs {binary.arch}"
             ) from None
-        notes.append(f"The {card.name} cannot run this kernel, so the profile is for the B200.")
+        notes.append(
+            f"The {card.name} cannot run this kernel, so the profile is for the B200. It was "
+            f"compiled for {binary.arch}. For an estimate, try compiling it for {card.target}."
+        )
         card, assembled = B200, assembled_for(binary, B200.target)
     if assembled is not binary:
         notes.append(
@@ -41,6 +44,11 @@ def profile_of(plan: Plan, card: Card, blocks: int | None = None) -> Profile:
         notes.append("It was compiled with -G, which turns optimisation off.")
 
     work = workload_of(plan, assembled, card, blocks)
+    if work.excess_at_ends > 2 * work.unevenness:
+        notes.append(
+            f"The grid's first and last blocks do {work.excess_at_ends:,.0f} times as much as "
+            "those that were counted, so these figures may be far too low. Raise `blocks`."
+        )
     places: dict[Location, list[int]] = defaultdict(list)
     for pc in work.counts:
         places[binary.locate(work.ptx[pc])[0]].append(pc)

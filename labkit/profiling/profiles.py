@@ -85,9 +85,9 @@ class Profiles(list[Profile]):
     def _title(self) -> str:
         if not self:
             return "No launch was profiled."
-        if not self[0].seconds:
+        if not (estimated := [each for each in self if each.seconds]):
             return f"Counts for the {self[0].card.name}, which has no estimates."
-        return f"Estimates for the {self[0].card.name}. These are not measurements."
+        return f"Estimates for the {estimated[0].card.name}. These are not measurements."
 
     def _by_kernel(self) -> list[tuple[Profile, int, float]]:
         """Each kernel's costliest profile, its launches and their time, with the longest first."""
@@ -113,7 +113,8 @@ class Profiles(list[Profile]):
         advice = [
             f"{each.kernel}: {each.advice[0]}" for each, *_ in self._by_kernel() if each.advice
         ]
-        return "\n".join([*advice, *self.notes])
+        notes = dict.fromkeys(f"{each.kernel}: {note}" for each in self for note in each.notes)
+        return "\n".join([*advice, *notes, *self.notes])
 
     def __repr__(self) -> str:
         rows = aligned(self._rows(), left=2) if self else ""

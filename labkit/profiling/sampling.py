@@ -24,6 +24,7 @@ class Sampled:
     neighbours: Tally  # blocks that are next to each other, to see what they share
     weights: Sequence[int]  # how many of the grid's blocks each neighbour stands for
     blocks_run: int
+    ends: Tally | None = None  # the grid's first block and its last
 
 
 def sampled(plan: Plan, new_tally: Callable[[Sample], Tally], blocks: int | None) -> Sampled:
@@ -45,6 +46,15 @@ def sampled(plan: Plan, new_tally: Callable[[Sample], Tally], blocks: int | None
         tally = run(range(count))
         return Sampled(tally, tally, [], tally.blocks)
 
+    def ends() -> Tally | None:
+        """Bad addresses and unusual work are most often there. These stand for no other blocks."""
+        try:
+            return run([0, total - 1])
+        except KernelError as error:
+            if error.findings[-1].kind != "deadlock":  # they may wait for all the rest
+                raise
+            return None
+
     wanted = None if blocks is None else math.ceil(blocks / each)
     patch, weights = _patch(shape)
     needs_all = job.cooperative or plan.code.program.steals_work
@@ -59,11 +69,14 @@ def sampled(plan: Plan, new_tally: Callable[[Sample], Tally], blocks: int | None
         count = wanted or min(affordable, MOST_THREADS // (each * math.prod(job.block)))
         if count >= total:
             return first(total)
-        weights_of_blocks = np.repeat(weights, each).tolist()
-        if not wanted and count < 2 * len(patch):
-            return Sampled(neighbours, neighbours, weights_of_blocks, neighbours.blocks)
-        spread = _spread(total, count)
-        return Sampled(run(spread), neighbours, weights_of_blocks, each * len({*patch, *spread}))
+        spread = _spread(total, count) if wanted or count >= 2 * len(patch) else []
+        return Sampled(
+            run(spread) if spread else neighbours,
+            neighbours,
+            weights=np.repeat(weights, each).tolist(),
+            blocks_run=each * len({0, total - 1, *patch, *spread}),
+            ends=ends(),
+        )
     except KernelError as error:
         if error.findings[-1].kind != "deadlock":
             raise

@@ -45,6 +45,7 @@ class Workload:
     blocks_run: int
     threads: int  # of a block
     unevenness: float  # the work of the busiest block, over the average
+    excess_at_ends: float  # the work of the grid's first and last blocks, over the average
     updates_in_place: bool  # whether it reads an array that it writes
     resources: Resources
     occupancy: Occupancy
@@ -86,6 +87,7 @@ def workload_of(plan: Plan, assembled: Binary, card: Card, blocks_to_run: int | 
         blocks_run=sample.blocks_run,
         threads=threads,
         unevenness=float(work.max() / work.mean()),
+        excess_at_ends=_average_work(sample.ends) / _average_work(tally) if sample.ends else 1,
         updates_in_place=any(
             each.writes and each._replace(writes=False) in tally.new_lines
             for each in tally.new_lines
@@ -93,6 +95,11 @@ def workload_of(plan: Plan, assembled: Binary, card: Card, blocks_to_run: int | 
         resources=resources,
         occupancy=fit,
     )
+
+
+def _average_work(tally: Tally) -> float:
+    """The PTX instructions that the warps of a block ran."""
+    return sum(each.warps * len(each.positions) for each in tally.ptx_blocks()) / tally.blocks
 
 
 def _count_instructions(tally: Tally, code: Sequence[MachineInstruction]) -> list[Executed]:

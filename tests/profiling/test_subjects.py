@@ -9,6 +9,7 @@ import pytest
 
 import labkit
 from labkit.cli import main
+from labkit.recordings import cards
 
 SOURCE = """__global__ void scale(const float* in, float* out, int step) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -16,6 +17,13 @@ SOURCE = """__global__ void scale(const float* in, float* out, int step) {
 }
 __global__ void late_blocks_add(int* total) {
   if (blockIdx.x >= gridDim.x / 4 * 3) atomicAdd(&total[threadIdx.x], 1);
+}
+__global__ void first_block_adds(int* total) {
+  if (blockIdx.x == 0) for (int n = 0; n < 100; ++n) atomicAdd(total, n);
+}
+__global__ void last_block_waits(int* done) {
+  if (blockIdx.x + 1 < gridDim.x) atomicAdd(done, 1);
+  else while (*(volatile int*)done < blockIdx.x) {}
 }
 __global__ void in_turn(volatile int* turn) {
   while (*turn != blockIdx.x) {}
@@ -59,6 +67,25 @@ def test_the_sample_comes_from_all_over_the_grid(module, backend):
         module["late_blocks_add"], 40_000, 32, (total,), blocks=40, backend=backend
     )
     assert profile.counts.atomics == 10_000 * 32 and not total.any()
+
+
+def test_the_ends_of_a_sampled_grid_are_looked_at(module):
+    def profile(name, *args):
+        return labkit.profile(module[name], 4001, 1, args, blocks=8, backend="emulator")
+
+    with pytest.raises(labkit.KernelError, match=r"block \(4000, 0, 0\)"):
+        profile("scale", *arrays(4000))
+    total = np.zeros(1, np.int32)
+    assert "may be far too low" in repr(profile("first_block_adds", total))
+    waiting = profile("last_block_waits", total)
+    assert not waiting.notes and waiting.counts.atomics == pytest.approx(4000, abs=1)
+
+
+def test_a_recording_with_one_time_for_launches_is_refused(module):
+    damaged = cards.recorded("H100")
+    damaged["tables"]["launch"]["blocks of 32 threads"] = {"1": 1.0}
+    with pytest.raises(ValueError, match="damaged: 'launch'"):
+        labkit.profile(module["scale"], 1, 32, arrays(32), card=damaged)
 
 
 def test_blocks_that_wait_for_earlier_ones_get_them(module, backend):
@@ -122,6 +149,24 @@ def test_a_whole_program_and_each_of_its_launches(tmp_path, capfd):
     output = capfd.readouterr()
     (row,) = (line for line in output.err.splitlines() if line.startswith("scale  "))
     assert output.out == "done\n" and "H200" in output.err and " 6 " in row
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(bool(labkit.gpu.device()), reason="the GPU chooses the target")
+def test_a_triton_kernel_with_no_target_is_compiled_for_the_card():
+    triton = pytest.importorskip("triton")
+
+    @triton.jit
+    def add_one(x):  # for Blackwell, this becomes an instruction that adds two floats at once
+        places = x + triton.language.arange(0, 512)
+        triton.language.store(places, triton.language.load(places) + 1)
+
+    kernel, x = labkit.from_triton(add_one), np.zeros(512, np.float32)
+    profile = labkit.profile(lambda: kernel[(1,)](x))
+    assert profile.card.name == "H100" and profile.seconds and not profile.notes
+    assert "sm_90a" in kernel.module.ptx
+    kernel[(1,)](x)
+    assert "sm_100a" in kernel.module.ptx and (x == 1).all()
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import io
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,6 +18,7 @@ from labkit.core.buffers import ArrayInfo, TensorMap, gather
 from labkit.core.launch import Entry, default_arch
 from labkit.core.module import Module
 from labkit.core.options import whole_number
+from labkit.device.launches import profiled_targets
 from labkit.foreign.frontends import prepared
 from labkit.foreign.frontends.prepared import LAUNCH_OPTIONS, Prepared
 from labkit.foreign.frontends.tensors import Tensor, array_in
@@ -35,7 +36,8 @@ def from_triton(function: Any, arch: str | None = None, **options: Any) -> "Trit
     prepared.EXTRAS["triton"].require()
     capability = Target.parse(default_arch() if arch is None else arch).capability
     target = Target(capability, "a" if capability >= 90 else "")  # as Triton always has it
-    return TritonKernel(function, target, prepared.checked_options(options))
+    is_free = arch is None and not gpu.device()
+    return TritonKernel(function, target, prepared.checked_options(options), is_free)
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,10 @@ class _ByGrid:
 
 
 class TritonKernel:
-    def __init__(self, function: Any, target: Target, options: dict[str, Any]) -> None:
+    def __init__(
+        self, function: Any, target: Target, options: dict[str, Any], is_free: bool
+    ) -> None:
+        """`is_free` says that neither the caller nor a GPU chose the target."""
         from labkit.foreign.frontends.triton_driver import Driver  # which imports Triton
 
         self._function, self._options = _untuned(function), options
@@ -55,6 +60,7 @@ class TritonKernel:
         while hasattr(jitted.fn, "fn"):
             jitted = jitted.fn
         self.name: str = jitted.__name__
+        self._follows_profiler = is_free and not jitted.is_gluon()  # Gluon is for one kind of card
         self._backend = _OnArrays(target)
         self._driver = Driver(self._backend)
 
@@ -85,6 +91,12 @@ class TritonKernel:
 
         from labkit.foreign.frontends.triton_tuning import UNFIT
 
+        if self._follows_profiler and profiled_targets:
+            for_card = from_triton(self._function, str(profiled_targets[-1]), **self._options)
+            with suppress(CompileError):  # then it is profiled for its own target
+                runs = for_card._runs(each_config, grid, *args, **kwargs)
+                self._backend.latest = for_card._backend.latest
+                return runs
         function = _untuned(self._function) if each_config else self._function
         ours = [name for name in LAUNCH_OPTIONS if name not in function.arg_names]
         backend = self._backend
