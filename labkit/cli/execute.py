@@ -41,7 +41,8 @@ def _prepare_profiled(options: argparse.Namespace, words: Sequence[str]) -> Call
     if options.backend == "gpu":
         raise ValueError("--profile needs the emulator, but --backend is gpu")
     card = card_named(options.card or "h100")
-    options.arch = options.arch or str(card.target)
+    if not (words and is_program(words[0])):  # one that is built already has its target
+        options.arch = options.arch or str(card.target)
     if python_programs.is_python(words):  # each of its processes profiles itself
         return python_programs.prepare(options, words)
     run, profiler = _prepare_native(options, words), ProgramProfiler(card)

@@ -181,6 +181,14 @@ def test_a_program_that_nvidias_compiler_built(nvcc):
 
 
 @pytest.mark.slow
+def test_a_program_that_was_built_for_a_newer_card_can_be_profiled(nvcc):
+    Path("newer.cu").write_text("__global__ void idle() {}\nint main() { idle<<<1, 1>>>(); }")
+    succeed(nvcc, "-arch=sm_100a", "newer.cu", "-o", "newer")
+    report = succeed(*LABKIT, "exec", "--profile", "newer").stderr
+    assert "Estimates for the H100" in report and "was made for sm_100a" in report
+
+
+@pytest.mark.slow
 def test_a_fat_binary_has_ptx_for_each_target(nvcc):
     targets = [f"-gencode=arch=compute_{each},code=sm_{each}" for each in (80, 120)]
     succeed(nvcc, "-t2", "-fatbin", *targets, "reverse.cu")
