@@ -164,9 +164,13 @@ def _options_in_environment() -> list[str]:
             except ValueError:
                 number = "a whole number" if kind is int else "a number"
                 sys.exit(f"labkit exec: {variable} must be {number}, not {value!r}")
-    words += [f"--ignore={each}" for each in os.environ.get("LABKIT_IGNORE", "").split(",") if each]
-    if os.environ.get("LABKIT_KEEP_GOING", "").lower() not in ("", "0", "false", "no", "off"):
+    rules = map(str.strip, os.environ.get("LABKIT_IGNORE", "").split(","))
+    words += [f"--ignore={rule}" for rule in rules if rule]
+    keep_going = os.environ.get("LABKIT_KEEP_GOING", "").lower()
+    if keep_going in ("1", "true", "yes", "on"):
         words.append("--keep-going")
+    elif keep_going not in ("", "0", "false", "no", "off"):
+        sys.exit(f"labkit exec: LABKIT_KEEP_GOING must be 0 or 1, not {keep_going!r}")
     return words
 
 

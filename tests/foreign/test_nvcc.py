@@ -93,9 +93,10 @@ def test_an_options_file_is_opened_only_for_what_labkit_must_know(tmp_path):
         CommandLine.read(["-optf", str(mixed)])
 
 
-def test_a_bad_option_in_the_environment_is_named(monkeypatch):
-    monkeypatch.setenv("LABKIT_SEED", "many")
-    with pytest.raises(SystemExit, match="LABKIT_SEED must be a whole number"):
+@pytest.mark.parametrize("variable", ["LABKIT_SEED", "LABKIT_KEEP_GOING"])
+def test_a_bad_option_in_the_environment_is_named(variable, monkeypatch):
+    monkeypatch.setenv(variable, "many")
+    with pytest.raises(SystemExit, match=f"{variable} must be .*, not 'many'"):
         main(["exec", "main.cu"])
 
 
@@ -114,7 +115,7 @@ def test_cmake_and_ctest(nvcc):
     report = run(*ctest).stdout
     assert re.findall(r"\d - (\w+) \(Failed", report) == ["race"] and "out of 3" in report
     lines_of_race(report)
-    succeed(*ctest, "-R", "race", LABKIT_IGNORE="lifetime,race:reverse.cu:7")
+    succeed(*ctest, "-R", "race", LABKIT_IGNORE="lifetime, race:reverse.cu:7")
 
     Path("weights.h").touch()
     again = succeed("cmake", "--build", "the build").stdout
