@@ -170,7 +170,8 @@ class Guard:
             if race := next(races_between(record.work, theirs, host, touches), None):
                 self._reported.add(record)
                 races.append(race)
-        if writes or races:
+        # A launch that was stopped leaves its results unwritten, and its own finding says why.
+        if writes or races or any(each.has_failed for each in self._machine.devices):
             self._unwritten.forget(allocation)
         unwritten = self._unwritten.judge(allocation, offset, size, where)
         # The protection may be out of date, if it changed while a thread was stepping past it.
