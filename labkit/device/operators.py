@@ -22,7 +22,7 @@ from labkit.support.words import counted
 
 # For each byte. The negative value comes before the huge one, which could be taken for a size.
 _FILLS = (0x00, 0xF7, 0x7B)
-_WRITE_FIRST = "write it first, or make it with zeros: empty does not clear what it allocates"
+_WRITE_FIRST = "write it first, or fill it with zeros. A new allocation is not cleared"
 
 Doubts = np.ndarray | None  # for each element of an array
 Doubted = dict[Operand, np.ndarray]
