@@ -80,9 +80,10 @@ class Tolerance(Enum):
     )
     LOAD_WITHOUT_OTHER = (
         _WARNING,
-        "A Triton load has a mask and no `other`, and its masked places reach a result. The load "
-        "of a block pointer with `boundary_check` is not checked for this.",
-        "Triton calls those places undefined, but for NVIDIA's GPUs its compiler fills them with "
+        "A Triton load has a mask and no `other`, and a result depends on the elements whose mask "
+        "is false. A load through a pointer to a whole tile, from `tl.make_block_ptr`, is not "
+        "checked for this when it uses `boundary_check`.",
+        "Triton calls those elements undefined, but for NVIDIA's GPUs its compiler fills them with "
         "zeros, and so does the emulator. That suits a sum, and many libraries count on it. It "
         "gives a wrong maximum of negative numbers.",
     )
