@@ -25,6 +25,7 @@ from labkit.compiler.removed_code import UNEXPLAINED, can_return, does_nothing
 from labkit.core import numba_linking
 from labkit.hardware.targets import Target
 from labkit.job import Binary
+from labkit.ptx.files import file_names
 from labkit.results import CompileError
 
 _usual_compile_device = dispatcher.CUDADispatcher.compile_device
@@ -38,7 +39,7 @@ def compile_kernel(
 ) -> tuple[Any, Binary]:
     """numba's own object for the kernel, and its code. `options` are those of `cuda.jit`."""
     kernel, ptx, shared_types = _compile(function, types, options, target)
-    main, *others = [function.__code__.co_filename, *re.findall(r'\.file\s+\d+\s+"([^"]*)"', ptx)]
+    main, *others = [function.__code__.co_filename, *file_names(ptx)]
     # A helper in another of the user's files is as likely a place for the mistake.
     own_files = [main, *(name for name in others if not numba_linking.is_numbas(name))]
     sources = {name: "".join(linecache.getlines(name)) for name in own_files}

@@ -15,6 +15,7 @@ from numba.cuda.cudadrv.linkable_code import CUSource, LinkableCode, PTXSource
 
 from labkit.compiler import headers, nvrtc
 from labkit.hardware.targets import Target
+from labkit.ptx.files import numbered_files
 from labkit.ptx.parser import parse
 from labkit.results import CompileError
 from labkit.support.paths import KERNELS
@@ -22,7 +23,6 @@ from labkit.support.paths import KERNELS
 _GRID_SYNC = KERNELS / "common" / "numba_grid.cu"
 _NUMBA = Path(dispatcher.__file__).parent
 _END_OF_HEADER = ".address_size 64\n"
-_FILE = re.compile(r'\.file\s+(\d+)\s+"([^"]*)"')
 # A function or a variable of which each file may have its own.
 _PRIVATE = re.compile(
     r"^(?:\.weak )?\.(?:func\s+(?:\([^)]*\)\s*)?|(?:global|const|shared)\b[^;=\[]*\s)"
@@ -41,7 +41,7 @@ def linked(kernel_ptx: str, libraries: Sequence[str], kernel: Any, target: Targe
     if kernel.cooperative:
         to_link.append(LinkableCode.from_path(str(_GRID_SYNC)))
     paths = {_ptx_of(each, target): each if isinstance(each, str) else "" for each in to_link}
-    file_numbers = itertools.count(len(_FILE.findall(kernel_ptx)) + 1)
+    file_numbers = itertools.count(len(numbered_files(kernel_ptx)) + 1)
     header, _, body = kernel_ptx.partition(_END_OF_HEADER)
     definitions, defined, taken = "", set[str](), set(_PRIVATE.findall(body))
     for number, library in enumerate([*libraries, *sorted(paths)]):
@@ -86,7 +86,7 @@ def _without_lines(code: str) -> str:
 
 def _with_lines_of(library: str, path: Path, number: int) -> str:
     """It keeps the lines of that file only, under a number that the kernel does not use."""
-    own = next((n for n, name in _FILE.findall(library) if Path(name).stem == path.stem), None)
+    own = next((n for n, name in numbered_files(library) if Path(name).stem == path.stem), None)
     code = library.partition(_END_OF_HEADER)[2]
     parts = re.split(rf"\.loc\s+{own} (\d+ \d+)\n", code)  # code and places, by turns
     parts[::2] = map(_without_lines, parts[::2])
@@ -97,7 +97,7 @@ def _with_lines_of(library: str, path: Path, number: int) -> str:
 def _with_grid_sync_for_each_call(definitions: str, body: str) -> tuple[str, str]:
     """Each copy has the line of its call, so that a finding in the barrier can name that."""
     name, copies = "cudaCGSynchronize", list[str]()
-    own_files = "|".join(number for number, file in _FILE.findall(body) if not is_numbas(file))
+    own_files = "|".join(number for number, file in numbered_files(body) if not is_numbas(file))
     (function,) = re.findall(rf"(?ms)^\.visible \.func[^{{]*\b{name}\(.*?^\}}", definitions)
 
     def call_a_copy(call: re.Match[str]) -> str:

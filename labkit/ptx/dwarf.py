@@ -6,11 +6,11 @@ from typing import Any
 
 from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
 
+from labkit.ptx.files import numbered_files
 from labkit.ptx.parser import without_comments
 from labkit.ptx.syntax import PtxModule, integer
 
 _SECTION = re.compile(r"\.section\s+\.debug_(\w+)\s*\{([^}]*)\}")
-_FILE = re.compile(r'\.file\s+(\d+)\s+"([^"]*)"')
 _ITEM = re.compile(r"([\w$]+):|\.b(\d+)\s+([^\n]+)")
 _OTHER_SECTIONS = (
     "aranges frame line pubtypes pubnames addr str_offsets line_str loclists rnglists sup types"
@@ -27,7 +27,7 @@ class Sections:
             for name, function in module.functions.items()
             for label, position in function.labels.items()
         }
-        files = sorted((int(number), name) for number, name in _FILE.findall(ptx))
+        files = sorted((int(number), name) for number, name in numbered_files(ptx))
         self.files = ["", *(name for _, name in files)]  # by DWARF's number for each
         texts = dict(_SECTION.findall(without_comments(ptx)))
         self._values |= {f".debug_{name}": 0 for name in (*texts, "line")}

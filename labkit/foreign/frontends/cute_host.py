@@ -16,6 +16,7 @@ from labkit.foreign.frontends import prepared
 from labkit.foreign.runtime.api import EXPORTS
 from labkit.foreign.runtime.in_process import CudaCalls
 from labkit.job import Binary
+from labkit.ptx.files import file_names
 from labkit.results import CompileError
 
 _UNCHANGED = """cudaGetDevice cudaSetDevice cudaDeviceGetAttribute cudaLibraryGetKernel
@@ -59,7 +60,7 @@ def _binary_of(ptx: str, arch: str) -> Binary:
     import cutlass
 
     library = f"{Path(cutlass.__file__).parent}/"
-    files = re.findall(r'\.file\s+\d+\s+"([^"]*)"', ptx)
+    files = file_names(ptx)
     main = next((each for each in files if not each.startswith(library)), "")
     binary = prepared.assembled(ptx, arch, main, library)
     binary.language = "cute"

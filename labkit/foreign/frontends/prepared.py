@@ -1,7 +1,6 @@
 """What the front ends share: PTX that came from Python, and arguments that are already laid out."""
 
 import linecache
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
@@ -10,6 +9,7 @@ from typing import Any
 from labkit.compiler.assembler import assemble
 from labkit.core.launch import Entry, Kernel
 from labkit.job import Binary, Buffer, Value
+from labkit.ptx.files import file_names
 
 LAUNCH_OPTIONS = tuple(
     "backend check trace seed timeout stream keep_going ignore schedules".split()
@@ -61,7 +61,7 @@ def checked_options(options: dict[str, Any]) -> dict[str, Any]:
 
 def assembled(ptx: str, arch: str, main_file: str, library: str) -> Binary:
     """Findings name the user's lines, and pass over those in the folder `library`."""
-    named = re.findall(r'\.file\s+\d+\s+"([^"]*)"', ptx)
+    named = file_names(ptx)
     own = [main_file, *(name for name in named if not name.startswith(library))]
     return assemble(ptx, arch, {name: "".join(linecache.getlines(name)) for name in own})
 

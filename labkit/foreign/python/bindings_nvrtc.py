@@ -1,6 +1,5 @@
 """`cuda.bindings.nvrtc`: notes what it compiles, so that a module has its PTX and its source."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ from cuda.bindings import nvrtc
 
 from labkit.compiler.assembler import assemble
 from labkit.foreign.python.emulation import Emulation
+from labkit.ptx.files import file_names
 from labkit.results import CompileError
 
 
@@ -40,7 +40,7 @@ def install(emulation: Emulation) -> None:
 def _note(emulation: Emulation, program: Any, texts: dict[str, bytes]) -> None:
     """The program may go on to load either its PTX or its machine code."""
     ptx = _output(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).rstrip(b"\0")
-    named = re.findall(r'\.file\s+\d+\s+"([^"]*)"', ptx.decode())
+    named = file_names(ptx.decode())
     sources = {
         file: text.decode(errors="replace")
         for name, text in texts.items()
